@@ -1,0 +1,82 @@
+"""A linear predictor with an intercept that a site's labels can move."""
+
+from typing import Literal, Self
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import log_softmax, ndtri, softmax
+
+from multibrain_core.model import COVERAGE, Model
+from multibrain_core.ridge import Ridge
+from multibrain_core.sample import Sample, Target
+from multibrain_core.values import Array
+
+SMALLEST_OFFSET = 0.1
+"""A site's offset has at least this share of the noise variance: few groups can miss it."""
+
+LOGIT_OFFSET = 0.25
+"""The prior variance of a site's offset in each logit: odds within a factor of 4, 95% of the time."""
+
+
+class Linear(Model):
+    """y = w'x + b + site offset + Gaussian noise, or class logits W'x + b + site offset."""
+
+    kind: Literal["linear"] = "linear"
+    weights: Array
+    """(predictors, 1) in the target's units, or (predictors, classes)."""
+    intercept: Array
+    offset_variance: float = LOGIT_OFFSET
+    noise_variance: float | None = None
+    """None for classification."""
+    penalty: float | None = None
+    """As scikit-learn counts it: Ridge's alpha, or the inverse of LogisticRegression's C."""
+
+    @classmethod
+    def from_ridge(cls, ridge: Ridge, target: Target) -> Self:
+        """The regression model of a ridge fit to the target's plain column."""
+        weights, intercept = ridge.path.fit(ridge.penalty)
+        offset = max(ridge.error_across - ridge.error_within, SMALLEST_OFFSET * ridge.error_within)
+        return cls(
+            weights=weights * target.scale,
+            intercept=target.restore(intercept),
+            offset_variance=offset * target.scale**2,
+            noise_variance=ridge.error_within * target.scale**2,
+            penalty=ridge.penalty,
+        )
+
+    def scores(self, x: Array) -> Array:
+        return x @ self.weights + self.intercept
+
+    def predict(self, x: Array) -> Array:
+        if self.noise_variance is None:
+            return softmax(self.scores(x), axis=1)
+        half = ndtri((1 + COVERAGE) / 2) * np.sqrt(self.noise_variance + self.offset_variance)
+        return self.scores(x) + np.array([0, -half, half])
+
+    def adapt(self, sample: Sample) -> Self:
+        known = sample.only(sample.labelled)
+        if sample.is_source or not len(known) or not self.offset_variance:
+            return self
+        scores = self.scores(known.x)
+        if self.noise_variance is None:
+            offset = _logit_offset(scores, known.outcomes, self.offset_variance)
+            return self.replace(intercept=self.intercept + offset)
+        weight = len(known) + self.noise_variance / self.offset_variance
+        return self.replace(
+            intercept=self.intercept + np.sum(known.y - scores[:, 0]) / weight,
+            offset_variance=self.noise_variance / weight,
+        )
+
+    def summary(self) -> dict[str, float | str]:
+        return {} if self.penalty is None else {"penalty": self.penalty}
+
+
+def _logit_offset(logits: Array, outcomes: Array, variance: float) -> Array:
+    """The most probable offset, given the labels and a Gaussian prior."""
+
+    def objective(offset: Array) -> tuple[float, Array]:
+        log_p = log_softmax(logits + offset, axis=1)
+        loss = offset @ offset / (2 * variance) - np.sum(outcomes * log_p)
+        return loss, offset / variance + np.sum(np.exp(log_p) - outcomes, axis=0)
+
+    return minimize(objective, np.zeros(logits.shape[1]), jac=True, tol=1e-10).x

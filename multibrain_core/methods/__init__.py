@@ -1,0 +1,18 @@
+"""One file a method. A method is a coroutine from `Sources` to a `Model`."""
+
+from collections.abc import Callable, Coroutine
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from multibrain_core.linear import Linear
+from multibrain_core.methods import mean, pooled
+from multibrain_core.sources import Sources
+
+AnyModel = Annotated[Linear, Field(discriminator="kind")]
+
+METHODS: dict[str, Callable[[Sources], Coroutine[Any, Any, AnyModel]]] = {
+    "mean": mean.fit,
+    "covariates": pooled.fit_covariates,
+    "pooled": pooled.fit,
+}

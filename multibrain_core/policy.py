@@ -1,0 +1,33 @@
+"""The limits that a site sets on what leaves it."""
+
+from pydantic import Field
+
+from multibrain_core.values import Value
+
+PEOPLE_PER_DIMENSION = 3
+"""Rule 2: n people stand behind a matrix of at most n/3 dimensions (DataSHIELD's ratio)."""
+
+PEOPLE_PER_DEGREE_OF_FREEDOM = 10
+"""Rule 2: a site's own model has at most n/10 degrees of freedom."""
+
+VECTORS_PER_PERSON = 2.0
+"""Rule 2: the gradient vectors of a study, for each person behind them (docs/privacy.md)."""
+
+VECTORS_PER_GUEST = 0.5
+"""The same for a site that a method adapts to, counted against its own people alone."""
+
+
+class Policy(Value):
+    min_subjects: int = Field(default=10, ge=1)
+    """Rule 1: the fewest people behind any released number."""
+    open: bool = False
+    """Public data in a simulation: rules 1, 2 and 4 are off. No site.toml can ask for it."""
+    masks: bool = True
+    """Rule 3. Only the tests and benchmarks that compare with plain totals switch it off."""
+
+    def allows(self, *counts: float) -> bool:
+        """Whether each of these classes, levels or bins is empty or large enough."""
+        return all(count == 0 or count >= self.min_subjects for count in counts)
+
+
+OPEN = Policy(min_subjects=1, open=True)

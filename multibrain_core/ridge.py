@@ -1,0 +1,81 @@
+"""Ridge regression from second moments, with its penalty chosen on held-out groups."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from multibrain_core.statistics.moments import Moments
+from multibrain_core.values import Array
+
+PENALTIES = np.logspace(-4, 4, 33)
+"""The candidates, for each person: predictors are standardised, so their scatter grows as n."""
+
+
+@dataclass(frozen=True)
+class RidgePath:
+    """Every ridge fit of the last columns on the first, from one eigendecomposition."""
+
+    moments: Moments
+    eigenvalues: Array
+    eigenvectors: Array
+    rotated: Array
+    """X'Y in the eigenvectors' coordinates."""
+
+    @classmethod
+    def of(cls, moments: Moments, predictors: int) -> "RidgePath":
+        scatter = moments.scatter
+        eigenvalues, eigenvectors = np.linalg.eigh(scatter[:predictors, :predictors])
+        rotated = eigenvectors.T @ scatter[:predictors, predictors:]
+        return cls(moments, eigenvalues.clip(0), eigenvectors, rotated)
+
+    def fit(self, penalty: float) -> tuple[Array, Array]:
+        """The weights (predictors, outcomes) and the unpenalised intercept (outcomes,)."""
+        weights = self.eigenvectors @ (self.rotated / (self.eigenvalues + penalty)[:, None])
+        x_mean, y_mean = np.split(self.moments.mean, [len(weights)])
+        return weights, y_mean - x_mean @ weights
+
+    def degrees_of_freedom(self, penalty: float) -> float:
+        return np.sum(self.eigenvalues / (self.eigenvalues + penalty))
+
+    def generalised_error(self, penalty: float) -> float:
+        """The mean squared error for new people like these (generalised cross-validation)."""
+        people = self.moments.people
+        left = max(people - 1 - self.degrees_of_freedom(penalty), 1e-6)
+        return people * squared_error(self.moments, *self.fit(penalty)) / left**2
+
+
+def squared_error(moments: Moments, weights: Array, intercept: Array) -> float:
+    """Σ ‖y − W'x − b‖² over the people behind `moments`."""
+    residual = np.vstack([-weights, np.eye(len(intercept))])
+    bias = moments.mean @ residual - intercept
+    spread = np.sum(residual * (moments.products @ residual))
+    spread -= moments.people * np.sum((moments.mean @ residual) ** 2)
+    return max(spread, 0) + moments.people * bias @ bias
+
+
+@dataclass(frozen=True)
+class Ridge:
+    path: RidgePath
+    penalty: float
+    """As scikit-learn's alpha."""
+    error_within: float
+    """The mean squared error expected at the source sites, summed over outcomes."""
+    error_across: float
+    """The same in a group that was held out; no less than `error_within`."""
+
+    @classmethod
+    def tuned(cls, groups: list[Moments], predictors: int) -> "Ridge":
+        """Choose the penalty by holding out each group, or by GCV if there is only one."""
+        pooled = Moments.pool(groups)
+        path = RidgePath.of(pooled, predictors)
+        if len(groups) == 1:
+            errors = np.array([path.generalised_error(p) for p in PENALTIES * pooled.people])
+        else:
+            errors = np.zeros(len(PENALTIES))
+            for group in groups:
+                rest = RidgePath.of(pooled.without(group), predictors)
+                fits = map(rest.fit, PENALTIES * rest.moments.people)
+                errors += [squared_error(group, *fit) / pooled.people for fit in fits]
+        penalty = PENALTIES[errors.argmin()] * pooled.people
+        within = path.generalised_error(penalty)
+        return cls(path, penalty, within, max(errors.min(), within))

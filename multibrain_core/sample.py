@@ -1,0 +1,88 @@
+"""A site's subjects as statistics and models see them: numbers only, with no IDs."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+
+from multibrain_core.policy import Policy
+from multibrain_core.values import Array, Indices, Mask, Value
+
+
+class Target(Value):
+    """What is predicted, and its coding as columns of a second-moment matrix."""
+
+    classes: tuple[str, ...] = ()
+    centre: float = 0.0
+    scale: float = 1.0
+    positive: bool = False
+    """Whether a numeric target is above zero at every source, so that it has a log column."""
+
+    @property
+    def width(self) -> int:
+        return len(self.classes) or 1 + self.positive
+
+    def columns(self, y: Array) -> Array:
+        """(n, width): an indicator a class, or the standardised target and perhaps its log.
+
+        The log column touches the plain one at the centre, so both are of order 1. Centre and
+        scale only keep the arithmetic accurate: no method's result may depend on them.
+        """
+        if self.classes:
+            return np.eye(len(self.classes))[y.astype(int)]
+        columns = [(y - self.centre) / self.scale]
+        if self.positive:
+            columns.append(np.log(y / self.centre) * self.centre / self.scale)
+        return np.column_stack(columns)
+
+    def restore(self, u: Array, log: bool = False) -> Array:
+        """Values of the plain column, or of the log column, in the target's own units."""
+        if log:
+            return self.centre * np.exp(u * self.scale / self.centre)
+        return self.centre + self.scale * u
+
+
+@dataclass(frozen=True)
+class Sample:
+    site: str
+    target: Target
+    x: Array
+    """(n, d): the features, standardised over all sources and perhaps reduced, then covariates."""
+    y: Array
+    """(n,): the target in its own units or the index of the class; NaN without a label."""
+    is_source: bool = False
+    """Whether the model at hand has already been fitted on these labels."""
+    policy: Policy = field(default_factory=Policy)
+    discrete: tuple[int, ...] = ()
+    """The columns of x that indicate a covariate's level."""
+    group: Indices | None = None
+    """(n,): each subject's group, once the study has a plan."""
+    held_out: Mapping[str, Array] = field(default_factory=dict)
+    """Each method's predictions for these subjects while their group was held out."""
+    secret_normals: Callable[[int], Array] | None = None
+    """k ↦ (n, k) standard normal draws from the site's secret, the same on a rerun."""
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    @property
+    def labelled(self) -> Mask:
+        return ~np.isnan(self.y)
+
+    @property
+    def outcomes(self) -> Array:
+        """(n, target.width): the target's columns. Every subject must have a label."""
+        return self.target.columns(self.y)
+
+    def only(self, rows: Mask | Indices) -> Self:
+        """Some of the subjects, for a model to adapt to."""
+        return replace(
+            self, x=self.x[rows], y=self.y[rows], group=None, held_out={}, secret_normals=None
+        )
+
+    def with_labels(self, rows: Mask | Indices) -> Self:
+        """All subjects, with every label hidden except those of `rows`."""
+        y = np.full(len(self), np.nan)
+        y[rows] = self.y[rows]
+        return replace(self, y=y, held_out={})

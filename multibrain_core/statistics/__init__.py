@@ -1,0 +1,1 @@
+"""Everything that a site can compute for release. `catalogue` is the closed list."""

@@ -1,0 +1,55 @@
+"""What a statistic is, and what it tells the gate about itself."""
+
+from abc import abstractmethod
+from enum import IntEnum
+from typing import Any, ClassVar, Generic, TypeVar
+
+from multibrain_core.sample import Sample
+from multibrain_core.values import Value
+
+Total = TypeVar("Total", bound=tuple[Any, ...])
+
+
+class Reach(IntEnum):
+    """The smallest set of people over which a statistic may be readable."""
+
+    SITE = 0
+    GROUP = 1
+    SOURCES = 2
+    """All sources of a fit: every group, or all but the one held out."""
+    EVERYONE = 3
+
+
+class Statistic(Value, Generic[Total]):
+    """A pure function of a site's contributing set. Its fields are its parameters.
+
+    The result is a named tuple of numbers and arrays that adds across sites, field by field, and
+    whose shapes depend on the parameters alone. The first line of a statistic's docstring tells a
+    site's operator what leaves.
+    """
+
+    kind: str
+
+    total: ClassVar[type[Any]]
+    reach: ClassVar[Reach]
+    methods: ClassVar[tuple[str, ...] | None] = None
+    """The methods that need it, one of which the study must name. None: every study does."""
+    raw: ClassVar[bool] = False
+    """Whether it sees the columns as they were read, before the study has agreed on a space."""
+    takes_guest: ClassVar[bool] = False
+    """Whether a site outside the sources may add to the total. It sees no labels there."""
+
+    @abstractmethod
+    def compute(self, sample: Sample) -> Total: ...
+
+    def vectors(self, dimensions: int) -> float:
+        """How many weighted sums of subjects' rows it releases, each of this length (rule 2)."""
+        return 0
+
+    def effective_size(self, people: int) -> float:
+        """A lower bound, whatever the data, on (Σw)²/Σw² of its weights over this many people."""
+        return people
+
+    def classwise(self) -> bool:
+        """Whether it splits people by class, so that each class must pass rule 1."""
+        return False

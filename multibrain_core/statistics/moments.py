@@ -1,0 +1,85 @@
+"""Means and second moments of the predictors and the target."""
+
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from multibrain_core.sample import Sample
+from multibrain_core.statistics.base import Reach, Statistic
+from multibrain_core.values import Array
+
+
+class Moments(NamedTuple):
+    """Totals over rows z = (x, the target's columns)."""
+
+    people: float
+    sums: Array
+    products: Array
+
+    @classmethod
+    def of(cls, rows: Array) -> "Moments":
+        return cls(len(rows), rows.sum(axis=0), rows.T @ rows)
+
+    @classmethod
+    def pool(cls, parts: Iterable["Moments"]) -> "Moments":
+        return cls._make(map(sum, zip(*parts, strict=True)))
+
+    @property
+    def mean(self) -> Array:
+        return self.sums / self.people
+
+    @property
+    def scatter(self) -> Array:
+        """Σ (z − mean)(z − mean)'."""
+        return self.products - np.outer(self.sums, self.mean)
+
+    def without(self, part: "Moments") -> "Moments":
+        return Moments(
+            self.people - part.people, self.sums - part.sums, self.products - part.products
+        )
+
+    def select(self, columns: list[int]) -> "Moments":
+        return Moments(self.people, self.sums[columns], self.products[np.ix_(columns, columns)])
+
+
+class SecondMoments(Statistic[Moments]):
+    """Sums and cross-products of the predictors and the target: a group's one matrix."""
+
+    kind: Literal["second-moments"] = "second-moments"
+    total = Moments
+    reach = Reach.GROUP
+
+    def compute(self, sample: Sample) -> Moments:
+        return Moments.of(np.hstack([sample.x, sample.outcomes]))
+
+    def classwise(self) -> bool:
+        return True
+
+
+class Sums(NamedTuple):
+    people: float
+    sums: Array
+    withheld: Array
+    """1 where the sum was left at zero, because it would count a class or level of a few."""
+
+
+class SiteSums(Statistic[Sums]):
+    """The site's mean of each predictor and of the target."""
+
+    kind: Literal["site-sums"] = "site-sums"
+    total = Sums
+    reach = Reach.SITE
+    methods = ("bayesian-cca", "hierarchical", "site-models")
+
+    def compute(self, sample: Sample) -> Sums:
+        people, dimensions = sample.x.shape
+        rows = np.hstack([sample.x, sample.outcomes])
+        withheld = np.zeros(rows.shape[1], dtype=bool)
+        # Levels are withheld together, since the others' counts would give a small one away.
+        classes = range(dimensions, dimensions + len(sample.target.classes))
+        for columns in (list(sample.discrete), list(classes)):
+            counts = [np.unique(rows[:, column], return_counts=True)[1] for column in columns]
+            rest = np.all(rows[:, columns] <= 0, axis=1).sum()
+            withheld[columns] = not all(sample.policy.allows(rest, *count) for count in counts)
+        return Sums(people, np.where(withheld, 0, rows.sum(axis=0)), withheld.astype(float))

@@ -1,0 +1,19 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import multibrain_core  # noqa: F401  (switches Flower's telemetry off)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of public data sets, which are not part of the project."""
+    folder = os.environ.get("MULTIBRAIN_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("set MULTIBRAIN_DATA to the folder of public data sets")
+    return Path(folder)
