@@ -1,0 +1,1 @@
+"""Bayesian models across brain imaging sites, with no subject's data leaving its site."""

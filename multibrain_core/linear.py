@@ -15,7 +15,7 @@ SMALLEST_OFFSET = 0.1
 """A site's offset has at least this share of the noise variance: few groups can miss it."""
 
 LOGIT_OFFSET = 0.25
-"""The prior variance of a site's offset in each logit: odds within a factor of 4, 95% of the time."""
+"""The prior variance of a site's offset in each logit: odds mostly within a factor of 4."""
 
 
 class Linear(Model):

@@ -29,5 +29,9 @@ class Policy(Value):
         """Whether each of these classes, levels or bins is empty or large enough."""
         return all(count == 0 or count >= self.min_subjects for count in counts)
 
+    def a_few(self, people: int) -> float:
+        """A column in which fewer than this many people differ from the rest is about them."""
+        return min(self.min_subjects, people / 2)
+
 
 OPEN = Policy(min_subjects=1, open=True)

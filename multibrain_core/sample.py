@@ -60,6 +60,8 @@ class Sample:
     """(n,): each subject's group, once the study has a plan."""
     held_out: Mapping[str, Array] = field(default_factory=dict)
     """Each method's predictions for these subjects while their group was held out."""
+    truth: Array | None = None
+    """(n,): what those predictions are scored against. In y one extreme label may be capped."""
     secret_normals: Callable[[int], Array] | None = None
     """k ↦ (n, k) standard normal draws from the site's secret, the same on a rerun."""
 
@@ -77,12 +79,12 @@ class Sample:
 
     def only(self, rows: Mask | Indices) -> Self:
         """Some of the subjects, for a model to adapt to."""
-        return replace(
-            self, x=self.x[rows], y=self.y[rows], group=None, held_out={}, secret_normals=None
+        return type(self)(
+            self.site, self.target, self.x[rows], self.y[rows], self.is_source, self.policy
         )
 
     def with_labels(self, rows: Mask | Indices) -> Self:
         """All subjects, with every label hidden except those of `rows`."""
         y = np.full(len(self), np.nan)
         y[rows] = self.y[rows]
-        return replace(self, y=y, held_out={})
+        return replace(self, y=y, held_out={}, truth=None)

@@ -1,6 +1,7 @@
 """The study file: what every site is asked to take part in. It holds no site's paths."""
 
 from collections import Counter
+from fnmatch import fnmatchcase
 from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, StringConstraints, field_validator, model_validator
@@ -63,6 +64,10 @@ class Study(Value):
         if "covariates" in self.methods and not self.covariates:
             raise ValueError("'methods' names 'covariates', but the study has none; add some")
         return self
+
+    def vouches_for(self, column: str) -> bool:
+        """Whether `same_units` names this column or has a pattern for it."""
+        return any(fnmatchcase(column.casefold(), given.casefold()) for given in self.same_units)
 
     @property
     def all_methods(self) -> tuple[str, ...]:

@@ -67,6 +67,16 @@ class Value(BaseModel):
             raise ValueError("expected a vector of finite numbers")
         return cls.model_validate_json(text, context=numbers)
 
+    def to_bytes(self) -> bytes:
+        """The JSON, a zero byte, and the numbers."""
+        text, numbers = self.encode()
+        return b"\0".join([text.encode(), numbers.astype("<f8", copy=False).tobytes()])
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        text, _, numbers = data.partition(b"\0")
+        return cls.decode(text.decode(), np.frombuffer(numbers, dtype="<f8"))
+
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed."""
         return self.model_copy(update=changes)

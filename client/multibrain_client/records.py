@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+import numpy as np
 import pandas as pd
 
 from multibrain_core.errors import InputError
 from multibrain_core.policy import Policy
+from multibrain_core.values import Array
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,13 @@ class Records:
     notes: tuple[str, ...] = ()
     """Sentences for the operator on what was skipped or merged in reading."""
 
+    @property
+    def y(self) -> Array:
+        return np.asarray(self.target, dtype=np.float64)
+
     def fault(self, column: str, problem: str) -> InputError:
         """An error that names this site, the column and its file."""
         files = self.files.get(column) or ", ".join(sorted(set(self.files.values())))
-        return InputError(f"Site {self.site!r}, {files or 'its data'}, column {column!r}: {problem}")
+        return InputError(
+            f"Site {self.site!r}, {files or 'its data'}, column {column!r}: {problem}"
+        )

@@ -1,7 +1,7 @@
 """What a statistic is, and what it tells the gate about itself."""
 
 from abc import abstractmethod
-from enum import IntEnum
+from enum import Enum, IntEnum, auto
 from typing import Any, ClassVar, Generic, TypeVar
 
 from multibrain_core.sample import Sample
@@ -20,6 +20,19 @@ class Reach(IntEnum):
     EVERYONE = 3
 
 
+class Stage(Enum):
+    """When in a study a statistic may be asked for, which decides the columns that it sees."""
+
+    SCREENING = auto()
+    """Counts only, on columns as read, to learn which groups and columns pass rule 1."""
+    SCALING = auto()
+    """The columns that passed, as read."""
+    REDUCING = auto()
+    """The same, standardised."""
+    FITTING = auto()
+    """The predictors: standardised, and reduced if rule 2 asks for it."""
+
+
 class Statistic(Value, Generic[Total]):
     """A pure function of a site's contributing set. Its fields are its parameters.
 
@@ -34,8 +47,7 @@ class Statistic(Value, Generic[Total]):
     reach: ClassVar[Reach]
     methods: ClassVar[tuple[str, ...] | None] = None
     """The methods that need it, one of which the study must name. None: every study does."""
-    raw: ClassVar[bool] = False
-    """Whether it sees the columns as they were read, before the study has agreed on a space."""
+    stage: ClassVar[Stage] = Stage.FITTING
     takes_guest: ClassVar[bool] = False
     """Whether a site outside the sources may add to the total. It sees no labels there."""
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from multibrain_core.sample import Sample
 from multibrain_core.statistics.base import Reach, Statistic
+from multibrain_core.statistics.screening import count_varying
 from multibrain_core.values import Array
 
 
@@ -61,7 +62,7 @@ class Sums(NamedTuple):
     people: float
     sums: Array
     withheld: Array
-    """1 where the sum was left at zero, because it would count a class or level of a few."""
+    """1 where the sum was left at zero, because it would be about a few people."""
 
 
 class SiteSums(Statistic[Sums]):
@@ -75,7 +76,8 @@ class SiteSums(Statistic[Sums]):
     def compute(self, sample: Sample) -> Sums:
         people, dimensions = sample.x.shape
         rows = np.hstack([sample.x, sample.outcomes])
-        withheld = np.zeros(rows.shape[1], dtype=bool)
+        varying = count_varying(rows)
+        withheld = (varying > 0) & (varying < sample.policy.a_few(people))
         # Levels are withheld together, since the others' counts would give a small one away.
         classes = range(dimensions, dimensions + len(sample.target.classes))
         for columns in (list(sample.discrete), list(classes)):

@@ -1,0 +1,104 @@
+"""The one set of people on whom all of a site's releases in a study rest (rule 1)."""
+
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import Self
+
+import numpy as np
+
+from multibrain_client.columns import as_levels, is_text, rough_sizes, usable
+from multibrain_client.records import Records
+from multibrain_core.protocol import Contribution
+from multibrain_core.statistics.screening import extremity
+from multibrain_core.study import Study
+from multibrain_core.values import Array, Indices, Mask
+
+FEWEST_CONTRIBUTORS = 3
+"""Even under the open policy, a site needs a spread."""
+
+CAPPED_SHARE = 0.9
+"""Of the group's people, a little under all, since the site can only estimate the others."""
+
+IMPLAUSIBLE = 50**2
+"""A label 50 standard deviations out is a typing error or a code."""
+
+
+@dataclass(frozen=True)
+class ContributingSet:
+    study: Study
+    records: Records
+    rows: Mask
+    labelled: bool
+
+    @classmethod
+    def of(cls, study: Study, records: Records) -> Self:
+        """The labelled people if they are enough, else everyone as a target, else nobody."""
+        fewest = max(records.policy.min_subjects, FEWEST_CONTRIBUTORS)
+        everyone = usable(records)
+        labelled = everyone & records.target.notna().to_numpy()
+        if labelled.sum() >= fewest:
+            return cls(study, records, labelled, labelled=True)
+        return cls(study, records, everyone & (everyone.sum() >= fewest), labelled=False)
+
+    def __len__(self) -> int:
+        return int(self.rows.sum())
+
+    @property
+    def subjects(self) -> list[str]:
+        return self.records.target.index[self.rows].tolist()
+
+    def deal(self, parts: int) -> Indices:
+        """Each member's part, if the site is split. Neither labels nor the seed move anyone."""
+        return shuffle_ranks(self.subjects, "parts") % parts
+
+    def labels(self, rows: Mask, group_people: int) -> Array:
+        """The numeric labels of these members, as they may be summed in a group of this size.
+
+        A target cannot be set aside like other columns. So a label that would hold over half of
+        the group's sum of squares is capped at the distance of the next.
+        """
+        y = self.records.y[self.rows][rows]
+        worth = extremity(y[:, None])[0]
+        if self.records.policy.open or worth <= CAPPED_SHARE * group_people:
+            return y
+        centre = np.median(y)
+        distances = np.abs(y - centre)
+        if worth > IMPLAUSIBLE:
+            subject = self.subjects[np.flatnonzero(rows)[distances.argmax()]]
+            raise self.records.fault(
+                self.study.target,
+                f"subject {subject!r} has {y[distances.argmax()]:g}, far "
+                "beyond all others; correct it, or list it under 'missing' in site.toml.",
+            )
+        limit = np.sort(distances)[-2]
+        return y.clip(centre - limit, centre + limit)
+
+    def describe(self) -> Contribution | None:
+        if not len(self):
+            return None
+        study, records, policy = self.study, self.records, self.records.policy
+        classes = None
+        if study.classes and self.labelled:
+            labels = records.target[self.rows].to_numpy(dtype=int)
+            counts = np.bincount(labels, minlength=len(study.classes)).tolist()
+            classes = tuple(counts) if policy.allows(*counts) else None
+        levels = {}
+        for name in study.covariates:
+            column = records.covariates[name][self.rows]
+            if is_text(column) or column.nunique() <= 2:
+                common = as_levels(column).value_counts() >= policy.min_subjects
+                levels[name] = tuple(sorted(common.index[common]))
+        return Contribution(
+            people=len(self),
+            labelled=self.labelled,
+            classes=classes,
+            features=tuple(records.features),
+            levels=levels,
+            sizes=rough_sizes(records, study, self.rows, policy.min_subjects),
+        )
+
+
+def shuffle_ranks(subjects: list[str], purpose: str) -> Indices:
+    """Each subject's place in a random order that depends on the IDs alone."""
+    digests = [sha256(f"{purpose}/{subject}".encode()).hexdigest() for subject in subjects]
+    return np.argsort(np.argsort(digests))

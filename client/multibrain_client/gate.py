@@ -1,0 +1,141 @@
+"""The gate decides what may leave a site: rules 1 and 2 of docs/privacy.md.
+
+It judges a request from its parameters and the plan, before anything is computed. It sees only
+this site's data, so for the other members of a group it relies on the counts in the plan.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from multibrain_core.plan import Plan
+from multibrain_core.policy import (
+    PEOPLE_PER_DIMENSION,
+    VECTORS_PER_GUEST,
+    VECTORS_PER_PERSON,
+    Policy,
+)
+from multibrain_core.protocol import Refusal
+from multibrain_core.rounds import Roster
+from multibrain_core.sample import Sample
+from multibrain_core.statistics.base import Reach, Stage, Statistic
+from multibrain_core.statistics.moments import SecondMoments
+from multibrain_core.statistics.screening import is_flat, is_wild, measured
+from multibrain_core.study import Study
+from multibrain_core.values import Value
+
+ROUNDING = 1e-9
+
+
+class RefusedError(Exception):
+    """The code goes to the coordinator, and the detail to the site's own log."""
+
+    def __init__(self, code: Refusal, detail: str) -> None:
+        super().__init__(detail)
+        self.code = code
+
+
+def require(condition: object, code: Refusal, detail: str) -> None:
+    if not condition:
+        raise RefusedError(code, detail)
+
+
+class Spending(Value):
+    """The vectors released so far in a study, for each person behind them."""
+
+    basis: float = 0
+    gradients: float = 0
+    as_guest: float = 0
+    fitting: bool = False
+    """Whether anything has left in the predictors' space, which is fixed from then on."""
+
+
+class Gate:
+    def __init__(self, site: str, study: Study, policy: Policy, spending: Spending) -> None:
+        self.site, self.study, self.policy, self.spending = site, study, policy, spending
+
+    def check_plan(self, plan: Plan, parts: dict[int, Sample]) -> None:
+        """Judge a plan, given this site's people in each of its groups with their columns."""
+        if self.policy.open:
+            return
+        smallest = min((part.people for part in plan.parts_of(self.site)), default=0)
+        require(self.policy.allows(smallest), Refusal.COUNT, "the plan splits the site too finely")
+        if plan.counts is None:
+            return
+        for group, sample in parts.items():
+            people = plan.group_people(group)
+            counts = list(plan.counts[group])
+            if people == len(sample):
+                counts += _own_counts(sample)
+            require(self.policy.allows(*counts), Refusal.COUNT, "a class or level has only a few")
+            features = sample.x[:, : len(plan.layout.features)]
+            flat = is_flat(features, self.policy.a_few(len(sample)))
+            require(not flat.any(), Refusal.COUNT, "a feature is constant in all but a few")
+            columns = sample.x if self.study.classes else measured(sample)[:, :-1]
+            require(not is_wild(columns, people).any(), Refusal.COUNT, "a column has a wild value")
+
+    def admit(
+        self, statistic: Statistic[Any], roster: Roster, plan: Plan, own: list[Sample]
+    ) -> None:
+        """Judge one request on this site's people in the roster, and charge its vectors."""
+        wanted = statistic.methods is None or set(statistic.methods) & set(self.study.all_methods)
+        require(wanted, Refusal.OUTSIDE, f"no method of the study needs {statistic.kind}")
+        require(own, Refusal.OUTSIDE, "the roster does not include this site")
+        require(set(roster.groups) <= set(plan.groups), Refusal.OUTSIDE, "an unknown group")
+        if guest := roster.guest:
+            welcome = statistic.takes_guest and roster.site is None
+            outsider = guest in plan.parts and guest.group not in roster.groups
+            require(welcome and outsider, Refusal.OUTSIDE, f"{statistic.kind} takes no such guest")
+        if not self.policy.open:
+            self._check_count(statistic, roster, plan, own[0])
+            self._check_rank(statistic, roster, plan, own[0])
+        if statistic.stage is Stage.FITTING and not self.spending.fitting:
+            self.spending = self.spending.replace(fitting=True)
+
+    def _check_count(
+        self, statistic: Statistic[Any], roster: Roster, plan: Plan, sample: Sample
+    ) -> None:
+        detail = f"{statistic.kind} may not be read over so small a set"
+        require(_reach(roster, plan) >= statistic.reach, Refusal.COUNT, detail)
+        people = plan.people(roster.replace(guest=None))
+        effective = statistic.effective_size(people) + ROUNDING
+        detail = f"the weights of {statistic.kind} could rest on {effective:.1f} people"
+        require(effective >= self.policy.min_subjects, Refusal.COUNT, detail)
+        if statistic.classwise() and self.study.classes and roster.site is not None:
+            counts = sample.outcomes.sum(axis=0)
+            require(self.policy.allows(*counts), Refusal.COUNT, "a class has only a few here")
+
+    def _check_rank(
+        self, statistic: Statistic[Any], roster: Roster, plan: Plan, sample: Sample
+    ) -> None:
+        dimensions = sample.x.shape[1]
+        if isinstance(statistic, SecondMoments):
+            room = min(map(plan.group_people, roster.groups)) / PEOPLE_PER_DIMENSION
+            detail = f"a matrix of this group may have {room:.0f} dimensions"
+            require(dimensions + sample.target.width <= room, Refusal.RANK, detail)
+        if not (vectors := statistic.vectors(dimensions)):
+            return
+        charges = {}
+        if statistic.stage is Stage.REDUCING:
+            charges["basis"] = vectors / plan.people(roster), 1 / PEOPLE_PER_DIMENSION
+        elif sample.is_source:
+            charges["gradients"] = vectors / plan.people(roster), VECTORS_PER_PERSON
+        if roster.guest and roster.guest.site == self.site:
+            charges["as_guest"] = vectors / roster.guest.people, VECTORS_PER_GUEST
+        for account, (charge, cap) in charges.items():
+            spent = getattr(self.spending, account) + charge
+            require(spent <= cap + ROUNDING, Refusal.RANK, f"the cap on {account} vectors is spent")
+            self.spending = self.spending.replace(**{account: spent})
+
+
+def _reach(roster: Roster, plan: Plan) -> Reach:
+    if roster.site is not None:
+        return Reach.SITE
+    left_out = len(set(plan.groups) - set(roster.groups))
+    return {0: Reach.EVERYONE, 1: Reach.SOURCES}.get(left_out, Reach.GROUP)
+
+
+def _own_counts(sample: Sample) -> list[int]:
+    levels = sample.x[:, list(sample.discrete)].sum(axis=0)
+    classes = sample.outcomes.sum(axis=0) if sample.target.classes else []
+    return np.concatenate([classes, levels, len(sample) - levels]).astype(int).tolist()

@@ -1,0 +1,66 @@
+"""Rule 3: pairwise masks that cancel in the total, so that only the total can be read.
+
+Two sites agree on a key by X25519, and HKDF binds it to the salts that both drew for this run.
+AES in counter mode then gives both the same stream for each request, which one adds and the other
+subtracts. The counter starts from the round's and the request's number, and a site answers each
+round once, so no mask is used twice.
+"""
+
+from hashlib import sha256
+
+import numpy as np
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+from cryptography.hazmat.primitives.ciphers import Cipher, CipherContext, algorithms, modes
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+
+from multibrain_core import fixed_point
+from multibrain_core.plan import Peer
+from multibrain_core.values import Array
+
+NEIGHBOURS = 2
+"""A site masks with this many on each side, in a ring, so its work does not grow with the ring."""
+
+BLOCK = 2**15
+"""Numbers masked at a time."""
+
+
+def neighbours(site: str, ring: list[str]) -> set[str]:
+    place = ring.index(site)
+    return {ring[(place + step) % len(ring)] for step in range(-NEIGHBOURS, NEIGHBOURS + 1)} - {
+        site
+    }
+
+
+class Masks:
+    """One site's masks for one run."""
+
+    def __init__(self, site: str, key: X25519PrivateKey, peers: dict[str, Peer]) -> None:
+        self._site, self._key, self._peers = site, key, peers
+        self._ciphers: dict[str, CipherContext] = {}
+
+    def apply(self, numbers: Array, ring: list[str], label: bytes) -> Array:
+        """Mask this site's term of a total over `ring`. No two totals may share a `label`."""
+        # Twelve bytes name the stream, and the last four count up to 64 GB of it.
+        start = sha256(label).digest()[:12] + bytes(4)
+        streams = {other: self._cipher(other) for other in neighbours(self._site, ring)}
+        for stream in streams.values():
+            stream.reset_nonce(start)
+        masked = np.empty((fixed_point.LIMBS, len(numbers)))
+        for first in range(0, len(numbers), BLOCK):
+            limbs = fixed_point.encode(numbers[first : first + BLOCK])
+            for other, stream in streams.items():
+                noise = np.frombuffer(stream.update(bytes(limbs.nbytes)), dtype="<i8")
+                mask = noise.reshape(limbs.shape) & fixed_point.LIMB_MASK
+                limbs += mask if self._site < other else -mask
+            masked[:, first : first + BLOCK] = fixed_point.carry(limbs)
+        return masked
+
+    def _cipher(self, other: str) -> CipherContext:
+        if other not in self._ciphers:
+            public = X25519PublicKey.from_public_bytes(bytes.fromhex(self._peers[other].key))
+            salt = "/".join(self._peers[site].salt for site in sorted([self._site, other]))
+            derive = HKDF(SHA256(), length=32, salt=salt.encode(), info=b"multibrain masks 1")
+            key = derive.derive(self._key.exchange(public))
+            self._ciphers[other] = Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor()
+        return self._ciphers[other]

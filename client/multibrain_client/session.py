@@ -1,0 +1,176 @@
+"""One run of a study at a site: what has been agreed so far, and the people it applies to."""
+
+import logging
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from multibrain_client.columns import arrange, check_units, filled, typical
+from multibrain_client.contributing import ContributingSet, shuffle_ranks
+from multibrain_client.gate import Gate, require
+from multibrain_client.outputs import Rows, reading_notes, write_predictions
+from multibrain_client.predicting import predict_held_out, predict_site
+from multibrain_client.records import Records
+from multibrain_client.secret import Secret
+from multibrain_core.errors import FitError
+from multibrain_core.files import write_whole
+from multibrain_core.methods import AnyModel
+from multibrain_core.model_file import ModelFile
+from multibrain_core.plan import Plan
+from multibrain_core.protocol import Refusal
+from multibrain_core.rounds import Roster
+from multibrain_core.sample import Sample, Target
+from multibrain_core.space import Space
+from multibrain_core.statistics.base import Stage
+from multibrain_core.study import METHOD_NAMES, Study
+from multibrain_core.values import Array, Mask
+
+log = logging.getLogger(__name__)
+
+NO_GROUP = -1
+
+
+class Session:
+    def __init__(self, study: Study, records: Records, secret: Secret) -> None:
+        self.study, self.records, self._secret = study, records, secret
+        self.members = ContributingSet.of(study, records)
+        self.plan: Plan | None = None
+        self.space: Space | None = None
+        self._group = np.full(len(self.members), NO_GROUP)
+        self._x = np.empty((len(self.members), 0))
+        self._truth = records.y[self.members.rows]
+        self._y = self._truth.copy()
+        self._held_out: dict[str, Array] = {}
+        self._samples: dict[tuple[tuple[int, ...], bool], Sample] = {}
+
+    def follow(self, plan: Plan, gate: Gate) -> None:
+        """Take up a draft, or the plan itself, after which there is no other."""
+        require(not self.plan or self.plan.counts is None, Refusal.OUTSIDE, "a second plan")
+        if self.plan is None:
+            check_units(self.records, self.study, plan.layout)
+        parts = plan.parts_of(self.records.site)
+        dealt = self.members.deal(max(len(parts), 1))
+        sizes = np.bincount(dealt).tolist()
+        require([p.people for p in parts] == sizes, Refusal.OUTSIDE, "the plan miscounts the site")
+        groups = [part.group for part in parts if part.group is not None]
+        expected = len(parts) if self.members.labelled else 0
+        require(len(set(groups)) == expected, Refusal.OUTSIDE, "the plan mistakes the site's role")
+        self.plan = plan
+        self._group = np.array(groups or [NO_GROUP])[dealt]
+        for group in groups if not self.study.classes else ():
+            rows = self._group == group
+            self._y[rows] = self.members.labels(rows, plan.group_people(group))
+        self._take_up(np.nan_to_num(self._columns()))
+        gate.check_plan(plan, {group: self.sample((group,)) for group in groups})
+
+    def scale(self, space: Space, gate: Gate) -> None:
+        plan = self.plan
+        require(plan and plan.counts is not None, Refusal.OUTSIDE, "a space before the plan")
+        require(not gate.spending.fitting, Refusal.RANK, "a second space would be a second matrix")
+        assert plan is not None
+        kept = set(space.layout.columns)
+        screened = plan.layout.without(set(plan.layout.columns) - kept)
+        require(space.layout == screened, Refusal.OUTSIDE, "columns that were not screened")
+        self.space = space
+        self._take_up(space.predictors(filled(self._columns(), space.centre)))
+
+    def allows(self, stage: Stage) -> bool:
+        if self.plan is None:
+            return False
+        if self.plan.counts is None:
+            return stage is Stage.SCREENING
+        if self.space is None:
+            return stage is Stage.SCALING
+        return stage is Stage.FITTING or (stage is Stage.REDUCING and self.space.basis is None)
+
+    def samples(self, roster: Roster) -> list[Sample]:
+        """This site's people in a roster: those in its groups, and then those who are its guest."""
+        site, guest = self.records.site, roster.guest
+        assert self.plan is not None
+        own = [part.group for part in self.plan.parts_of(site) if roster.site in (None, site)]
+        groups = tuple(group for group in own if group is not None and group in roster.groups)
+        samples = [self.sample(groups)] if groups else []
+        if guest and guest.site == site:
+            samples.append(self.sample((NO_GROUP if guest.group is None else guest.group,), True))
+        return samples
+
+    def sample(self, groups: tuple[int, ...], as_guest: bool = False) -> Sample:
+        if (groups, as_guest) not in self._samples:
+            assert self.plan is not None
+            rows, space = np.isin(self._group, groups), self.space
+            layout = space.layout if space else self.plan.layout
+            self._samples[groups, as_guest] = Sample(
+                site=self.records.site,
+                target=space.target if space else Target(classes=self.study.classes),
+                x=self._x[rows],
+                y=np.full(rows.sum(), np.nan) if as_guest else self._y[rows],
+                is_source=not as_guest,
+                policy=self.records.policy,
+                discrete=layout.indicators(space.components if space else None),
+                group=self._group[rows],
+                held_out={method: values[rows] for method, values in self._held_out.items()},
+                truth=None if as_guest else self._truth[rows],
+                secret_normals=partial(self._secret.normals, self._subjects(rows)),
+            )
+        return self._samples[groups, as_guest]
+
+    def validate(self, group: int, models: dict[str, AnyModel]) -> None:
+        rows = self._group == group
+        require(self.space and rows.any(), Refusal.OUTSIDE, "models for another group")
+        sample = replace(self.sample((group,)), is_source=False)
+        ranks = shuffle_ranks(self._subjects(rows), f"labels {self.study.seed}")
+        for method, model in models.items():
+            empty = np.full((len(rows), len(self.study.classes) or 3), np.nan)
+            predictions = self._held_out.setdefault(method, empty)
+            try:
+                labels = self.study.validation.labels
+                predictions[rows] = predict_held_out(model, sample, labels, ranks)
+            except (ArithmeticError, FitError, ValueError) as error:
+                log.warning("Site %r could not apply %s: %s", self.records.site, method, error)
+        self._samples.clear()
+
+    def close(self, models: dict[str, AnyModel], folder: Path) -> None:
+        """Predict whoever validation did not, and write the site's own results."""
+        require(self.space, Refusal.OUTSIDE, "models before a space")
+        require(set(models) <= set(self.study.all_methods), Refusal.OUTSIDE, "a foreign method")
+        assert self.plan is not None
+        assert self.space is not None
+        sources = tuple(self.plan.sites(self.plan.everyone))
+        validation: Rows = {}
+        predictions: Rows = {}
+        notes = list(reading_notes(self.records))
+        if self.members.labelled and np.any(self._y != self._truth):
+            notes.append("One extreme label was capped for fitting, and scored as it is.")
+        for stale in set(METHOD_NAMES) - set(models):
+            (folder / "adapted" / f"{stale}.npz").unlink(missing_ok=True)
+        for method, model in models.items():
+            file = ModelFile(
+                method=method, study=self.study, space=self.space, sources=sources, model=model
+            )
+            result = predict_site(file, self.records)
+            subjects = np.array(result.subjects, dtype=object)
+            for table, rows in ((validation, result.labelled), (predictions, ~result.labelled)):
+                table[method] = subjects[rows].tolist(), result.predictions[rows]
+            if self.members.labelled:
+                validation[method] = self.members.subjects, self._held_out[method]
+            result.adapted.save(folder / "adapted" / f"{method}.npz")
+            notes += result.remarks
+        write_predictions(folder / "validation.csv", validation, self.study.classes)
+        write_predictions(folder / "predictions.csv", predictions, self.study.classes)
+        write_whole(folder / "notes.txt", "".join(f"{n}\n" for n in dict.fromkeys(notes)).encode())
+
+    def _columns(self) -> Array:
+        """The members' columns, with missing cells filled from the members alone."""
+        assert self.plan is not None
+        layout = self.space.layout if self.space else self.plan.layout
+        columns = arrange(self.records, layout)[self.members.rows]
+        return filled(columns, typical(columns, layout))
+
+    def _take_up(self, x: Array) -> None:
+        self._x = x
+        self._samples.clear()
+
+    def _subjects(self, rows: Mask) -> list[str]:
+        return np.array(self.members.subjects, dtype=object)[rows].tolist()

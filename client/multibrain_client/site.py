@@ -1,0 +1,137 @@
+"""A site. `Site.answer` is its one exit: bytes in, bytes out, and never an exception."""
+
+import logging
+import secrets
+from collections.abc import Callable, MutableMapping
+from dataclasses import dataclass, field
+from functools import partial
+from hashlib import sha256
+from pathlib import Path
+from typing import Self
+
+from multibrain_client.gate import RefusedError, Spending, require
+from multibrain_client.reading import read_site, site_files
+from multibrain_client.records import Records
+from multibrain_client.run import Run
+from multibrain_client.secret import Secret
+from multibrain_core import __version__
+from multibrain_core.errors import InputError
+from multibrain_core.plan import Peer
+from multibrain_core.protocol import MOST_BYTES, Opening, Planned, Refusal, Reply, Round
+from multibrain_core.study import Study
+from multibrain_core.values import Value
+
+log = logging.getLogger(__name__)
+
+Memory = MutableMapping[str, bytes]
+"""What outlasts a message. A stock SuperNode starts a new process for each."""
+
+
+class Progress(Value):
+    """How far a run has come. With the rounds that brought news, it rebuilds the run."""
+
+    run: str
+    salt: str
+    stamp: str
+    number: int = 0
+    digest: str = ""
+    spending: Spending = Spending()
+
+
+@dataclass
+class Site:
+    name: str
+    read: Callable[[Study], Records]
+    secret: Secret
+    state: Path
+    """A private folder for what the site keeps between studies."""
+    output: Path
+    stamp: Callable[[], str] = str
+    """Changes whenever the site's files do."""
+    admit: Callable[[Study, dict[str, Peer]], None] = lambda study, peers: None
+    """Raises RefusedError against a study when it opens, or against its peers once known."""
+    failure: Exception | None = field(default=None, init=False)
+    """Why the last round was refused, for whoever runs this site."""
+    _run: tuple[str, int, Run] | None = field(default=None, init=False, repr=False)
+
+    @classmethod
+    def in_folder(cls, folder: Path, name: str, state: Path, output: Path) -> Self:
+        def stamp() -> str:
+            return repr([(p, p.stat().st_size, p.stat().st_mtime_ns) for p in site_files(folder)])
+
+        secret = Secret.kept_in(state / "secret")
+        return cls(name, partial(read_site, folder, name=name), secret, state, output, stamp)
+
+    def answer(self, message: bytes, memory: Memory) -> bytes:
+        self.failure = None
+        try:
+            return self._answer(message, memory)
+        except Exception as error:
+            self.failure, self._run = error, None
+            code = _code(error)
+            detail = code is Refusal.FAILED
+            log.warning("Site %r refused a round: %s", self.name, error, exc_info=detail)
+            return Reply(refusal=code).to_bytes()
+
+    def _answer(self, message: bytes, memory: Memory) -> bytes:
+        asked, digest = _decode(message), sha256(message).hexdigest()
+        progress = Progress.from_bytes(memory["progress"]) if "progress" in memory else None
+        if progress and progress.digest == digest:
+            return memory["reply"]
+        opening = asked.news[0] if asked.news else None
+        if isinstance(opening, Opening) and not (progress and progress.run == asked.run):
+            progress, run = self._open(opening, asked.run, memory)
+            news, census = asked.news[1:], run.census()
+        else:
+            require(progress and progress.run == asked.run, Refusal.LOST, "an unknown run")
+            assert progress is not None
+            require(asked.number > progress.number, Refusal.OUTSIDE, "a round was asked twice")
+            require(self.stamp() == progress.stamp, Refusal.CHANGED, "its files have changed")
+            run, news, census = self._resume(progress, memory), asked.news, None
+
+        for item in news:
+            if isinstance(item, Planned):
+                self.admit(run.session.study, item.plan.peers)
+            run.hear(item, self.output)
+        reply = Reply(census=census, shares=run.answer(asked.requests, asked.number)).to_bytes()
+
+        if asked.news:
+            memory[f"news {asked.number:010}"] = asked.replace(requests=()).to_bytes()
+        progress = progress.replace(number=asked.number, digest=digest, spending=run.gate.spending)
+        memory.update(progress=progress.to_bytes(), reply=reply)
+        self._run = progress.salt, progress.number, run
+        return reply
+
+    def _open(self, opening: Opening, name: str, memory: Memory) -> tuple[Progress, Run]:
+        detail = f"the coordinator runs {opening.version!r} and this site {__version__!r}"
+        require(opening.version == __version__, Refusal.VERSION, detail)
+        self.admit(opening.study, {})
+        memory.clear()
+        progress = Progress(run=name, salt=secrets.token_hex(16), stamp=self.stamp())
+        return progress, Run(opening.study, self.read(opening.study), self.secret, progress.salt)
+
+    def _resume(self, progress: Progress, memory: Memory) -> Run:
+        if self._run and self._run[:2] == (progress.salt, progress.number):
+            return self._run[2]
+        rounds = [Round.from_bytes(memory[key]) for key in sorted(memory) if key.startswith("news")]
+        opening, *news = (item for earlier in rounds for item in earlier.news)
+        assert isinstance(opening, Opening)
+        run = Run(opening.study, self.read(opening.study), self.secret, progress.salt)
+        for item in news:
+            run.hear(item, self.output)
+        run.gate.spending = progress.spending
+        return run
+
+
+def _decode(message: bytes) -> Round:
+    require(len(message) <= MOST_BYTES, Refusal.MALFORMED, "the message is too large")
+    try:
+        return Round.from_bytes(message)
+    except ValueError as error:
+        raise RefusedError(Refusal.MALFORMED, str(error)) from error
+
+
+def _code(error: Exception) -> Refusal:
+    if isinstance(error, RefusedError):
+        return error.code
+    return Refusal.INPUT if isinstance(error, InputError) else Refusal.FAILED

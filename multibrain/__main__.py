@@ -1,0 +1,3 @@
+from multibrain.cli import app
+
+app(prog_name="multibrain")

@@ -1,0 +1,32 @@
+"""The `multibrain` command."""
+
+from typing import Any
+
+import typer
+from typer.core import TyperGroup
+
+from multibrain.commands import predict, simulate
+from multibrain_core.errors import InputError, MultibrainError
+
+
+class Commands(TyperGroup):
+    """Ends an expected failure with its sentence, and status 2 if the input was at fault."""
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (MultibrainError, OSError) as error:
+            typer.echo(f"Error: {error}", err=True)
+            raise typer.Exit(2 if isinstance(error, InputError) else 1) from error
+
+
+app = typer.Typer(
+    cls=Commands,
+    help="Learn across brain imaging sites, while no subject's data leaves its site.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command()(simulate.demo)
+app.command()(simulate.simulate)
+app.command()(predict.predict)

@@ -1,0 +1,22 @@
+"""`predict`: apply a model at a site, offline."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def predict(
+    model: Annotated[Path, typer.Argument(help="A file from a study's models folder.")],
+    site_dir: Annotated[Path, typer.Argument(help="The site's folder.")],
+    out: Annotated[Path, typer.Option(help="The table of predictions to write.")],
+    save_adapted: Annotated[
+        Path | None,
+        typer.Option(help="Also save the model as adapted here, to predict later subjects with."),
+    ] = None,
+) -> None:
+    """Adapt a model to a site and predict its subjects, offline."""
+    from multibrain_client.offline import predict_folder
+
+    for sentence in predict_folder(model, site_dir, out, save_adapted):
+        typer.echo(sentence)

@@ -1,0 +1,47 @@
+"""`demo` and `simulate`: a whole study on this machine."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+class PolicyName(StrEnum):
+    DEFAULT = "default"
+    OPEN = "open"
+
+
+def demo(
+    out: Annotated[Path, typer.Option(help="Folder for the data and the results.")] = Path("demo"),
+) -> None:
+    """Run a study on a generated cohort, from site folders to the report, offline."""
+    from multibrain_simulations.demo import write_demo
+
+    simulate(*write_demo(out), out=out)
+
+
+def simulate(
+    study: Annotated[Path, typer.Argument(help="The study file.")],
+    data: Annotated[Path, typer.Argument(help="One table, or a folder with a folder a site.")],
+    out: Annotated[Path, typer.Option(help="Folder for the results.")],
+    site_column: Annotated[
+        str | None, typer.Option(help="The column that names each row's site, for one table.")
+    ] = None,
+    policy: Annotated[
+        PolicyName, typer.Option(help="'open' lifts the disclosure rules, for public data only.")
+    ] = PolicyName.DEFAULT,
+) -> None:
+    """Run a study with every site simulated on this machine."""
+    from multibrain.terminal import progress, show_results
+    from multibrain_core.policy import OPEN
+    from multibrain_core.settings import read_settings
+    from multibrain_core.study import Study
+    from multibrain_simulations import simulation
+
+    settings = read_settings(study, Study)
+    with progress() as watch:
+        records = simulation.read_sites(data, settings, site_column)
+        chosen = OPEN if policy is PolicyName.OPEN else None
+        outcome = simulation.simulate(settings, records, out, chosen, watch)
+    show_results(outcome.results, out)

@@ -1,0 +1,25 @@
+"""Write results so that a failure leaves the earlier ones whole."""
+
+from pathlib import Path
+from urllib.parse import quote
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        partial.write_bytes(content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def folder_name(site: str) -> str:
+    """A site's name as one path component, different for each name, that leads nowhere else."""
+    name = "".join(c if c.isalnum() else quote(c, safe=" ") for c in site)
+    return "%2E" + name[1:] if name.startswith(".") else name
+
+
+def as_text(cell: str) -> str:
+    """Keep a spreadsheet from running a cell as a formula."""
+    return "'" + cell if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell

@@ -1,0 +1,55 @@
+"""A model with all that is needed to apply it offline, stored as a NumPy archive."""
+
+from io import BytesIO
+from pathlib import Path
+from typing import Self
+from zipfile import BadZipFile
+
+import numpy as np
+
+from multibrain_core.errors import InputError
+from multibrain_core.files import write_whole
+from multibrain_core.methods import AnyModel
+from multibrain_core.space import Space
+from multibrain_core.study import Study
+from multibrain_core.values import Array, Value
+
+FORMAT = 1
+
+
+class Adaptation(Value):
+    site: str
+    typical: Array
+    """The site's value for a missing cell in each column."""
+
+
+class ModelFile(Value):
+    method: str
+    study: Study
+    space: Space
+    sources: tuple[str, ...]
+    model: AnyModel
+    adaptation: Adaptation | None = None
+    """Set once the model has been adapted to a site, where it then stays."""
+
+    def save(self, path: Path) -> None:
+        header, numbers = self.encode()
+        archive = BytesIO()
+        np.savez_compressed(archive, format=FORMAT, header=header, numbers=numbers)
+        write_whole(path, archive.getvalue())
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+                if (found := int(archive["format"])) != FORMAT:
+                    raise InputError(
+                        f"{path} has model format {found}, and this release reads format {FORMAT}; "
+                        "upgrade MULTIBRAIN."
+                    )
+                return cls.decode(str(archive["header"]), archive["numbers"])
+        except (OSError, BadZipFile, KeyError, TypeError, ValueError) as error:
+            raise InputError(
+                f"{path} cannot be read as a MULTIBRAIN model; "
+                "give one of the files in a study's models folder."
+            ) from error

@@ -1,0 +1,58 @@
+"""Who takes part in a study, in which group, and with which columns."""
+
+from functools import cached_property
+
+from multibrain_core.rounds import Part, Roster
+from multibrain_core.space import Layout
+from multibrain_core.values import Value
+
+
+class Peer(Value):
+    """What two sites need of each other to agree on masks. Both are hexadecimal."""
+
+    key: str
+    """The site's lasting X25519 public key."""
+    salt: str
+    """Drawn afresh each time that the site opens a study."""
+
+
+class Plan(Value):
+    parts: tuple[Part, ...]
+    peers: dict[str, Peer]
+    layout: Layout
+    counts: tuple[tuple[int, ...], ...] | None = None
+    """Each group's people in every class and level. Until they are known the plan is a draft."""
+
+    @cached_property
+    def groups(self) -> tuple[int, ...]:
+        return tuple(sorted({part.group for part in self.parts if part.group is not None}))
+
+    @cached_property
+    def _members(self) -> dict[Roster, list[Part]]:
+        return {}
+
+    @property
+    def everyone(self) -> Roster:
+        return Roster(groups=self.groups)
+
+    @property
+    def within_sites(self) -> bool:
+        """Whether some site is split over groups, so that validation does not hold it out whole."""
+        return len({part.site for part in self.parts}) < len(self.parts)
+
+    def parts_of(self, site: str) -> list[Part]:
+        return [part for part in self.parts if part.site == site]
+
+    def members(self, roster: Roster) -> list[Part]:
+        if roster not in self._members:
+            self._members[roster] = [part for part in self.parts if roster.holds(part)]
+        return self._members[roster]
+
+    def sites(self, roster: Roster) -> list[str]:
+        return sorted({part.site for part in self.members(roster)})
+
+    def people(self, roster: Roster) -> int:
+        return sum(part.people for part in self.members(roster))
+
+    def group_people(self, group: int) -> int:
+        return self.people(Roster(groups=(group,)))

@@ -1,0 +1,36 @@
+"""The closed list of statistics. A site cannot decode a request for any other."""
+
+from typing import Annotated, get_args
+
+from pydantic import Field
+
+from multibrain_core.statistics.basis import FeatureProducts, ProductsAlong, Sketch
+from multibrain_core.statistics.gradient import LogisticGradient
+from multibrain_core.statistics.moments import SecondMoments, SiteSums
+from multibrain_core.statistics.scores import ClassScores, Losses, PairedLosses, RegressionScores
+from multibrain_core.statistics.screening import (
+    ColumnSquares,
+    ColumnSums,
+    DominatedColumns,
+    Screening,
+)
+
+_Listed = (
+    Screening
+    | ColumnSums
+    | ColumnSquares
+    | DominatedColumns
+    | FeatureProducts
+    | Sketch
+    | ProductsAlong
+    | SecondMoments
+    | SiteSums
+    | LogisticGradient
+    | Losses
+    | PairedLosses
+    | RegressionScores
+    | ClassScores
+)
+
+AnyStatistic = Annotated[_Listed, Field(discriminator="kind")]
+STATISTICS = get_args(_Listed)

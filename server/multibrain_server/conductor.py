@@ -1,0 +1,157 @@
+"""Turn the questions of coroutines into rounds, and the sites' shares into totals."""
+
+import secrets
+from collections import defaultdict
+from collections.abc import Callable, Coroutine, Iterable
+from hashlib import sha256
+from math import prod
+from typing import Any, TypeVar
+
+import numpy as np
+
+from multibrain_core import __version__, fixed_point
+from multibrain_core.errors import FitError, InputError, MultibrainError
+from multibrain_core.plan import Plan
+from multibrain_core.protocol import (
+    Census,
+    News,
+    Opening,
+    Planned,
+    Refusal,
+    Reply,
+    Request,
+    Round,
+    Scaled,
+    Share,
+)
+from multibrain_core.rounds import Question, Roster
+from multibrain_core.study import Study
+from multibrain_server.link import Link
+
+T = TypeVar("T")
+
+Watcher = Callable[[str, int], None]
+"""Told the step and the round's number as each round begins."""
+
+
+class SiteRefusedError(MultibrainError):
+    """A site refused a whole round, which ends the run."""
+
+    def __init__(self, site: str, code: Refusal) -> None:
+        super().__init__(f"Site {site!r} stopped the study: {code.value}.")
+        self.site, self.code = site, code
+
+
+class Conductor:
+    def __init__(self, link: Link, watch: Watcher) -> None:
+        self._link, self._watch = link, watch
+        self._run = secrets.token_hex(16)
+        self._names: dict[int, str] = {}
+        self._news: dict[str, list[News]] = defaultdict(list)
+        self._totals: dict[tuple[bytes, Roster], Any] = {}
+        self._plan: Plan | None = None
+        self.step = ""
+        self.rounds = 0
+
+    def open(self, study: Study) -> list[Census]:
+        """Start the study at every site. The censuses come in the order of the sites' names."""
+        nodes = self._link.nodes()
+        opening = Opening(study=study, version=__version__)
+        censuses = []
+        for node, reply in self._exchange(dict.fromkeys(nodes, ((opening,), ()))).items():
+            assert reply.census is not None
+            if reply.census.site in self._names.values():
+                raise InputError(f"Two sites are called {reply.census.site!r}; rename one.")
+            self._names[node] = reply.census.site
+            censuses.append(reply.census)
+        return sorted(censuses, key=lambda census: census.site)
+
+    def tell(self, news: News, sites: Iterable[str] | None = None) -> None:
+        """Send news with the next round, to all sites unless some are named."""
+        if isinstance(news, Planned):
+            self._plan = news.plan
+        if isinstance(news, Planned | Scaled):
+            self._totals.clear()
+        for site in self._names.values() if sites is None else sites:
+            self._news[site].append(news)
+
+    def drive(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        answers = None
+        try:
+            while True:
+                answers = self._answer(coroutine.send(answers))
+        except StopIteration as finished:
+            return finished.value
+        finally:
+            coroutine.close()
+
+    def send(self, requests: Iterable[Request] = ()) -> dict[int, dict[str, Share | Refusal]]:
+        """One round: the waiting news and these requests. The shares come by request and site."""
+        assert self._plan is not None
+        asked: dict[str, list[Request]] = defaultdict(list)
+        for request in requests:
+            for site in self._plan.sites(request.roster):
+                asked[site].append(request)
+        contents = {
+            node: (tuple(self._news.pop(site, ())), tuple(asked[site]))
+            for node, site in self._names.items()
+            if site in asked or site in self._news
+        }
+        shares: dict[int, dict[str, Share | Refusal]] = defaultdict(dict)
+        for node, reply in self._exchange(contents).items():
+            site = self._names[node]
+            for request, share in zip(asked[site], reply.shares, strict=True):
+                shares[request.index][site] = share
+        return shares
+
+    def _answer(self, questions: list[Question]) -> list[Any]:
+        """Equal questions are asked once in a study, whichever methods and folds they come from."""
+        keys = []
+        new: dict[tuple[bytes, Roster], Request] = {}
+        for question in questions:
+            text, numbers = question.statistic.encode()
+            keys.append(
+                key := (sha256(text.encode() + numbers.tobytes()).digest(), question.roster)
+            )
+            if not np.isfinite(numbers).all():
+                self._totals[key] = FitError("the fit diverged")
+            if key not in self._totals and key not in new:
+                new[key] = Request.model_validate({"index": len(new), **vars(question)})
+        shares = self.send(new.values()) if new else {}
+        for key, request in new.items():
+            self._totals[key] = _total(request, shares[request.index])
+        return [self._totals[key] for key in keys]
+
+    def _exchange(
+        self, contents: dict[int, tuple[tuple[News, ...], tuple[Request, ...]]]
+    ) -> dict[int, Reply]:
+        self.rounds += 1
+        self._watch(self.step, self.rounds)
+        payloads = {
+            node: Round(run=self._run, number=self.rounds, news=news, requests=requests).to_bytes()
+            for node, (news, requests) in contents.items()
+        }
+        replies = {}
+        for node, payload in self._link.exchange(payloads, self._names).items():
+            replies[node] = reply = Reply.from_bytes(payload)
+            if reply.refusal:
+                raise SiteRefusedError(self._names.get(node, f"node {node}"), reply.refusal)
+        return replies
+
+
+def _total(request: Request, answers: dict[str, Share | Refusal]) -> Any:
+    """The statistic's named tuple, or the error to raise in whoever asked."""
+    shares = []
+    for site, answer in sorted(answers.items()):
+        if isinstance(answer, Refusal):
+            return FitError(f"site {site!r} refused {request.statistic.kind}: {answer.value}")
+        shares.append(answer)
+    terms = [share.numbers for share in shares]
+    numbers = fixed_point.total(terms) if terms[0].ndim == 2 else np.sum(terms, axis=0)
+    numbers.flags.writeable = False
+    shapes = shares[0].shapes
+    fields = np.split(numbers, np.cumsum([prod(shape) for shape in shapes])[:-1])
+    return request.statistic.total._make(
+        field.reshape(shape) if shape else field.item()
+        for field, shape in zip(fields, shapes, strict=True)
+    )

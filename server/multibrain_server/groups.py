@@ -1,0 +1,72 @@
+"""Put the labelled sites into groups: the sets whose totals may be read, and the folds."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from multibrain_core.policy import PEOPLE_PER_DIMENSION, Policy
+from multibrain_core.protocol import Contribution
+from multibrain_core.rounds import Part
+
+GROUPS = 3
+
+STARVED = 0.4
+"""Three groups give way to two if the smallest would have under this share of the room."""
+
+Grouping = tuple[Part, ...]
+
+
+def groupings(
+    sources: dict[str, Contribution], dimensions: int, policy: Policy
+) -> Iterator[Grouping]:
+    """The groupings to try, best first, for a study that would like this many dimensions."""
+    if policy.open and len(sources) > 1:
+        yield tuple(
+            Part(site=site, group=group, people=source.people)
+            for group, (site, source) in enumerate(sources.items())
+        )
+        return
+    if len(sources) >= GROUPS:
+        three, two = _whole_sites(sources, GROUPS), _whole_sites(sources, 2)
+    else:
+        three, two = _split_sites(sources, GROUPS, policy), _split_sites(sources, 2, policy)
+    roomy = _smallest(three, GROUPS) >= PEOPLE_PER_DIMENSION * dimensions
+    if roomy or _smallest(three, GROUPS) >= STARVED * _smallest(two, 2) > 0:
+        yield three
+    if _smallest(two, 2):
+        yield two
+
+
+def _whole_sites(sources: dict[str, Contribution], count: int) -> Grouping:
+    """From the largest site down, each joins the group that has least of what it brings."""
+    known = [source.classes for source in sources.values() if source.classes]
+    totals = np.sum(known, axis=0) + 1 if known else np.ones(1)
+    rates = totals / totals.sum()
+    filled = np.zeros((count, 1 + len(rates)))
+    parts = []
+    for site, source in sorted(sources.items(), key=lambda item: -item[1].people):
+        classes = np.array(source.classes) if source.classes else source.people * rates
+        brings = np.append(source.people, classes / rates / np.sqrt(len(rates)))
+        group = int(np.argmin(filled @ brings))
+        filled[group] += brings
+        parts.append(Part(site=site, group=group, people=source.people))
+    return tuple(sorted(parts, key=lambda part: part.site))
+
+
+def _split_sites(sources: dict[str, Contribution], count: int, policy: Policy) -> Grouping:
+    """Deal each site's people out to all groups, or if they are too few to the smallest."""
+    filled = np.zeros(count, dtype=int)
+    parts = []
+    for site, source in sorted(sources.items(), key=lambda item: -item[1].people):
+        if source.people >= count * max(policy.min_subjects, 3):
+            sizes = dict(enumerate(np.bincount(np.arange(source.people) % count).tolist()))
+        else:
+            sizes = {int(filled.argmin()): source.people}
+        for group, people in sizes.items():
+            filled[group] += people
+            parts.append(Part(site=site, group=group, people=people))
+    return tuple(sorted(parts, key=lambda part: part.site))
+
+
+def _smallest(grouping: Grouping, count: int) -> int:
+    return min(sum(p.people for p in grouping if p.group == group) for group in range(count))

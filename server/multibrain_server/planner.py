@@ -1,0 +1,130 @@
+"""Settle a study's groups and columns, from counts alone (rule 1)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from multibrain_core.errors import InputError, listed
+from multibrain_core.plan import Plan
+from multibrain_core.policy import PEOPLE_PER_DIMENSION, Policy
+from multibrain_core.protocol import Census, Planned
+from multibrain_core.rounds import Part, Question, Roster, ask
+from multibrain_core.statistics.screening import Screen, Screening
+from multibrain_core.study import Study
+from multibrain_server.conductor import Conductor
+from multibrain_server.groups import groupings
+from multibrain_server.layout import agree_on_layout
+
+WILD = "one person's value outweighs the rest of a group"
+
+
+@dataclass(frozen=True)
+class Settled:
+    plan: Plan
+    policy: Policy
+    """The strictest of the sites' policies."""
+    with_log: bool
+    set_aside: dict[str, str]
+    """Columns that are not used, and why."""
+
+
+async def settle(study: Study, censuses: list[Census], conductor: Conductor) -> Settled:
+    contributions = {c.site: c.contribution for c in censuses if c.contribution}
+    sources = {site: c for site, c in contributions.items() if c.labelled}
+    policies = [c.policy for c in censuses if c.site in sources] or [c.policy for c in censuses]
+    policy = max(policies, key=lambda policy: policy.min_subjects, default=Policy())
+    if not sources:
+        raise InputError(
+            f"No site has {policy.min_subjects} people with a value in column {study.target!r}; "
+            "check 'target' in the study, or map each site's name for it in its site.toml."
+        )
+    layout, set_aside = agree_on_layout(study, sources)
+    targets = [
+        Part(site=site, group=None, people=contribution.people)
+        for site, contribution in contributions.items()
+        if site not in sources
+    ]
+    outcomes = len(study.classes) or 2
+    problem = f"{listed(sources)} has too few labelled people to validate on; add sites or people."
+    for grouping in groupings(sources, len(layout.columns) + outcomes, policy):
+        peers = {census.site: census.peer for census in censuses}
+        draft = Plan(parts=(*grouping, *targets), peers=peers, layout=layout)
+        smallest = min(map(draft.group_people, draft.groups))
+        needed = PEOPLE_PER_DIMENSION * (1 + layout.covariate_width + (len(study.classes) or 1))
+        if not policy.open and smallest < max(needed, policy.min_subjects):
+            problem = (
+                f"This study needs two groups of {max(needed, policy.min_subjects)} labelled "
+                f"people, and one would have {smallest}; add sites, or use fewer covariates."
+            )
+            continue
+        conductor.tell(Planned(plan=draft))
+        screens = await ask(
+            [
+                Question(Screening(group_people=draft.group_people(g)), Roster(groups=(g,)))
+                for g in draft.groups
+            ]
+        )
+        if not (problem := _class_problem(study, screens, policy)):
+            settled = _screened(study, draft, screens, policy, set_aside)
+            conductor.tell(Planned(plan=settled.plan))
+            return settled
+    raise InputError(problem)
+
+
+def _class_problem(study: Study, screens: list[Screen], policy: Policy) -> str:
+    """Each class must pass rule 1 in every group, and be in every training set."""
+    counts = np.array([screen.classes for screen in screens])
+    for name, column in zip(study.classes, counts.T, strict=True):
+        if np.count_nonzero(column) < 2 or not policy.allows(*column):
+            return (
+                f"Column {study.target!r}: class {name!r} needs {policy.min_subjects} people in "
+                "each of two groups of sites, and has fewer; add sites that have it, or take the "
+                "class and its people out of the study."
+            )
+    return ""
+
+
+def _screened(
+    study: Study, draft: Plan, screens: list[Screen], policy: Policy, set_aside: dict[str, str]
+) -> Settled:
+    layout = draft.layout
+    people = np.array([draft.group_people(group) for group in draft.groups])
+    varying = np.array([screen.varying for screen in screens])
+    few = np.any((varying > 0) & (varying < np.c_[[policy.a_few(n) for n in people]]), axis=0)
+    few[list(layout.indicators())] = False
+    flat, wild = sum(s.flat for s in screens), sum(s.wild for s in screens)
+    assert isinstance(flat, np.ndarray)
+    assert isinstance(wild, np.ndarray)
+
+    reasons = dict(set_aside)
+    for index, name in enumerate(layout.columns):
+        if index < len(layout.features) and flat[index]:
+            reasons[name] = f"constant or nearly so at {flat[index]:.0f} of the sites"
+        elif few[index] and not policy.open:
+            reasons[name] = "constant in all but a few people of a group"
+        elif wild[index]:
+            reasons[name] = WILD
+
+    counts = [np.array([screen.classes for screen in screens])]
+    levels = np.array([screen.levels for screen in screens])
+    for covariate in filter(lambda covariate: covariate.levels, layout.covariates):
+        own, levels = np.hsplit(levels, [covariate.width])
+        own = np.column_stack([people - own.sum(axis=1), own])
+        if not policy.allows(*own.ravel()):
+            reasons[covariate.name] = "a level has only a few people in a group"
+        elif not covariate.width:
+            reasons[covariate.name] = "the same for everyone"
+        elif covariate.name not in reasons:
+            counts.append(own)
+
+    if not study.classes and few[-2] and not policy.open:
+        raise InputError(
+            f"Column {study.target!r} is the same for all but a few people of a group of sites, "
+            "so totals would single them out; add sites where it varies."
+        )
+    plan = draft.replace(
+        layout=layout.without(set(reasons)),
+        counts=tuple(map(tuple, np.hstack(counts).round().astype(int).tolist())),
+    )
+    positive = not study.classes and not any(screen.not_positive for screen in screens)
+    return Settled(plan, policy, with_log=positive and not wild[-1], set_aside=reasons)

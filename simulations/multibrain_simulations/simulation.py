@@ -1,0 +1,99 @@
+"""Run a study with every site in this process: the apps, gate and masks of a deployment."""
+
+import shutil
+from collections.abc import Iterable
+from dataclasses import replace
+from hashlib import sha256
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from multibrain_client.app import client_app
+from multibrain_client.reading import read_site, read_split
+from multibrain_client.records import Records
+from multibrain_client.secret import Secret
+from multibrain_client.site import Site
+from multibrain_core.errors import InputError
+from multibrain_core.files import folder_name, write_whole
+from multibrain_core.policy import Policy
+from multibrain_core.study import Study
+from multibrain_server.app import server_app
+from multibrain_server.conductor import SiteRefusedError, Watcher
+from multibrain_server.engine import Outcome
+from multibrain_server.output import write_outcome
+from multibrain_simulations.grid import COORDINATOR, LocalGrid, new_context
+
+STATE = ".multibrain"
+"""In each simulated site's output folder: what a real site keeps between studies."""
+
+
+def read_sites(data: Path, study: Study, site_column: str | None = None) -> list[Records]:
+    """One table split by a column, or a folder that holds a folder a site."""
+    if not data.exists():
+        raise InputError(f"{data} does not exist; give a table, or a folder of site folders.")
+    if data.is_file():
+        if site_column is None:
+            raise InputError(f"{data} is one table; name its column of sites with --site-column.")
+        return read_split(data, site_column, study)
+    if site_column is not None:
+        raise InputError(f"{data} is a folder, and --site-column splits a table; leave it out.")
+    folders = [p for p in sorted(data.iterdir()) if p.is_dir() and not p.name.startswith(".")]
+    folders = [folder for folder in folders if not (folder / "results.json").exists()]
+    if not folders:
+        raise InputError(f"{data} holds no folders; put each site's tables in a folder of its own.")
+    return [read_site(folder, study) for folder in folders]
+
+
+def simulated_site(records: Records, seed: int, folder: Path) -> Site:
+    """Only a simulation derives a site's secret from the seed."""
+    secret = Secret(sha256(f"{seed}/{records.site}".encode()).digest())
+    output = folder / "sites" / folder_name(records.site)
+    return Site(records.site, lambda study: records, secret, output / STATE, output)
+
+
+def federate(study: Study, sites: list[Site], watch: Watcher = lambda *_: None) -> Outcome:
+    outcomes: list[Outcome] = []
+    grid = LocalGrid(map(client_app, sites))
+    try:
+        server_app(study, outcomes.append, watch)(grid, new_context(COORDINATOR))
+    except SiteRefusedError as refusal:
+        # Whoever simulates is every site's operator, and may read what its log would say.
+        raise next(site.failure for site in sites if site.failure) from refusal
+    return outcomes[0]
+
+
+def simulate(
+    study: Study,
+    records: Iterable[Records],
+    out: Path,
+    policy: Policy | None = None,
+    watch: Watcher = lambda *_: None,
+) -> Outcome:
+    """Run a study and write all its output. If it fails, `out` stays as it was."""
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out} is a file; give a folder for the output.")
+    with TemporaryDirectory() as temporary:
+        stage = Path(temporary)
+        for state in out.glob(f"sites/*/{STATE}"):
+            shutil.copytree(state, stage / state.relative_to(out))
+        sites = [
+            simulated_site(replace(site, policy=policy or site.policy), study.seed, stage)
+            for site in records
+        ]
+        outcome = federate(study, sites, watch)
+        write_outcome(outcome, out)
+        _publish(stage, out)
+    return outcome
+
+
+def _publish(stage: Path, out: Path) -> None:
+    """Move the sites' output into place, and remove an earlier study's that would pass for it."""
+    written = {path.relative_to(stage) for path in stage.rglob("*") if path.is_file()}
+    for path in written:
+        write_whole(out / path, (stage / path).read_bytes())
+    for adapted in out.glob("sites/*/adapted"):
+        own = (
+            adapted.with_name(name) for name in ("validation.csv", "predictions.csv", "notes.txt")
+        )
+        for earlier in (*adapted.glob("*.npz"), *own):
+            if earlier.relative_to(out) not in written:
+                earlier.unlink(missing_ok=True)

@@ -1,0 +1,63 @@
+"""Run small studies in tests."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import mkdtemp
+
+import pandas as pd
+
+from multibrain_client.reading import read_frame
+from multibrain_core.files import folder_name
+from multibrain_core.study import Study
+from multibrain_server.engine import Outcome
+from multibrain_simulations.simulation import federate, simulated_site
+
+CLASSES = ("control", "patient")
+
+
+def age_study(**settings):
+    return Study(**{"target": "age", "features": ["*_thickness"]} | settings)
+
+
+def diagnosis_study(**settings):
+    return age_study(**{"target": "diagnosis", "classes": CLASSES} | settings)
+
+
+def by_site(path):
+    """A public table as one frame a site."""
+    frame = pd.read_csv(path)
+    return {site: rows.drop(columns="site") for site, rows in frame.groupby("site")}
+
+
+def make_sites(study, tables, folder, policy=None):
+    records = [read_frame(table, study, site) for site, table in tables.items()]
+    records = [replace(each, policy=policy or each.policy) for each in records]
+    return [simulated_site(each, study.seed, folder) for each in records]
+
+
+@dataclass
+class Finished:
+    outcome: Outcome
+    folder: Path
+
+    @property
+    def results(self):
+        return self.outcome.results
+
+    def scores(self, method):
+        return self.results.methods[method]
+
+    def model(self, method):
+        return self.outcome.models[method].model
+
+    def table(self, site, method, name="validation"):
+        """A site's validation.csv or predictions.csv for one method, indexed by subject."""
+        path = self.folder / "sites" / folder_name(site) / f"{name}.csv"
+        frame = pd.read_csv(path, dtype={"subject": str}, float_precision="round_trip")
+        return frame[frame.method == method].drop(columns="method").set_index("subject")
+
+
+def run(study, tables, folder, policy=None):
+    """A whole study through Flower on {site: frame}, with its output in a new part of `folder`."""
+    folder = Path(mkdtemp(dir=folder))
+    return Finished(federate(study, make_sites(study, tables, folder, policy)), folder)
