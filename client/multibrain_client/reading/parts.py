@@ -1,0 +1,119 @@
+"""The part of a table that a study uses: its subject IDs and some columns."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from multibrain_client.reading.choice import Choice
+from multibrain_client.reading.decimals import all_plain, proven_marks, with_points
+from multibrain_client.reading.table import Cells, Table, as_texts, within
+from multibrain_core.errors import InputError
+from multibrain_core.names import canonical_column, fold, tidy
+from multibrain_core.values import Indices, Mask
+
+NAME_THE_SUBJECT = 'name the column of IDs in site.toml, as subject = "..." under [columns]'
+SUMMARY_ROWS = {"total", "totals", "grand total", "sum", "mean", "average", "median", "sd", "std"}
+
+
+class Column(NamedTuple):
+    key: str
+    spelling: str
+    file: str
+    cells: Cells
+    meanings: Mapping[str, str]
+
+    @property
+    def place(self) -> str:
+        return f"{self.file}, column {self.spelling!r}"
+
+    def holding(self, cells: Cells) -> "Column":
+        return Column(self.key, self.spelling, self.file, cells, self.meanings)
+
+
+@dataclass(frozen=True)
+class Part:
+    subjects: Column
+    columns: list[Column]
+    answers: frozenset[str]
+    """Those of the study's feature names and patterns that match here, in canonical spelling."""
+
+    def take(self, rows: Indices | Mask) -> Self:
+        subjects, *columns = (c.holding(c.cells[rows]) for c in (self.subjects, *self.columns))
+        return replace(self, subjects=subjects, columns=columns)
+
+
+def used_part(table: Table, choice: Choice) -> tuple[Part | None, list[str]]:
+    """The part, if the study uses any of the table, and notes on what was left out."""
+    features = choice.features(table.header)
+    named = [i for i, spelling in enumerate(table.header) if choice.key(spelling) in choice.named]
+    if not features and not named:
+        return None, [f"{table.file} has no column that the study uses."]
+    with within(table.file):
+        if not len(table.columns[0]):
+            raise InputError("it has column names but no rows; export it again, or remove it.")
+        position = _subject_position(table, choice, named, features)
+    features.pop(position, None)
+    subjects, *columns = (_column(table, i, choice) for i in (position, *named, *features))
+    ids = np.array([tidy(cell) for cell in as_texts(subjects.cells)], dtype=object)
+    answers = frozenset(name for names in features.values() for name in names)
+    part = Part(subjects.holding(ids), columns, answers)
+    notes = list(table.notes)
+    if not (people := _people(ids, choice)).all():
+        if not people.any():
+            raise InputError(f"{subjects.place}: it holds no IDs; {NAME_THE_SUBJECT}.")
+        part = part.take(people)
+        notes.append(f"{table.file}: rows without a subject ID were left out ({np.sum(~people)}).")
+    return replace(part, columns=_with_points(part.columns, table.separator, choice)), notes
+
+
+def _column(table: Table, position: int, choice: Choice) -> Column:
+    spelling = table.header[position].strip()
+    meanings = table.meanings.get(canonical_column(spelling), {})
+    return Column(choice.key(spelling), spelling, table.file, table.columns[position], meanings)
+
+
+def _subject_position(
+    table: Table, choice: Choice, named: list[int], features: Mapping[int, list[str]]
+) -> int:
+    """The declared or conventional column, else the first that does not just number the rows."""
+    ranks = {i: choice.subject_rank(s) for i, s in enumerate(table.header) if i not in features}
+    if ranked := [(rank, i) for i, rank in ranks.items() if rank is not None]:
+        return min(ranked)[1]
+    first = int(len(table.header) > 1 and _numbers_rows(table.header[0], table.columns[0]))
+    cells = as_texts(table.columns[first])
+    asked_for = first in features and features[first] != ["*"]
+    if first in named or asked_for or proven_marks(cells):
+        raise InputError(
+            f"it has no subject column, and its first column {table.header[first]!r} holds data; "
+            f"add one called 'subject', or {NAME_THE_SUBJECT}."
+        )
+    return first
+
+
+def _numbers_rows(name: str, cells: Cells) -> bool:
+    """Whether this is the index that pandas or R writes. To join on it is to join by row order."""
+    return fold(name) in ("", "unnamed: 0", "x", "index") and all(map(str.isdigit, as_texts(cells)))
+
+
+def _people(ids: Cells, choice: Choice) -> Mask:
+    """The rows with an ID. A missing code that is a number, such as 999, may well be one."""
+    codes = {code for code in choice.settings.missing.get("*", ()) if not code.isdigit()}
+    nobody = {"", *codes, *SUMMARY_ROWS}
+    return np.array([subject.casefold().rstrip(":") not in nobody for subject in ids], dtype=bool)
+
+
+def _with_points(columns: list[Column], separator: str, choice: Choice) -> list[Column]:
+    declared = choice.settings.decimal
+    if declared != "," and all_plain([column.cells for column in columns]):
+        return columns
+    marks = {mark for column in columns for mark in proven_marks(column.cells)}
+    marks = marks or {"," if separator == ";" else "."}
+    rewritten = []
+    for column in columns:
+        with within(column.place):
+            is_site = column.key == choice.site
+            cells = column.cells if is_site else with_points(column.cells, declared, marks)
+        rewritten.append(column.holding(cells))
+    return rewritten

@@ -1,0 +1,60 @@
+"""The ways in: a site's folder, a table of several sites, or a data frame."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from multibrain_client.reading.bids import sidecar_of
+from multibrain_client.reading.choice import Choice
+from multibrain_client.reading.contents import Contents
+from multibrain_client.reading.folder import read_tables, settings_file, site_settings, table_files
+from multibrain_client.reading.site_file import SiteFile
+from multibrain_client.reading.table import from_frame, within
+from multibrain_client.records import Records
+from multibrain_core.study import Study
+
+
+def read_site(folder: Path, study: Study, name: str | None = None) -> Records:
+    """Read a site's folder, or a single table. The name defaults to the folder's or table's."""
+    name = name or _name(folder)
+    with within(f"Site {name!r}", ", "):
+        return _contents(folder, study).records(name)
+
+
+def read_split(table: Path, site_column: str, study: Study) -> list[Records]:
+    """Read several sites from one table, or from one folder of tables, in order of their names."""
+    with within("All sites", ", "):
+        sites = _contents(table, study, site_column).by_site()
+    records = []
+    for name, contents in sites.items():
+        with within(f"Site {name!r}", ", "):
+            records.append(contents.records(name))
+    return records
+
+
+def read_frame(frame: pd.DataFrame, study: Study, name: str) -> Records:
+    """Read a table in memory. Its subject IDs are a column, or a named index."""
+    with within(f"Site {name!r}", ", "):
+        table = from_frame(frame, "its data frame")
+        return Contents.of([table], Choice(study, SiteFile())).records(name)
+
+
+def site_files(folder: Path) -> list[Path]:
+    """Every file that `read_site` reads."""
+    with within(f"Site {_name(folder)!r}", ", "):
+        tables = table_files(folder, site_settings(folder))
+        return sorted(filter(None, {settings_file(folder), *tables, *map(sidecar_of, tables)}))
+
+
+def _name(source: Path) -> str:
+    if source.is_file():
+        return source.stem
+    return source.resolve().name if source.name in ("", "..") else source.name
+
+
+def _contents(source: Path, study: Study, site_column: str | None = None) -> Contents:
+    settings = site_settings(source)
+    choice = Choice(study, settings, site_column)
+    return Contents.of(
+        read_tables(source, table_files(source, settings), choice.recognised), choice
+    )

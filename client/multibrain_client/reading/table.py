@@ -1,0 +1,75 @@
+"""A table as a file holds it, whatever the format."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from multibrain_core.errors import InputError
+
+MOST_BYTES = 250_000_000
+MOST_ROWS = 1_000_000
+MOST_COLUMNS = 100_000
+
+Cells = NDArray[Any]
+"""One column: floats, or strings as objects."""
+
+
+@dataclass(frozen=True)
+class Table:
+    file: str
+    header: Sequence[str]
+    columns: Sequence[Cells]
+    separator: str = ""
+    meanings: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """For a column, what a BIDS sidecar says that each code means."""
+    notes: tuple[str, ...] = ()
+
+
+@contextmanager
+def within(place: str, joint: str = ": ") -> Iterator[None]:
+    """Put a place before the message of any failure to read."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}{joint}{error}") from error
+    except OSError as error:
+        problem = f"cannot be read ({error.strerror}); check its path and permissions."
+        raise InputError(f"{place}{joint}{error.filename or 'it'} {problem}") from error
+
+
+def check_size(rows: int, columns: int) -> None:
+    if rows > MOST_ROWS or columns > MOST_COLUMNS:
+        raise InputError(
+            f"it is over the limit of {MOST_ROWS:,} rows and {MOST_COLUMNS:,} columns; "
+            "leave out what the study does not use."
+        )
+
+
+def as_texts(cells: Cells) -> Cells:
+    if cells.dtype == object:
+        return cells
+    texts = ["" if np.isnan(n) else repr(n).removesuffix(".0") for n in cells.tolist()]
+    return np.array(texts, dtype=object)
+
+
+def from_frame(frame: pd.DataFrame, file: str) -> Table:
+    if any(frame.index.names) and not set(frame.index.names) & set(frame.columns):
+        frame = frame.reset_index()
+    with within(file):
+        check_size(*frame.shape)
+    is_float = np.array([dtype.kind == "f" for dtype in frame.dtypes], dtype=bool)
+    floats = iter(frame.iloc[:, is_float].to_numpy(dtype=float, na_value=np.nan).T)
+    others = (_spelled(column) for _, column in frame.iloc[:, ~is_float].items())
+    columns = [next(floats if flag else others) for flag in is_float]
+    return Table(file, [str(name) for name in frame.columns], columns)
+
+
+def _spelled(column: "pd.Series[Any]") -> Cells:
+    """Integers become text too, since a float cannot hold a long ID."""
+    cells = np.where(column.isna(), "", column.to_numpy(dtype=object))
+    return np.array([str(cell) for cell in cells], dtype=object)
