@@ -5,7 +5,7 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
-from multibrain.commands import predict, simulate
+from multibrain.commands import coordinator, daemon, predict, simulate, site
 from multibrain_core.errors import InputError, MultibrainError
 
 
@@ -29,4 +29,8 @@ app = typer.Typer(
 )
 app.command()(simulate.demo)
 app.command()(simulate.simulate)
+app.command()(site.check)
 app.command()(predict.predict)
+app.add_typer(coordinator.app, name="coordinator")
+daemon.register(site.app)
+app.add_typer(site.app, name="site")

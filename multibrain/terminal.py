@@ -17,7 +17,7 @@ from multibrain_server.results import Results
 def progress() -> Iterator[Watcher]:
     """A live line on a terminal, and a line for each step in a log."""
     console = Console(stderr=True)
-    columns = SpinnerColumn(), TextColumn("{task.description}"), TimeElapsedColumn()
+    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
     steps: set[str] = set()
     with Progress(
         *columns, console=console, transient=True, disable=not console.is_terminal
@@ -25,10 +25,10 @@ def progress() -> Iterator[Watcher]:
         task = bar.add_task("Reading")
 
         def watch(step: str, number: int) -> None:
-            bar.update(task, description=f"{step}, round {number}")
+            bar.update(task, description=f"{step}, round {number}" if number else step)
             if not console.is_terminal and step not in steps:
                 steps.add(step)
-                console.print(step, markup=False, highlight=False)
+                console.print(step, markup=False, highlight=False, soft_wrap=True)
 
         yield watch
 
@@ -75,5 +75,7 @@ def _caveats(results: Results) -> Iterator[str]:
         yield f"The {results.features} features were reduced to {results.components} components."
     if results.set_aside:
         yield f"Columns set aside: {len(results.set_aside)}. The report says why."
+    if waiting := [name for name, site in results.sites.items() if site.role == "waiting"]:
+        yield f"Joined after the groups were fixed, and only predicted: {', '.join(waiting)}."
     if small := [name for name, site in results.sites.items() if site.role == "too small"]:
         yield f"Too small to release anything, and only predicted: {', '.join(small)}."

@@ -8,12 +8,14 @@ from multibrain_core.values import Value
 
 
 class Peer(Value):
-    """What two sites need of each other to agree on masks. Both are hexadecimal."""
+    """What sites need of each other, in hexadecimal."""
 
     key: str
     """The site's lasting X25519 public key."""
     salt: str
     """Drawn afresh each time that the site opens a study."""
+    people: str
+    """A keyed digest of its contributing set, which the others pin (rule 4)."""
 
 
 class Plan(Value):

@@ -12,7 +12,7 @@ from pydantic import Field, model_validator
 from multibrain_core.methods import AnyModel
 from multibrain_core.plan import Peer, Plan
 from multibrain_core.policy import Policy
-from multibrain_core.rounds import Roster
+from multibrain_core.rounds import Part, Roster
 from multibrain_core.space import Space
 from multibrain_core.statistics.catalogue import AnyStatistic
 from multibrain_core.study import Study
@@ -100,6 +100,8 @@ class Census(Value):
     peer: Peer
     contribution: Contribution | None
     """None from a site under its minimum."""
+    grouping: tuple[Part, ...] = ()
+    """The groups of the last study in which the site was a source."""
 
 
 class Share(Value):

@@ -53,11 +53,19 @@ class Sample:
     """(n,): the target in its own units or the index of the class; NaN without a label."""
     is_source: bool = False
     """Whether the model at hand has already been fitted on these labels."""
+    expected_rates: tuple[float, ...] = ()
+    """The share of each class that the site expects among its subjects, if it has said."""
+    reference: Array | None = None
+    """(n,): the class of those named for being in it, else NaN. They say nothing about rates."""
     policy: Policy = field(default_factory=Policy)
     discrete: tuple[int, ...] = ()
     """The columns of x that indicate a covariate's level."""
     group: Indices | None = None
     """(n,): each subject's group, once the study has a plan."""
+    scanner: Indices | None = None
+    """(n,): each subject's scanner, where scanners of only a few people count as one with others."""
+    columns: Array | None = None
+    """(n, p): the standardised features and covariates, before any reduction or adjustment."""
     held_out: Mapping[str, Array] = field(default_factory=dict)
     """Each method's predictions for these subjects while their group was held out."""
     truth: Array | None = None
@@ -78,10 +86,10 @@ class Sample:
         return self.target.columns(self.y)
 
     def only(self, rows: Mask | Indices) -> Self:
-        """Some of the subjects, for a model to adapt to."""
-        return type(self)(
-            self.site, self.target, self.x[rows], self.y[rows], self.is_source, self.policy
-        )
+        """Some of the subjects."""
+        arrays = {name: v[rows] for name, v in vars(self).items() if isinstance(v, np.ndarray)}
+        held_out = {method: predictions[rows] for method, predictions in self.held_out.items()}
+        return replace(self, **arrays, held_out=held_out, secret_normals=None)  # type: ignore[arg-type]
 
     def with_labels(self, rows: Mask | Indices) -> Self:
         """All subjects, with every label hidden except those of `rows`."""

@@ -1,12 +1,12 @@
 """The study file: what every site is asked to take part in. It holds no site's paths."""
 
 from collections import Counter
-from fnmatch import fnmatchcase
 from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, StringConstraints, field_validator, model_validator
 
 from multibrain_core.errors import listed
+from multibrain_core.names import matches
 from multibrain_core.values import Value
 
 DEFAULT_METHODS = ("mean", "pooled", "site-models", "selector", "bayesian-cca", "hierarchical")
@@ -22,23 +22,50 @@ class Validation(Value):
     """How many of its own labels a held-out site may adapt with."""
 
 
+class Range(Value):
+    """Both ends are included."""
+
+    min: float | None = None
+    max: float | None = None
+
+    @model_validator(mode="after")
+    def _not_empty(self) -> Self:
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError("has its 'min' above its 'max'; swap them")
+        return self
+
+
 class Study(Value):
     target: Name
     features: Annotated[Names, Field(min_length=1)]
     """Column names or shell-style patterns."""
     classes: tuple[Level, ...] = ()
     """The target's levels. None means regression."""
+    predict_only: tuple[Level, ...] = ()
+    """Further levels of the target, whose people are predicted but never learned from."""
     covariates: Names = ()
+    adjust_for: Names = ()
+    """Confounds, regressed out of the features inside each fold."""
+    reference: Level | None = None
+    """The class on which confounds are fitted. Without one, they are fitted on everyone."""
+    include: dict[Name, tuple[Level, ...] | Range] = Field(default_factory=dict)
+    """For any column, the levels or the range that a scan must have to be used."""
+    visit: Level = "first"
+    """Which of a person's sessions is used: "first", "last", or a session's name."""
     levels: dict[Name, tuple[Level, ...]] = Field(default_factory=dict)
     """The levels of categorical covariates, where the sites' counts do not settle them."""
     same_units: Names = ()
     """Columns known to be in the same units everywhere, however much sites differ in them."""
     methods: Annotated[Names, Field(min_length=1)] = DEFAULT_METHODS
+    primary: Name | None = None
+    """The method named beforehand, on which the verdict is given whichever does best."""
     validation: Validation = Validation()
+    regroup: bool = False
+    """Form new groups, where the sites' ledgers hold earlier ones. Operators must accept it."""
     title: str = ""
     seed: int = Field(default=0, ge=0, strict=True)
 
-    @field_validator("classes", "covariates")
+    @field_validator("classes", "covariates", "adjust_for")
     @classmethod
     def _distinct(cls, names: tuple[str, ...]) -> tuple[str, ...]:
         if repeated := [n for n, count in Counter(map(str.casefold, names)).items() if count > 1]:
@@ -57,20 +84,34 @@ class Study(Value):
     def _consistent(self) -> Self:
         if len(self.classes) == 1:
             raise ValueError("'classes' needs two or more levels; leave it out for regression")
-        if self.target.casefold() in map(str.casefold, self.covariates):
-            raise ValueError(f"'covariates' holds the target {self.target!r}; take it out")
-        if strays := [name for name in self.levels if name not in self.covariates]:
+        for key in ("covariates", "adjust_for"):
+            if self.target.casefold() in map(str.casefold, getattr(self, key)):
+                raise ValueError(f"{key!r} holds the target {self.target!r}; take it out")
+        if self.reference is not None and self.reference not in self.classes:
+            raise ValueError(f"'reference' is {self.reference!r}; choose one of the 'classes'")
+        if self.predict_only and not self.classes:
+            raise ValueError("'predict_only' needs 'classes'; add them, or leave it out")
+        if both := set(map(str.casefold, self.predict_only)) & set(map(str.casefold, self.classes)):
+            raise ValueError(f"'predict_only' and 'classes' both hold {listed(both)}; choose one")
+        if self.primary is not None and self.primary not in self.all_methods:
+            raise ValueError(f"'primary' is {self.primary!r}; choose one of the 'methods'")
+        if strays := [name for name in self.levels if name not in self.extras]:
             raise ValueError(f"'levels' names {listed(strays)}; add it to 'covariates' too")
-        if "covariates" in self.methods and not self.covariates:
+        if "covariates" in self.methods and not self.extras:
             raise ValueError("'methods' names 'covariates', but the study has none; add some")
         return self
 
     def vouches_for(self, column: str) -> bool:
         """Whether `same_units` names this column or has a pattern for it."""
-        return any(fnmatchcase(column.casefold(), given.casefold()) for given in self.same_units)
+        return any(matches(column, given) for given in self.same_units)
+
+    @property
+    def extras(self) -> tuple[str, ...]:
+        """The covariates and the confounds, each once."""
+        return tuple(dict.fromkeys((*self.covariates, *self.adjust_for)))
 
     @property
     def all_methods(self) -> tuple[str, ...]:
         """The named methods, after the baselines that every report shows."""
-        baselines = ("mean", "covariates") if self.covariates else ("mean",)
+        baselines = ("mean", "covariates") if self.extras else ("mean",)
         return tuple(dict.fromkeys((*baselines, *self.methods)))

@@ -32,7 +32,7 @@ def by_site(path):
 def make_sites(study, tables, folder, policy=None):
     records = [read_frame(table, study, site) for site, table in tables.items()]
     records = [replace(each, policy=policy or each.policy) for each in records]
-    return [simulated_site(each, study.seed, folder) for each in records]
+    return [simulated_site(each, folder) for each in records]
 
 
 @dataclass

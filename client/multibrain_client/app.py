@@ -16,11 +16,16 @@ def client_app(site: Site) -> ClientApp:
 
 
 def answer(site: Site, message: Message, context: Context) -> Message:
-    """One array each way, because Flower spends a request on every record."""
-    arrays = (
-        array for record in message.content.array_records.values() for array in record.values()
-    )
-    asked = b"".join(array.numpy().tobytes() for array in arrays)
     memory = context.state.setdefault("multibrain", ConfigRecord())
-    reply = np.frombuffer(site.answer(asked, cast(Memory, memory)), dtype=np.uint8)
-    return Message(RecordDict({"reply": ArrayRecord([reply])}), reply_to=message)
+    return reply(message, site.answer(payload(message), cast(Memory, memory)))
+
+
+def payload(message: Message) -> bytes:
+    records = message.content.array_records.values()
+    return b"".join(array.numpy().tobytes() for record in records for array in record.values())
+
+
+def reply(message: Message, content: bytes) -> Message:
+    """One array each way, because Flower spends a request on every record."""
+    array = np.frombuffer(content, dtype=np.uint8)
+    return Message(RecordDict({"reply": ArrayRecord([array])}), reply_to=message)

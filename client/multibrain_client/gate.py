@@ -78,7 +78,7 @@ class Gate:
         self, statistic: Statistic[Any], roster: Roster, plan: Plan, own: list[Sample]
     ) -> None:
         """Judge one request on this site's people in the roster, and charge its vectors."""
-        wanted = statistic.methods is None or set(statistic.methods) & set(self.study.all_methods)
+        wanted = statistic.serves(self.study)
         require(wanted, Refusal.OUTSIDE, f"no method of the study needs {statistic.kind}")
         require(own, Refusal.OUTSIDE, "the roster does not include this site")
         require(set(roster.groups) <= set(plan.groups), Refusal.OUTSIDE, "an unknown group")

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from multibrain_core.errors import InputError
 from multibrain_core.policy import Policy
-from multibrain_core.values import Array
+from multibrain_core.values import Array, Mask
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class Records:
     features: pd.DataFrame
     """Floats, NaN where missing. Columns are sorted, and spelled the same way at every site."""
     covariates: pd.DataFrame
-    """In the study's order and spelling. A column holds floats or text, and NaN where missing."""
+    """The study's covariates and confounds. A column holds floats or text, NaN where missing."""
     target: "pd.Series[float]"
     """The value, or the index of the class; NaN without a label."""
     policy: Policy = field(default_factory=Policy)
@@ -27,10 +28,29 @@ class Records:
     """The file that each column came from."""
     notes: tuple[str, ...] = ()
     """Sentences for the operator on what was skipped or merged in reading."""
+    scanners: Mapping[str, str] = field(default_factory=dict)
+    """Each subject's scanner, if the site names them."""
+    predicted_only: frozenset[str] = frozenset()
+    """Subjects at a level in the study's `predict_only`. They have no label."""
+    reference: frozenset[str] = frozenset()
+    """Subjects whom site.toml names as known members of the reference class."""
+    expected_rates: tuple[float, ...] = ()
+    """The share of each class that site.toml expects, in the study's order."""
+    processing: Mapping[str, str] = field(default_factory=dict)
+    """How site.toml says the features were made, such as the FreeSurfer version."""
+    dropped: Mapping[str, int] = field(default_factory=dict)
+    """How many people or scans each step of the selection left out, in order."""
 
     @property
     def y(self) -> Array:
         return np.asarray(self.target, dtype=np.float64)
+
+    def among(self, subjects: frozenset[str]) -> Mask:
+        return self.target.index.isin(subjects)
+
+    @property
+    def scanner(self) -> NDArray[np.str_]:
+        return np.array([self.scanners.get(subject, "") for subject in self.target.index], str)
 
     def fault(self, column: str, problem: str) -> InputError:
         """An error that names this site, the column and its file."""

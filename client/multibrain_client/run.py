@@ -1,17 +1,18 @@
 """A site's side of one run: each round goes in, through the gate, and out under masks."""
 
-import logging
 from pathlib import Path
 
 import numpy as np
 
+from multibrain_client import pins
 from multibrain_client.gate import Gate, RefusedError, Spending, require
+from multibrain_client.ledger import Closed, Grouped, Ledger, Opened, Refused, Release, Released
 from multibrain_client.masking import Masks
 from multibrain_client.records import Records
 from multibrain_client.secret import Secret
 from multibrain_client.session import Session
 from multibrain_core import fixed_point
-from multibrain_core.plan import Peer, Plan
+from multibrain_core.plan import Peer
 from multibrain_core.protocol import (
     Census,
     Closing,
@@ -23,23 +24,37 @@ from multibrain_core.protocol import (
     Scaled,
     Share,
 )
+from multibrain_core.statistics.base import Stage
 from multibrain_core.study import Study
-
-log = logging.getLogger(__name__)
 
 
 class Run:
-    def __init__(self, study: Study, records: Records, secret: Secret, salt: str) -> None:
-        self.site, self._secret = records.site, secret
+    def __init__(
+        self, study: Study, records: Records, secret: Secret, salt: str, ledger: Ledger
+    ) -> None:
+        self.site, self._secret, self._ledger = records.site, secret, ledger
         self.session = Session(study, records, secret)
         self.gate = Gate(records.site, study, records.policy, Spending())
-        self._peer = Peer(key=secret.public_key, salt=salt)
+        people = pins.people_digest(self.session.members, secret) if self.session.members else ""
+        self._peer = Peer(key=secret.public_key, salt=salt, people=people)
         self._masks = Masks(self.site, secret.masking_key, {})
 
     def census(self) -> Census:
-        contribution = self.session.members.describe()
+        members, policy = self.session.members, self.gate.policy
+        if not policy.open:
+            # Even counts give away the class of one added person. Other values leave only later.
+            people = pins.pin_people(members, self._secret)
+            self._ledger.check(people, pins.pin_values(members, self._secret))
+            self._ledger.commit(people, pins.pin_values(members, self._secret, labels_only=True))
+        self._ledger.append(
+            Opened(study=members.study, people=len(members), labelled=members.labelled)
+        )
         return Census(
-            site=self.site, policy=self.gate.policy, peer=self._peer, contribution=contribution
+            site=self.site,
+            policy=policy,
+            peer=self._peer,
+            contribution=members.describe(),
+            grouping=() if policy.open else self._ledger.grouping(),
         )
 
     def hear(self, news: News, output: Path) -> None:
@@ -58,20 +73,45 @@ class Run:
             case _:
                 raise RefusedError(Refusal.OUTSIDE, "a second opening")
 
+    def record(self, news: News) -> None:
+        """Hold news against the ledger, and enter it, before anything is released under it."""
+        if isinstance(news, Closing):
+            self._ledger.append(Closed())
+        if not isinstance(news, Planned) or self.gate.policy.open or not self.session.members:
+            return
+        plan, group = news.plan, pins.pin_group(news.plan, self.site)
+        if plan.counts is None:
+            self._ledger.check(group)
+            return
+        self._ledger.commit(group, pins.pin_values(self.session.members, self._secret))
+        if group.items:
+            self._ledger.append(Grouped(parts=tuple(plan.members(plan.everyone))))
+
     def answer(self, requests: tuple[Request, ...], number: int) -> tuple[Share | Refusal, ...]:
+        plan = self.session.plan
+        reducing = any(request.statistic.stage is Stage.REDUCING for request in requests)
+        if plan and reducing and not self.gate.policy.open:
+            self._ledger.commit(pins.pin_everyone(plan, self.site))
         shares: list[Share | Refusal] = []
+        releases = []
         for request in requests:
             try:
-                shares.append(self._release(request, number))
+                share, release = self._release(request, number)
             except RefusedError as refusal:
-                log.warning("Site %r refused %s: %s.", self.site, request.statistic.kind, refusal)
-                shares.append(refusal.code)
+                kind, code = request.statistic.kind, refusal.code
+                self._ledger.append(Refused(code=code.name, detail=str(refusal), statistic=kind))
+                shares.append(code)
+            else:
+                shares.append(share)
+                releases.append(release)
+        if releases:
+            self._ledger.append(Released(round=number, releases=tuple(releases)))
         return tuple(shares)
 
-    def _release(self, request: Request, number: int) -> Share:
+    def _release(self, request: Request, number: int) -> tuple[Share, Release]:
         statistic, roster, session = request.statistic, request.roster, self.session
         require(session.allows(statistic.stage), Refusal.OUTSIDE, "asked at the wrong stage")
-        plan: Plan | None = session.plan
+        plan = session.plan
         assert plan is not None
         samples = session.samples(roster)
         self.gate.admit(statistic, roster, plan, samples)
@@ -85,6 +125,14 @@ class Run:
         in_range = np.all(np.abs(numbers) < fixed_point.LIMIT)
         require(in_range, Refusal.OVERFLOW, "the result is not finite, or too large to mask")
         ring = plan.sites(roster)
-        if len(ring) > 1 and self.gate.policy.masks:
+        release = Release(
+            statistic=statistic.kind,
+            numbers=len(numbers),
+            masked=len(ring) > 1 and self.gate.policy.masks,
+            people=sum(map(len, samples)),
+            total_people=plan.people(roster),
+            total_sites=len(ring),
+        )
+        if release.masked:
             numbers = self._masks.apply(numbers, ring, f"{number}/{request.index}".encode())
-        return Share(shapes=tuple(field.shape for field in fields), numbers=numbers)
+        return Share(shapes=tuple(field.shape for field in fields), numbers=numbers), release

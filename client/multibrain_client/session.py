@@ -55,8 +55,9 @@ class Session:
         sizes = np.bincount(dealt).tolist()
         require([p.people for p in parts] == sizes, Refusal.OUTSIDE, "the plan miscounts the site")
         groups = [part.group for part in parts if part.group is not None]
-        expected = len(parts) if self.members.labelled else 0
-        require(len(set(groups)) == expected, Refusal.OUTSIDE, "the plan mistakes the site's role")
+        as_source = self.members.labelled and len(set(groups)) == len(parts)
+        as_target = not groups and len(parts) <= 1
+        require(as_source or as_target, Refusal.OUTSIDE, "the plan mistakes the site's role")
         self.plan = plan
         self._group = np.array(groups or [NO_GROUP])[dealt]
         for group in groups if not self.study.classes else ():
@@ -141,7 +142,7 @@ class Session:
         validation: Rows = {}
         predictions: Rows = {}
         notes = list(reading_notes(self.records))
-        if self.members.labelled and np.any(self._y != self._truth):
+        if self.records.site in sources and np.any(self._y != self._truth):
             notes.append("One extreme label was capped for fitting, and scored as it is.")
         for stale in set(METHOD_NAMES) - set(models):
             (folder / "adapted" / f"{stale}.npz").unlink(missing_ok=True)
@@ -153,7 +154,7 @@ class Session:
             subjects = np.array(result.subjects, dtype=object)
             for table, rows in ((validation, result.labelled), (predictions, ~result.labelled)):
                 table[method] = subjects[rows].tolist(), result.predictions[rows]
-            if self.members.labelled:
+            if self.records.site in sources:
                 validation[method] = self.members.subjects, self._held_out[method]
             result.adapted.save(folder / "adapted" / f"{method}.npz")
             notes += result.remarks

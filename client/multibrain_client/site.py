@@ -3,13 +3,15 @@
 import logging
 import secrets
 from collections.abc import Callable, MutableMapping
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 from hashlib import sha256
 from pathlib import Path
 from typing import Self
 
+from multibrain_client.folder import data_folder
 from multibrain_client.gate import RefusedError, Spending, require
+from multibrain_client.ledger import DiffersError, Ledger, Refused
 from multibrain_client.reading import read_site, site_files
 from multibrain_client.records import Records
 from multibrain_client.run import Run
@@ -56,11 +58,15 @@ class Site:
 
     @classmethod
     def in_folder(cls, folder: Path, name: str, state: Path, output: Path) -> Self:
+        def read(study: Study) -> Records:
+            return read_site(data_folder(folder), study, name)
+
         def stamp() -> str:
-            return repr([(p, p.stat().st_size, p.stat().st_mtime_ns) for p in site_files(folder)])
+            files = site_files(data_folder(folder))
+            return repr([(path, path.stat().st_size, path.stat().st_mtime_ns) for path in files])
 
         secret = Secret.kept_in(state / "secret")
-        return cls(name, partial(read_site, folder, name=name), secret, state, output, stamp)
+        return cls(name, read, secret, state, output, stamp)
 
     def answer(self, message: bytes, memory: Memory) -> bytes:
         self.failure = None
@@ -71,6 +77,10 @@ class Site:
             code = _code(error)
             detail = code is Refusal.FAILED
             log.warning("Site %r refused a round: %s", self.name, error, exc_info=detail)
+            pin = error.pin if isinstance(error, DiffersError) else None
+            if code is not Refusal.UNAPPROVED:
+                with suppress(OSError):
+                    Ledger(self.state).append(Refused(code=code.name, detail=str(error), pin=pin))
             return Reply(refusal=code).to_bytes()
 
     def _answer(self, message: bytes, memory: Memory) -> bytes:
@@ -93,6 +103,7 @@ class Site:
             if isinstance(item, Planned):
                 self.admit(run.session.study, item.plan.peers)
             run.hear(item, self.output)
+            run.record(item)
         reply = Reply(census=census, shares=run.answer(asked.requests, asked.number)).to_bytes()
 
         if asked.news:
@@ -108,7 +119,10 @@ class Site:
         self.admit(opening.study, {})
         memory.clear()
         progress = Progress(run=name, salt=secrets.token_hex(16), stamp=self.stamp())
-        return progress, Run(opening.study, self.read(opening.study), self.secret, progress.salt)
+        return progress, self._begin(opening.study, progress.salt)
+
+    def _begin(self, study: Study, salt: str) -> Run:
+        return Run(study, self.read(study), self.secret, salt, Ledger(self.state))
 
     def _resume(self, progress: Progress, memory: Memory) -> Run:
         if self._run and self._run[:2] == (progress.salt, progress.number):
@@ -116,7 +130,7 @@ class Site:
         rounds = [Round.from_bytes(memory[key]) for key in sorted(memory) if key.startswith("news")]
         opening, *news = (item for earlier in rounds for item in earlier.news)
         assert isinstance(opening, Opening)
-        run = Run(opening.study, self.read(opening.study), self.secret, progress.salt)
+        run = self._begin(opening.study, progress.salt)
         for item in news:
             run.hear(item, self.output)
         run.gate.spending = progress.spending

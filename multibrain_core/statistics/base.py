@@ -5,6 +5,7 @@ from enum import Enum, IntEnum, auto
 from typing import Any, ClassVar, Generic, TypeVar
 
 from multibrain_core.sample import Sample
+from multibrain_core.study import Study
 from multibrain_core.values import Value
 
 Total = TypeVar("Total", bound=tuple[Any, ...])
@@ -50,6 +51,15 @@ class Statistic(Value, Generic[Total]):
     stage: ClassVar[Stage] = Stage.FITTING
     takes_guest: ClassVar[bool] = False
     """Whether a site outside the sources may add to the total. It sees no labels there."""
+
+    @classmethod
+    def name(cls) -> str:
+        return cls.model_fields["kind"].default
+
+    @classmethod
+    def serves(cls, study: Study) -> bool:
+        """Whether this study can need it. A site refuses it otherwise."""
+        return cls.methods is None or bool(set(cls.methods) & set(study.all_methods))
 
     @abstractmethod
     def compute(self, sample: Sample) -> Total: ...

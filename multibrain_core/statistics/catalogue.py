@@ -34,3 +34,4 @@ _Listed = (
 
 AnyStatistic = Annotated[_Listed, Field(discriminator="kind")]
 STATISTICS = get_args(_Listed)
+DESCRIPTIONS = {each.name(): each.__doc__.splitlines()[0] for each in STATISTICS}

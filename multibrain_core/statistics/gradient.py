@@ -8,6 +8,7 @@ from scipy.special import log_softmax
 
 from multibrain_core.sample import Sample
 from multibrain_core.statistics.base import Reach, Statistic
+from multibrain_core.study import Study
 from multibrain_core.values import Array
 
 
@@ -35,6 +36,10 @@ class LogisticGradient(Statistic[Slope]):
 
     coefficients: Array
     """(k + 1, classes − 1): for the last k predictors, then the intercept."""
+
+    @classmethod
+    def serves(cls, study: Study) -> bool:
+        return bool(study.classes) and super().serves(study)
 
     def compute(self, sample: Sample) -> Slope:
         x = with_intercept(sample.x)[:, -len(self.coefficients) :]

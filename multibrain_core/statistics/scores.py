@@ -12,6 +12,7 @@ from scipy.stats import rankdata
 
 from multibrain_core.sample import Sample
 from multibrain_core.statistics.base import Reach, Statistic, Total
+from multibrain_core.study import Study
 from multibrain_core.values import Array, Mask
 
 
@@ -93,6 +94,10 @@ class RegressionScores(_OfMethods[Agreement]):
     total = Agreement
     reach = Reach.SITE
 
+    @classmethod
+    def serves(cls, study: Study) -> bool:
+        return not study.classes
+
     def compute(self, sample: Sample) -> Agreement:
         predicted, lower, upper = np.moveaxis(self.predictions(sample), 2, 0)
         truth, y = _truth(sample), sample.y / sample.target.scale
@@ -121,6 +126,10 @@ class ClassScores(_OfMethods[Separation]):
     kind: Literal["class-scores"] = "class-scores"
     total = Separation
     reach = Reach.SITE
+
+    @classmethod
+    def serves(cls, study: Study) -> bool:
+        return bool(study.classes)
 
     def compute(self, sample: Sample) -> Separation:
         probabilities, outcomes = self.predictions(sample), sample.outcomes

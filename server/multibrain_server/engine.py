@@ -87,8 +87,8 @@ async def _study(study: Study, conductor: Conductor) -> Outcome:
 def _site(census: Census, plan: Plan) -> SiteResult:
     if census.contribution is None:
         return SiteResult(role="too small", people=None, groups=())
-    return SiteResult(
-        role="source" if census.contribution.labelled else "target",
-        people=census.contribution.people,
-        groups=tuple(p.group for p in plan.parts_of(census.site) if p.group is not None),
-    )
+    people, labelled = census.contribution.people, census.contribution.labelled
+    groups = tuple(part.group for part in plan.parts_of(census.site) if part.group is not None)
+    if groups:
+        return SiteResult(role="source", people=people, groups=groups)
+    return SiteResult(role="waiting" if labelled else "target", people=people, groups=())

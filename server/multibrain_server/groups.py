@@ -17,9 +17,10 @@ Grouping = tuple[Part, ...]
 
 
 def groupings(
-    sources: dict[str, Contribution], dimensions: int, policy: Policy
+    sources: dict[str, Contribution], earlier: Grouping, dimensions: int, policy: Policy
 ) -> Iterator[Grouping]:
     """The groupings to try, best first, for a study that would like this many dimensions."""
+    yield from _continued(sources, earlier, policy)
     if policy.open and len(sources) > 1:
         yield tuple(
             Part(site=site, group=group, people=source.people)
@@ -35,6 +36,38 @@ def groupings(
         yield three
     if _smallest(two, 2):
         yield two
+
+
+def _continued(
+    sources: dict[str, Contribution], earlier: Grouping, policy: Policy
+) -> Iterator[Grouping]:
+    """Keep the earlier groups, since regrouping exposes single sites by subtraction (rule 4).
+
+    Later sites form a further group once they are enough, and until then are left out.
+    """
+    kept = [part for part in earlier if part.site in sources]
+    numbers = sorted({part.group for part in kept if part.group is not None})
+    parts: list[Part] = []
+    for site, source in sources.items():
+        if groups := [
+            numbers.index(p.group) for p in kept if p.site == site and p.group is not None
+        ]:
+            parts += _dealt(site, source.people, groups)
+    if len(numbers) < 2 or any(part.people < policy.min_subjects for part in parts):
+        return
+    later = [
+        Part(site=site, group=len(numbers), people=source.people)
+        for site, source in sources.items()
+        if all(part.site != site for part in parts)
+    ]
+    if sum(part.people for part in later) >= STARVED * _smallest(tuple(parts), len(numbers)):
+        yield (*parts, *later)
+    yield tuple(parts)
+
+
+def _dealt(site: str, people: int, groups: list[int]) -> list[Part]:
+    share, spare = divmod(people, len(groups))
+    return [Part(site=site, group=g, people=share + (i < spare)) for i, g in enumerate(groups)]
 
 
 def _whole_sites(sources: dict[str, Contribution], count: int) -> Grouping:
@@ -58,13 +91,11 @@ def _split_sites(sources: dict[str, Contribution], count: int, policy: Policy) -
     filled = np.zeros(count, dtype=int)
     parts = []
     for site, source in sorted(sources.items(), key=lambda item: -item[1].people):
-        if source.people >= count * max(policy.min_subjects, 3):
-            sizes = dict(enumerate(np.bincount(np.arange(source.people) % count).tolist()))
-        else:
-            sizes = {int(filled.argmin()): source.people}
-        for group, people in sizes.items():
-            filled[group] += people
-            parts.append(Part(site=site, group=group, people=people))
+        enough = source.people >= count * max(policy.min_subjects, 3)
+        groups = list(range(count)) if enough else [int(filled.argmin())]
+        dealt = _dealt(site, source.people, groups)
+        filled[groups] += [part.people for part in dealt]
+        parts += dealt
     return tuple(sorted(parts, key=lambda part: part.site))
 
 

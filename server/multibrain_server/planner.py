@@ -1,5 +1,6 @@
 """Settle a study's groups and columns, from counts alone (rule 1)."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,14 +40,17 @@ async def settle(study: Study, censuses: list[Census], conductor: Conductor) -> 
             "check 'target' in the study, or map each site's name for it in its site.toml."
         )
     layout, set_aside = agree_on_layout(study, sources)
-    targets = [
-        Part(site=site, group=None, people=contribution.people)
-        for site, contribution in contributions.items()
-        if site not in sources
-    ]
+    remembered = Counter(c.grouping for c in censuses if c.grouping and not study.regroup)
+    earlier = max(remembered, key=remembered.__getitem__, default=())
     outcomes = len(study.classes) or 2
     problem = f"{listed(sources)} has too few labelled people to validate on; add sites or people."
-    for grouping in groupings(sources, len(layout.columns) + outcomes, policy):
+    for grouping in groupings(sources, earlier, len(layout.columns) + outcomes, policy):
+        grouped = {part.site for part in grouping}
+        targets = [
+            Part(site=site, group=None, people=contribution.people)
+            for site, contribution in contributions.items()
+            if site not in grouped
+        ]
         peers = {census.site: census.peer for census in censuses}
         draft = Plan(parts=(*grouping, *targets), peers=peers, layout=layout)
         smallest = min(map(draft.group_people, draft.groups))

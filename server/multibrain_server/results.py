@@ -65,7 +65,8 @@ class Verdict(Value):
 
 
 class SiteResult(Value):
-    role: Literal["source", "target", "too small"]
+    role: Literal["source", "target", "waiting", "too small"]
+    """A labelled site that came after the groups were fixed waits, as a target, for others."""
     people: int | None
     groups: tuple[int, ...]
 

@@ -70,7 +70,10 @@ def _showing(plan: Plan, censuses: list[Census], policy: Policy) -> list[str]:
     What the others add to the overall scores follows by subtraction, so it must pass rule 1 too.
     """
     assert plan.counts is not None
-    known = {c.site: c.contribution.classes for c in censuses if c.contribution}
+    sources = plan.sites(plan.everyone)
+    known = {
+        c.site: c.contribution.classes for c in censuses if c.contribution and c.site in sources
+    }
     counts = {site: np.array(classes) for site, classes in known.items() if classes}
     showing = sorted(counts, key=lambda site: -counts[site].sum())
     while showing:

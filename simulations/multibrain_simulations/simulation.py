@@ -8,11 +8,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from multibrain_client.app import client_app
+from multibrain_client.folder import STATE, data_folder
+from multibrain_client.ledger import DiffersError
 from multibrain_client.reading import read_site, read_split
 from multibrain_client.records import Records
 from multibrain_client.secret import Secret
 from multibrain_client.site import Site
-from multibrain_core.errors import InputError
+from multibrain_core.errors import InputError, listed
 from multibrain_core.files import folder_name, write_whole
 from multibrain_core.policy import Policy
 from multibrain_core.study import Study
@@ -22,30 +24,25 @@ from multibrain_server.engine import Outcome
 from multibrain_server.output import write_outcome
 from multibrain_simulations.grid import COORDINATOR, LocalGrid, new_context
 
-STATE = ".multibrain"
-"""In each simulated site's output folder: what a real site keeps between studies."""
-
 
 def read_sites(data: Path, study: Study, site_column: str | None = None) -> list[Records]:
-    """One table split by a column, or a folder that holds a folder a site."""
+    """Tables split by a column, or a folder that holds a folder a site."""
     if not data.exists():
         raise InputError(f"{data} does not exist; give a table, or a folder of site folders.")
-    if data.is_file():
-        if site_column is None:
-            raise InputError(f"{data} is one table; name its column of sites with --site-column.")
-        return read_split(data, site_column, study)
     if site_column is not None:
-        raise InputError(f"{data} is a folder, and --site-column splits a table; leave it out.")
+        return read_split(data, site_column, study)
+    if data.is_file():
+        raise InputError(f"{data} is one table; name its column of sites with --site-column.")
     folders = [p for p in sorted(data.iterdir()) if p.is_dir() and not p.name.startswith(".")]
     folders = [folder for folder in folders if not (folder / "results.json").exists()]
     if not folders:
         raise InputError(f"{data} holds no folders; put each site's tables in a folder of its own.")
-    return [read_site(folder, study) for folder in folders]
+    return [read_site(data_folder(folder), study, folder.name) for folder in folders]
 
 
-def simulated_site(records: Records, seed: int, folder: Path) -> Site:
-    """Only a simulation derives a site's secret from the seed."""
-    secret = Secret(sha256(f"{seed}/{records.site}".encode()).digest())
+def simulated_site(records: Records, folder: Path) -> Site:
+    """Its secret follows from its name, so that simulations can be repeated. Real ones are random."""
+    secret = Secret(sha256(records.site.encode()).digest())
     output = folder / "sites" / folder_name(records.site)
     return Site(records.site, lambda study: records, secret, output / STATE, output)
 
@@ -76,20 +73,34 @@ def simulate(
         for state in out.glob(f"sites/*/{STATE}"):
             shutil.copytree(state, stage / state.relative_to(out))
         sites = [
-            simulated_site(replace(site, policy=policy or site.policy), study.seed, stage)
-            for site in records
+            simulated_site(replace(site, policy=policy or site.policy), stage) for site in records
         ]
-        outcome = federate(study, sites, watch)
+        try:
+            outcome = federate(study, sites, watch)
+        except DiffersError as differs:
+            refusing = [site for site in sites if isinstance(site.failure, DiffersError)]
+            for site in refusing:
+                _copy(site.state, out / site.state.relative_to(stage))
+            raise InputError(
+                f"The ledger of {listed(site.name for site in refusing)} refuses. {differs} Give "
+                "another --out to simulate a new federation, or run `multibrain site accept` on "
+                f"each of those sites' folders in {out / 'sites'}."
+            ) from differs
         write_outcome(outcome, out)
         _publish(stage, out)
     return outcome
 
 
+def _copy(source: Path, destination: Path) -> set[Path]:
+    files = {path.relative_to(source) for path in source.rglob("*") if path.is_file()}
+    for path in files:
+        write_whole(destination / path, (source / path).read_bytes())
+    return files
+
+
 def _publish(stage: Path, out: Path) -> None:
     """Move the sites' output into place, and remove an earlier study's that would pass for it."""
-    written = {path.relative_to(stage) for path in stage.rglob("*") if path.is_file()}
-    for path in written:
-        write_whole(out / path, (stage / path).read_bytes())
+    written = _copy(stage, out)
     for adapted in out.glob("sites/*/adapted"):
         own = (
             adapted.with_name(name) for name in ("validation.csv", "predictions.csv", "notes.txt")

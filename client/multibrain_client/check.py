@@ -1,0 +1,131 @@
+"""What a study would use and release at a site, worked out before the site joins it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader
+
+from multibrain_client.contributing import ContributingSet
+from multibrain_client.folder import STATE, data_folder, frozen_name
+from multibrain_client.ledger import DiffersError, Ledger
+from multibrain_client.outputs import reading_notes
+from multibrain_client.pins import pin_people, pin_values
+from multibrain_client.reading import read_site
+from multibrain_client.secret import Secret
+from multibrain_core.errors import listed
+from multibrain_core.statistics.base import Reach, Stage
+from multibrain_core.statistics.catalogue import DESCRIPTIONS, STATISTICS
+from multibrain_core.statistics.screening import is_flat, is_wild
+from multibrain_core.study import Study
+
+READABLE = {
+    Reach.SITE: "No: readable for this site",
+    Reach.GROUP: "Yes, within the group",
+    Reach.SOURCES: "Yes, over all groups or all but one",
+    Reach.EVERYONE: "Yes, over all groups",
+}
+
+
+@dataclass(frozen=True)
+class Check:
+    site: str
+    sections: dict[str, list[str]]
+    releases: list[tuple[str, str]]
+    """What would leave, and whether it is masked."""
+    ledger: list[str]
+
+    def page(self) -> str:
+        pages = Environment(loader=PackageLoader("multibrain_client", "."), autoescape=True)
+        return pages.get_template("check.html").render(check=self)
+
+
+def check_study(study: Study, folder: Path, name: str | None = None) -> Check:
+    """Reads the site's files and ledger, and changes neither."""
+    name = name or folder.resolve().name
+    members = ContributingSet.of(study, read_site(data_folder(folder), study, name))
+    what = "classify" if study.classes else "predict"
+    sections = {
+        "The study": [
+            *filter(None, [study.title]),
+            f"It would {what} {study.target!r}, with the methods {', '.join(study.all_methods)}.",
+        ],
+        "People": list(_people(members, frozen_name(folder))),
+        "Columns": list(_columns(members)),
+    }
+    return Check(name, sections, list(_releases(members)), list(_ledger(members, folder)))
+
+
+def _people(members: ContributingSet, frozen: str | None) -> Iterator[str]:
+    records = members.records
+    everyone, minimum = len(members.rows), records.policy.min_subjects
+    if frozen:
+        yield f"The data are those frozen as {frozen!r}."
+    if members.labelled:
+        yield f"{len(members)} of {everyone} people have a label, and would be learned from."
+    elif len(members):
+        yield (
+            f"Fewer than {minimum} of the {everyone} people have a label, so no label would be "
+            "learned from. The models would adapt to this site and predict here."
+        )
+    else:
+        yield f"With fewer than {minimum} people, this site would only get predictions."
+    yield f"Every released number would rest on at least {minimum} people."
+    yield from reading_notes(records)
+
+
+def _columns(members: ContributingSet) -> Iterator[str]:
+    records, study = members.records, members.study
+    names = records.features.columns
+    yield f"{len(names)} features: {listed(names, most=8)}."
+    if study.covariates:
+        yield f"Covariates: {listed(study.covariates, most=20)}."
+    yield "No other column of the site's files is used."
+    if not members.labelled:
+        return
+    own = records.features[members.rows]
+    values = own.fillna(own.mean()).fillna(0).to_numpy()
+    if (flat := is_flat(values, records.policy.a_few(len(values)))).any():
+        yield f"Set aside, as constant in all but a few people here: {listed(names[flat], 20)}."
+    if (wild := is_wild(values, len(values))).any():
+        yield (
+            "Set aside unless the group is large enough to hide one person's extreme value: "
+            f"{listed(names[wild], 20)}."
+        )
+
+
+def _releases(members: ContributingSet) -> Iterator[tuple[str, str]]:
+    yield "The site's name, its policy and its public key.", "No"
+    if not len(members):
+        return
+    yield (
+        "The number of people, a keyed digest of who they are, and the columns' names and rough "
+        "sizes. Class counts and the names of levels, where each has enough people.",
+        "No",
+    )
+    for statistic in STATISTICS:
+        if statistic.serves(members.study) and (members.labelled or statistic.takes_guest):
+            when = " Only if the features must be reduced." * (statistic.stage is Stage.REDUCING)
+            yield DESCRIPTIONS[statistic.name()] + when, READABLE[statistic.reach]
+
+
+def _ledger(members: ContributingSet, folder: Path) -> Iterator[str]:
+    state = folder / STATE
+    ledger = Ledger(state)
+    if not ledger.pins():
+        yield "This site has released nothing before, so the ledger would not refuse."
+        return
+    secret = Secret.kept_in(state / "secret")
+    try:
+        ledger.check(pin_people(members, secret), pin_values(members, secret))
+    except DiffersError as differs:
+        yield f"The ledger would refuse. {differs}"
+        yield (
+            "Either go back to the data of the earlier study (`multibrain site freeze` selects a "
+            "frozen copy), or let the study be refused once and run `multibrain site accept`."
+        )
+    else:
+        yield (
+            "The people and their values agree with earlier studies. The ledger would refuse only "
+            "if the other sites of this site's group have changed."
+        )

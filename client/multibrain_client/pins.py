@@ -1,0 +1,122 @@
+"""Rule 4: what a site remembers of a study, so as to refuse one that differs slightly from it.
+
+Two totals over nearly the same people differ by the total of the few who are not in both.
+Pins hold keyed digests, never IDs or values.
+"""
+
+from collections.abc import Iterable
+from typing import Literal
+
+import numpy as np
+
+from multibrain_client.columns import is_text
+from multibrain_client.contributing import ContributingSet
+from multibrain_client.secret import Secret
+from multibrain_core.errors import listed
+from multibrain_core.plan import Plan
+from multibrain_core.rounds import Roster
+from multibrain_core.values import Value
+
+DIGEST_BYTES = 12
+
+
+class Pin(Value):
+    scope: Literal["people", "values", "group", "everyone"]
+    items: dict[str, str]
+    people: str = ""
+    """For values, the digest of the people whose values they are."""
+
+
+def people_digest(members: ContributingSet, secret: Secret) -> str:
+    return _digest(secret, "people", "\0".join(members.subjects).encode())
+
+
+def pin_people(members: ContributingSet, secret: Secret) -> Pin:
+    tokens = (_digest(secret, "subject", subject.encode()) for subject in members.subjects)
+    return Pin(scope="people", items=dict.fromkeys(sorted(tokens), ""))
+
+
+def pin_values(members: ContributingSet, secret: Secret, labels_only: bool = False) -> Pin:
+    records, rows, study = members.records, members.rows, members.study
+    contents: dict[str, bytes] = {}
+    if members.labelled and study.classes:
+        labels = np.array(study.classes)[records.y[rows].astype(int)]
+        contents[f"{study.target} (classes)"] = "\0".join(labels).casefold().encode()
+    elif members.labelled and not labels_only:
+        contents[study.target] = _numbers(records.y[rows])
+    if not labels_only:
+        features = records.features.to_numpy()[rows]
+        contents |= dict(zip(records.features, map(_numbers, features.T), strict=True))
+        for name in study.covariates:
+            column = records.covariates[name][rows]
+            if is_text(column):
+                contents[f"{name} (classes)"] = "\0".join(map(str, column)).casefold().encode()
+            else:
+                contents[name] = _numbers(column)
+    items = {name: _digest(secret, "values", content) for name, content in contents.items()}
+    return Pin(scope="values", items=items, people=people_digest(members, secret))
+
+
+def pin_group(plan: Plan, site: str) -> Pin:
+    """Whom this site shares groups with, and how it and they are split."""
+    groups = [part.group for part in plan.parts_of(site) if part.group is not None]
+    places: dict[str, str] = {}
+    for place, group in enumerate(groups):
+        for name in plan.sites(Roster(groups=(group,))):
+            people = "" if name == site else plan.peers[name].people
+            places[name] = f"{places.get(name, people)}/{place}"
+    return Pin(scope="group", items=places)
+
+
+def pin_everyone(plan: Plan, site: str) -> Pin:
+    others = (name for name in plan.sites(plan.everyone) if name != site)
+    return Pin(scope="everyone", items={name: plan.peers[name].people for name in others})
+
+
+def exposure(pin: Pin, pins: Iterable[Pin]) -> str | None:
+    """What releasing under `pin` would expose beside the earlier ones, if anything."""
+    earlier = [p for p in pins if (p.scope, p.people) == (pin.scope, pin.people)]
+    if pin.scope == "values":
+        return _changed_values(pin, earlier)
+    if pin.scope == "people":
+        earlier = [p for p in earlier if p.items.keys() & pin.items.keys()]
+    if not earlier or not pin.items or pin in earlier:
+        return None
+    nearest = min(earlier, key=lambda p: len(p.items.items() ^ pin.items.items())).items
+    added, gone = sorted(pin.items.keys() - nearest), sorted(nearest.keys() - pin.items)
+    if pin.scope == "people":
+        count = len(added) + len(gone)
+        whose = "that one person's values" if count == 1 else f"the totals of those {count} people"
+        return (
+            f"This study has {len(added)} more and {len(gone)} fewer of this site's people than an "
+            f"earlier one. Subtracting one study from the other would expose {whose}."
+        )
+    changed = [name for name, digest in pin.items.items() if nearest.get(name, digest) != digest]
+    changes = {"joined": added, "left": gone, "changed its people or their split": changed}
+    where = "this site's group" if pin.scope == "group" else "the sites behind the shared basis"
+    return (
+        f"Since an earlier study, in {where}, "
+        + " and ".join(f"{listed(names)} {verb}" for verb, names in changes.items() if names)
+        + ". Subtracting one study from the other would expose the totals of those who differ."
+    )
+
+
+def _changed_values(pin: Pin, earlier: list[Pin]) -> str | None:
+    seen = {item for other in earlier for item in other.items.items()}
+    names = {name for name, _ in seen}
+    changed = [name for name, digest in pin.items.items() - seen if name in names]
+    if not changed:
+        return None
+    return (
+        f"Values of {listed(sorted(changed))} have changed since an earlier study of the same "
+        "people. Subtracting one study from the other would expose the changes, and with them "
+        "the other values of the people concerned."
+    )
+
+
+def _numbers(column: Iterable[float]) -> bytes:
+    return np.nan_to_num(np.array(column, dtype="<f8") + 0.0, nan=np.inf).tobytes()
+
+
+def _digest(secret: Secret, purpose: str, content: bytes) -> str:
+    return secret.digest(purpose, content)[:DIGEST_BYTES].hex()

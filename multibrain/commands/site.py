@@ -1,0 +1,110 @@
+"""`check`, and the `site` commands that concern what a site releases."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from multibrain_client.check import Check
+
+app = typer.Typer(help="Take part in studies, and see what has left.", no_args_is_help=True)
+
+SiteFolder = Annotated[
+    Path, typer.Argument(exists=True, file_okay=False, help="The site's folder.")
+]
+
+
+def check(
+    study: Annotated[Path, typer.Argument(help="The study file.")],
+    site_dir: SiteFolder,
+    page: Annotated[
+        Path | None, typer.Option(help="Also write an HTML page for a data protection officer.")
+    ] = None,
+) -> None:
+    """Show what a study would use, set aside and release at a site. Nothing is sent."""
+    from multibrain_client.check import check_study
+    from multibrain_core.files import write_whole
+    from multibrain_core.settings import read_settings
+    from multibrain_core.study import Study
+
+    found = check_study(read_settings(study, Study), site_dir)
+    show_check(found)
+    if page:
+        write_whole(page, found.page().encode())
+        typer.echo(f"Page: {page}")
+
+
+def show_check(found: "Check") -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.padding import Padding
+    from rich.table import Table
+
+    console = Console(markup=False, highlight=False, emoji=False)
+    table = Table("What would leave", "Masked", box=box.HORIZONTALS, show_lines=True)
+    for row in found.releases:
+        table.add_row(*row)
+    for heading, sentences in (found.sections | {"Earlier studies": found.ledger}).items():
+        console.print(heading, style="bold")
+        console.print(Padding("\n".join(sentences), (0, 0, 1, 2), expand=False))
+    console.print(table)
+    console.print("A site that is a group by itself has no one to mask with.")
+
+
+@app.command()
+def log(
+    site_dir: SiteFolder = Path(),
+    every_round: Annotated[bool, typer.Option("--every-round", help="Do not add up.")] = False,
+) -> None:
+    """Show every study, release and refusal at this site."""
+    from multibrain_client.folder import STATE
+    from multibrain_client.ledger import Ledger
+    from multibrain_client.logbook import narrate
+
+    lines = narrate(Ledger(site_dir / STATE).entries(), every_round)
+    typer.echo("\n".join(lines) or f"Nothing has left {site_dir}: it has no ledger yet.")
+
+
+@app.command()
+def accept(
+    site_dir: SiteFolder = Path(),
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+) -> None:
+    """Accept what the last study that the ledger refused would expose."""
+    from multibrain_client.folder import STATE
+    from multibrain_client.ledger import Ledger
+
+    ledger = Ledger(site_dir / STATE)
+    if not (refused := ledger.awaiting()):
+        typer.echo("The ledger has refused nothing that waits for you.")
+        return
+    typer.echo(refused.detail)
+    if yes or typer.confirm("Accept this?", abort=True):
+        ledger.accept(refused)
+        typer.echo("Accepted. The study can be run again.")
+
+
+@app.command()
+def freeze(
+    name: Annotated[str, typer.Argument(help="A name for the copy, such as 2026-spring.")],
+    site_dir: SiteFolder = Path(),
+) -> None:
+    """Have studies read a named copy of the site's files, whatever is edited later."""
+    from multibrain_client import folder
+
+    made = "Copied the site's files" if folder.freeze(site_dir, name) else "Kept the earlier copy"
+    typer.echo(f"{made} as {name!r}. Studies now read that copy.")
+
+
+@app.command()
+def thaw(
+    site_dir: SiteFolder = Path(),
+    delete: Annotated[str | None, typer.Option(help="Delete the copy with this name.")] = None,
+) -> None:
+    """Have studies read the site's own files again, or delete a frozen copy."""
+    from multibrain_client import folder
+
+    folder.thaw(site_dir, delete)
+    name = folder.frozen_name(site_dir)
+    typer.echo(f"Studies now read {f'the copy {name!r}' if name else 'the files themselves'}.")
