@@ -1,6 +1,7 @@
 """Write results so that a failure leaves the earlier ones whole."""
 
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from urllib.parse import quote
 
 
@@ -23,3 +24,11 @@ def folder_name(site: str) -> str:
 def as_text(cell: str) -> str:
     """Keep a spreadsheet from running a cell as a formula."""
     return "'" + cell if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+
+
+def write_private(path: Path, content: bytes) -> None:
+    """Write a file whole, such that nobody but its owner can read it at any moment."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with NamedTemporaryFile(dir=path.parent, prefix=".", delete=False) as partial:
+        partial.write(content)
+    Path(partial.name).replace(path)

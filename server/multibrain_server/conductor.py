@@ -46,7 +46,7 @@ class Conductor:
     def __init__(self, link: Link, watch: Watcher) -> None:
         self._link, self._watch = link, watch
         self._run = secrets.token_hex(16)
-        self._names: dict[int, str] = {}
+        self._names = dict(link.sites)
         self._news: dict[str, list[News]] = defaultdict(list)
         self._totals: dict[tuple[bytes, Roster], Any] = {}
         self._plan: Plan | None = None
@@ -60,9 +60,11 @@ class Conductor:
         censuses = []
         for node, reply in self._exchange(dict.fromkeys(nodes, ((opening,), ()))).items():
             assert reply.census is not None
-            if reply.census.site in self._names.values():
-                raise InputError(f"Two sites are called {reply.census.site!r}; rename one.")
-            self._names[node] = reply.census.site
+            site = reply.census.site
+            if (known := self._names.setdefault(node, site)) != site:
+                raise MultibrainError(f"Site {known!r} calls itself {site!r}.")
+            if any(census.site == site for census in censuses):
+                raise InputError(f"Two sites are called {site!r}; rename one.")
             censuses.append(reply.census)
         return sorted(censuses, key=lambda census: census.site)
 

@@ -1,0 +1,1 @@
+"""A site as a daemon that dials the coordinator, and listens on no port."""

@@ -1,0 +1,116 @@
+"""`coordinator`: run studies between institutions."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+app = typer.Typer(help="Run studies between institutions.", no_args_is_help=True)
+
+DEFAULT_STATE = Path("~/.multibrain/coordinator")
+State = Annotated[
+    Path,
+    typer.Option(
+        envvar="MULTIBRAIN_COORDINATOR",
+        callback=lambda folder: folder.expanduser(),
+        help="The coordinator's private folder.",
+    ),
+]
+Name = Annotated[str, typer.Argument(help="The site's name, as reports will show it.")]
+
+
+@app.command()
+def init(
+    host: Annotated[str, typer.Argument(help="The name or IP address that sites will dial.")],
+    port: Annotated[int, typer.Option(min=1, max=65535, help="The port they will dial.")] = 8443,
+    state: State = DEFAULT_STATE,
+) -> None:
+    """Make the coordinator's certificate and private folder."""
+    from multibrain_core.enrolment import fingerprint
+    from multibrain_server.service.home import Home
+
+    endpoint = Home.create(state, host, port).endpoint
+    typer.echo(f"Made a coordinator for {endpoint.address} in {state}.")
+    typer.echo(f"Its certificate's fingerprint is {fingerprint(endpoint.certificate)}.")
+
+
+@app.command()
+def invite(
+    name: Name,
+    out: Annotated[
+        Path | None, typer.Option(help="The file to write.", show_default="NAME.invitation")
+    ] = None,
+    state: State = DEFAULT_STATE,
+) -> None:
+    """Write the invitation with which one site can join, once."""
+    from multibrain_core.files import folder_name
+    from multibrain_server.service.home import Home
+
+    home, out = Home.open(state), out or Path(f"{folder_name(name)}.invitation")
+    home.members.invite(name, home.endpoint, out)
+    typer.echo(f"Wrote {out}. Send it privately: whoever uses it first becomes site {name!r}.")
+
+
+@app.command()
+def remove(name: Name, state: State = DEFAULT_STATE) -> None:
+    """Shut a site out, or withdraw its invitation."""
+    from multibrain_server.service.home import Home
+
+    Home.open(state).members.remove(name)
+    typer.echo(f"Removed site {name!r}.")
+
+
+@app.command()
+def serve(
+    interface: Annotated[
+        str | None, typer.Option(help="Listen on this IP address alone.", show_default="all")
+    ] = None,
+    port: Annotated[
+        int | None, typer.Option(min=1, max=65535, help="Listen here, if the port is forwarded.")
+    ] = None,
+    state: State = DEFAULT_STATE,
+) -> None:
+    """Serve the sites and carry out studies, until stopped."""
+    from multibrain_core.processes import as_service
+    from multibrain_server.service import supervisor
+    from multibrain_server.service.home import Home
+
+    with as_service():
+        supervisor.serve(Home.open(state), interface, port)
+
+
+@app.command()
+def run(
+    study: Annotated[Path, typer.Argument(help="The study file.")],
+    out: Annotated[Path, typer.Option(help="Folder for the results.")],
+    site: Annotated[
+        list[str] | None,
+        typer.Option(help="A site that takes part. Repeat it.", show_default="all invited"),
+    ] = None,
+    deadline: Annotated[
+        int, typer.Option(min=1, help="Seconds that a site may stay away, or take over one round.")
+    ] = 3600,
+    state: State = DEFAULT_STATE,
+) -> None:
+    """Run a study at the sites, once their operators have approved it."""
+    from multibrain.terminal import progress, show_results
+    from multibrain_core.settings import read_settings
+    from multibrain_core.study import Study
+    from multibrain_server.service import following
+    from multibrain_server.service.home import Home
+    from multibrain_server.service.jobs import Job
+
+    home, settings = Home.open(state), read_settings(study, Study)
+    job = Job(study=settings, sites=home.members.chosen(site or []), deadline=deadline)
+    with progress() as watch:
+        results = following.run(home, job, out, watch)
+    show_results(results, out)
+
+
+@app.command()
+def status(state: State = DEFAULT_STATE) -> None:
+    """Show the sites and the studies."""
+    from multibrain_server.service.home import Home
+    from multibrain_server.service.status import describe
+
+    typer.echo("\n".join(describe(Home.open(state))))

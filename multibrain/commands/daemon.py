@@ -1,0 +1,77 @@
+"""`site join`, `start`, `approve` and `revoke`: take part in a coordinator's studies."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from multibrain.commands.site import SiteFolder, show_check
+
+StudyName = Annotated[
+    str | None, typer.Option(help="The study's short name, if there is more than one.")
+]
+
+
+def register(site_app: typer.Typer) -> None:
+    for command in (join, start, approve, revoke):
+        site_app.command()(command)
+
+
+def join(
+    invitation: Annotated[
+        Path, typer.Argument(exists=True, dir_okay=False, help="The coordinator's invitation.")
+    ],
+    site_dir: SiteFolder = Path(),
+    proxy: Annotated[
+        str | None, typer.Option(help="As http://HOST:PORT.", show_default="$HTTPS_PROXY")
+    ] = None,
+) -> None:
+    """Make this site's keys and enrol with a coordinator."""
+    from multibrain_client.daemon import joining
+    from multibrain_client.daemon.home import Home
+    from multibrain_core.enrolment import Invitation, fingerprint
+
+    invited, home = Invitation.load(invitation), Home(site_dir)
+    joining.join(invited, home, proxy)
+    typer.echo(f"Joined {invited.coordinator.address} as {invited.site!r}.")
+    typer.echo(f"The coordinator's certificate: {fingerprint(invited.coordinator.certificate)}")
+    typer.echo(f"This site's masking key:       {fingerprint(home.secret.public_key)}")
+
+
+def start(site_dir: SiteFolder = Path()) -> None:
+    """Connect to the coordinator and answer approved studies, until stopped."""
+    from multibrain_client.daemon.app import Attendant
+    from multibrain_client.daemon.home import Home
+    from multibrain_client.daemon.node import Daemon
+    from multibrain_core.processes import as_service
+
+    home = Home.open(site_dir)
+    with as_service():
+        Daemon(home, Attendant(home).client_app()).run()
+
+
+def approve(
+    site_dir: SiteFolder = Path(),
+    study: StudyName = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+) -> None:
+    """See what a waiting study would use and release, and approve it."""
+    from multibrain_client.check import check_study
+    from multibrain_client.daemon.home import Home
+    from multibrain_client.daemon.review import describe
+    from multibrain_core.enrolment import study_id
+
+    home = Home.open(site_dir)
+    offer = home.approvals.waiting(study)
+    show_check(check_study(offer.study, site_dir, home.name))
+    typer.echo("\n".join(describe(offer, home.name, home.approvals.pins)))
+    if yes or typer.confirm("Take part in this study?", abort=True):
+        home.approvals.approve(offer)
+        typer.echo(f"Approved. Predictions will be in {home.output(study_id(offer.study))}.")
+
+
+def revoke(site_dir: SiteFolder = Path(), study: StudyName = None) -> None:
+    """Take an approval back. A study under way gets nothing further."""
+    from multibrain_client.daemon.home import Home
+
+    typer.echo(f"Study {Home.open(site_dir).approvals.revoke(study)} is no longer approved.")

@@ -1,0 +1,37 @@
+"""Locks that the operating system releases when their process ends, however it ends."""
+
+import fcntl
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from multibrain_core.errors import MultibrainError
+
+HANDOVER_SECONDS = 5
+"""The time that a process which was just stopped gets to let go."""
+
+
+@contextmanager
+def sole_use(path: Path, holder: str) -> Iterator[IO[str]]:
+    with path.open("a") as file:
+        give_up = time.monotonic() + HANDOVER_SECONDS
+        while not _take(file, fcntl.LOCK_EX):
+            if time.monotonic() > give_up:
+                raise MultibrainError(f"{holder} is already running for {path.parent}.")
+            time.sleep(0.05)
+        yield file
+
+
+def in_use(path: Path) -> bool:
+    with path.open("a") as file:
+        return not _take(file, fcntl.LOCK_SH)
+
+
+def _take(file: IO[str], kind: int) -> bool:
+    try:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -1,0 +1,31 @@
+"""What the processes that run for long have in common."""
+
+import logging
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+
+def log_to_stderr() -> None:
+    """Our own news, and the libraries' warnings."""
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+    for package in ("multibrain_client", "multibrain_server"):
+        logging.getLogger(package).setLevel(logging.INFO)
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """Make SIGTERM clean up as Ctrl-C does."""
+    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
+
+
+@contextmanager
+def as_service() -> Iterator[None]:
+    """Log, and take being stopped as the normal way to end."""
+    log_to_stderr()
+    with suppress(KeyboardInterrupt), interruptible():
+        yield

@@ -1,0 +1,1 @@
+"""The coordinator as a service that sites dial into."""

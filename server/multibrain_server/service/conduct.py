@@ -1,0 +1,97 @@
+"""Take a study through: find its sites, wait for their approval, and start again after a fault."""
+
+import logging
+import time
+from contextlib import AbstractContextManager, nullcontext
+
+from flwr.serverapp import Grid
+
+from multibrain_core import __version__
+from multibrain_core.enrolment import GREETING_TYPE, OFFER_TYPE, Consent, Greeting, Offer
+from multibrain_core.errors import MultibrainError, listed
+from multibrain_core.protocol import Refusal
+from multibrain_server.conductor import SiteRefusedError, Watcher
+from multibrain_server.engine import Outcome, run_study
+from multibrain_server.link import Link
+from multibrain_server.service.jobs import Job
+
+log = logging.getLogger(__name__)
+
+MOST_ATTEMPTS = 25
+CURABLE = (Refusal.LOST, Refusal.UNAPPROVED)
+"""After these the study starts again. It is deterministic, so sites release the same totals."""
+
+
+def conduct(
+    grid: Grid, job: Job, watch: Watcher, turn: AbstractContextManager[object] | None = None
+) -> Outcome:
+    """`turn` is held while the study computes, and not while it waits for approval."""
+    for _ in range(MOST_ATTEMPTS):
+        link = _convene(grid, job, watch)
+        watch("Starting, once no other study is computing", 0)
+        try:
+            with turn or nullcontext():
+                return run_study(link, job.study, watch)
+        except SiteRefusedError as refusal:
+            if refusal.code not in CURABLE:
+                raise
+            log.warning("%s Study %s starts again.", refusal, job.id)
+            last = refusal
+    raise MultibrainError(f"The study was started {MOST_ATTEMPTS} times. {last}")
+
+
+def _convene(grid: Grid, job: Job, watch: Watcher) -> Link:
+    while True:
+        link = Link(grid, job.deadline, _gather(grid, job, watch))
+        offer = Offer(study=job.study, keys=_greet(link))
+        if _approved(link, offer, job.id, watch):
+            return link
+
+
+def _gather(grid: Grid, job: Job, watch: Watcher) -> dict[int, str]:
+    """The job's sites, by the names under which their keys were registered."""
+    give_up = time.monotonic() + job.deadline
+    while True:
+        nodes = {node.node_id: node.name for node in grid.get_nodes() if node.name in job.sites}
+        if len(set(nodes.values())) < len(nodes):
+            raise MultibrainError("Two nodes are registered under one name; unregister one.")
+        if not (absent := [site for site in job.sites if site not in nodes.values()]):
+            return nodes
+        names = listed(absent, len(absent))
+        if time.monotonic() > give_up:
+            raise MultibrainError(f"No connection from {names} within {job.deadline:g} seconds.")
+        watch(f"Waiting for {names} to connect", 0)
+        time.sleep(0.2)
+
+
+def _greet(link: Link) -> dict[str, str]:
+    """Each site's masking key, once it is clear that all run this version."""
+    hello = dict.fromkeys(link.sites, __version__.encode())
+    answers = link.exchange(hello, link.sites, GREETING_TYPE)
+    greetings = {link.sites[node]: Greeting.from_bytes(answer) for node, answer in answers.items()}
+    others = [f"{s!r} runs {g.version!r}" for s, g in greetings.items() if g.version != __version__]
+    if others:
+        raise MultibrainError(
+            f"The coordinator runs MULTIBRAIN {__version__!r}, but {', '.join(sorted(others))}. "
+            "Install the same version everywhere."
+        )
+    for site, greeting in greetings.items():
+        if greeting.site != site:
+            raise MultibrainError(
+                f"The node registered as {site!r} calls itself {greeting.site!r}."
+            )
+    return {site: greetings[site].key for site in sorted(greetings)}
+
+
+def _approved(link: Link, offer: Offer, name: str, watch: Watcher) -> bool:
+    """Wait for every operator. False if a site goes away, because it may come back changed."""
+    undecided, start = set(link.sites), time.monotonic()
+    while link.sites.keys() <= set(link.grid.get_node_ids()):
+        answers = link.exchange(dict.fromkeys(undecided, offer.to_bytes()), link.sites, OFFER_TYPE)
+        undecided = {node for node in undecided if not Consent.from_bytes(answers[node]).approved}
+        if not undecided:
+            return True
+        names = listed(sorted(link.sites[node] for node in undecided), len(undecided))
+        watch(f"Waiting for {names} to approve study {name}", 0)
+        time.sleep(min(0.5 + (time.monotonic() - start) / 20, 10))
+    return False

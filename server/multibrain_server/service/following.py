@@ -1,0 +1,58 @@
+"""`run`: hand a study to the service, follow it, and collect its output."""
+
+import time
+from pathlib import Path
+
+from multibrain_core.errors import InputError, MultibrainError, listed
+from multibrain_core.files import write_whole
+from multibrain_core.study import METHOD_NAMES
+from multibrain_server.conductor import Watcher
+from multibrain_server.results import Results
+from multibrain_server.service.home import Home
+from multibrain_server.service.jobs import Job
+
+RESUME = "Run the same command to resume; approvals are kept."
+
+
+def run(home: Home, job: Job, out: Path, watch: Watcher) -> Results:
+    """Ctrl-C stops the study. If this process ends in any other way, the service goes on."""
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out} is a file; give a folder for the output.")
+    job = home.jobs.submit(job)
+    try:
+        _follow(home, job, watch)
+    except KeyboardInterrupt:
+        home.jobs.stop(job)
+        raise
+    _collect(home.jobs.output(job), out)
+    return Results.model_validate_json((out / "results.json").read_bytes())
+
+
+def _follow(home: Home, job: Job, watch: Watcher) -> None:
+    served = time.monotonic()
+    while (progress := home.jobs.progress(job)).state == "open":
+        if home.serving:
+            served = time.monotonic()
+            away = sorted(set(job.sites) - set(home.connected)) if progress.round else []
+            watch(
+                f"Waiting for {listed(away)} to return" if away else progress.step, progress.round
+            )
+        elif time.monotonic() - served > job.deadline:
+            home.jobs.stop(job)
+            raise MultibrainError(f"`multibrain coordinator serve` is not running. {RESUME}")
+        else:
+            watch("Waiting for `multibrain coordinator serve` to be started", 0)
+        time.sleep(0.1)
+    if progress.bad_input:
+        raise InputError(progress.step)
+    if progress.state != "finished":
+        raise MultibrainError(f"{progress.step} {RESUME}")
+
+
+def _collect(output: Path, out: Path) -> None:
+    written = {path.relative_to(output) for path in output.rglob("*") if path.is_file()}
+    for path in written:
+        write_whole(out / path, (output / path).read_bytes())
+    for method in METHOD_NAMES:
+        if (model := Path("models", f"{method}.npz")) not in written:
+            (out / model).unlink(missing_ok=True)  # It would pass for this study's.

@@ -1,0 +1,122 @@
+"""The process that `serve` supervises: the SuperLink, its front, and a thread for each study."""
+
+import asyncio
+import logging
+import os
+import socket
+import ssl
+import sys
+import threading
+from pathlib import Path
+
+import uvicorn
+
+from multibrain_core.errors import InputError, MultibrainError
+from multibrain_core.processes import log_to_stderr
+from multibrain_server.output import write_outcome
+from multibrain_server.service.conduct import conduct
+from multibrain_server.service.front import Front
+from multibrain_server.service.home import Home, Presence
+from multibrain_server.service.jobs import Job, Progress
+from multibrain_server.service.superlink import SuperLink
+
+log = logging.getLogger("multibrain_server.service")
+
+TICK_SECONDS = 0.25
+MOST_STARTS = 25
+"""A study that keeps taking the service down with it, by its memory say, fails in the end."""
+
+
+class Worker:
+    def __init__(self, home: Home) -> None:
+        self.home, self.link = home, SuperLink()
+        self._taken: set[str] = set()
+        self._turn = threading.Lock()
+        self._connected: tuple[str, ...] = ()
+
+    async def serve(self, listener: socket.socket) -> None:
+        config = uvicorn.Config(
+            Front(self.link, self.home.members),
+            ssl_certfile=self.home.certificate,
+            ssl_keyfile=self.home.key,
+            interface="asgi3",
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            proxy_headers=False,
+            timeout_keep_alive=75,
+            timeout_graceful_shutdown=0,
+        )
+        config.load()
+        assert config.ssl is not None
+        config.ssl.minimum_version = ssl.TLSVersion.TLSv1_3
+        self._tick()
+        serving = asyncio.create_task(uvicorn.Server(config).serve([listener]))
+        while not serving.done():
+            await asyncio.sleep(TICK_SECONDS)
+            self._tick()
+        serving.result()
+
+    def _tick(self) -> None:
+        """Follow the files that the commands write."""
+        self.link.admit(self.home.members.keys())
+        if (connected := self.link.connected()) != self._connected:
+            for site in sorted(set(connected) ^ set(self._connected)):
+                log.info("Site %r %s.", site, "is connected" if site in connected else "has gone")
+            self._connected = connected
+            Presence(connected=connected).save(self.home.presence)
+        for job in self.home.jobs.all():
+            if job.ticket not in self._taken:
+                self._taken.add(job.ticket)
+                if self.home.jobs.is_open(job):
+                    threading.Thread(target=self._attend, args=(job,), daemon=True).start()
+
+    def _attend(self, job: Job) -> None:
+        try:
+            self._run(job)
+            end = Progress(state="finished", step="Finished.")
+        except MultibrainError as error:
+            end = Progress(state="failed", step=str(error), bad_input=isinstance(error, InputError))
+        except Exception:
+            log.exception("Study %s met an unexpected error.", job.id)
+            end = Progress(state="failed", step="An unexpected error; the service's log has it.")
+        log.info("Study %s: %s", job.id, end.step)
+        self.home.jobs.report(job, end)
+
+    def _run(self, job: Job) -> None:
+        jobs = self.home.jobs
+        progress = Progress(starts=jobs.progress(job).starts + 1)
+        if progress.starts > MOST_STARTS:
+            raise MultibrainError(f"The service stopped {MOST_STARTS} times during this study.")
+
+        def watch(step: str, number: int) -> None:
+            nonlocal progress
+            if step != progress.step:
+                log.info("Study %s: %s", job.id, step)
+            if (step, number) != (progress.step, progress.round):
+                jobs.report(job, progress := progress.replace(step=step, round=number))
+
+        def check() -> None:
+            if not jobs.is_open(job):
+                raise MultibrainError("The study was stopped.")
+
+        with self.link.grid(check) as grid:
+            write_outcome(conduct(grid, job, watch, self._turn), jobs.output(job))
+
+
+def _end_with_supervisor() -> None:
+    """Standard input is a pipe from the supervisor, which closes even if that is killed."""
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(0)
+
+
+def main(folder: str, descriptor: str) -> None:
+    threading.Thread(target=_end_with_supervisor, daemon=True).start()
+    log_to_stderr()
+    asyncio.run(Worker(Home(Path(folder))).serve(socket.socket(fileno=int(descriptor))))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
