@@ -6,13 +6,19 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from multibrain_core.linear import Linear
-from multibrain_core.methods import mean, pooled
+from multibrain_core.methods import bayesian_cca, mean, pooled, selector, site_models
 from multibrain_core.sources import Sources
 
-AnyModel = Annotated[Linear, Field(discriminator="kind")]
+AnyModel = Annotated[
+    Linear | site_models.SiteModels | selector.Selector | bayesian_cca.BayesianCCA,
+    Field(discriminator="kind"),
+]
 
 METHODS: dict[str, Callable[[Sources], Coroutine[Any, Any, AnyModel]]] = {
     "mean": mean.fit,
     "covariates": pooled.fit_covariates,
     "pooled": pooled.fit,
+    "site-models": site_models.fit,
+    "selector": selector.fit,
+    "bayesian-cca": bayesian_cca.fit,
 }

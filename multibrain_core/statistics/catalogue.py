@@ -14,6 +14,8 @@ from multibrain_core.statistics.screening import (
     DominatedColumns,
     Screening,
 )
+from multibrain_core.statistics.selection import SelectorGradient, WeightedGradient
+from multibrain_core.statistics.site_model import SiteModel
 
 _Listed = (
     Screening
@@ -26,6 +28,9 @@ _Listed = (
     | SecondMoments
     | SiteSums
     | LogisticGradient
+    | SiteModel
+    | SelectorGradient
+    | WeightedGradient
     | Losses
     | PairedLosses
     | RegressionScores

@@ -1,0 +1,208 @@
+"""`site-models`: each site fits a model of its own, and the coordinator stacks them.
+
+The prediction is ȳ + Σ a_m W_m'(x − x̄) with every a_m ≥ 0. Each model is scored only on the groups
+that it was not fitted in. It is linear, so those scores follow from the groups' moments and the
+sites release nothing for them. A target site tilts the weights toward the sources that resemble
+it, and then toward those that fit its labels.
+"""
+
+from itertools import compress
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+from scipy.linalg import solve_triangular
+from scipy.optimize import nnls
+from scipy.special import softmax
+
+from multibrain_core.calibration import Calibration, residual_map, scatter_about, source_moments
+from multibrain_core.errors import FitError
+from multibrain_core.linear import Linear
+from multibrain_core.model import Model
+from multibrain_core.policy import PEOPLE_PER_DEGREE_OF_FREEDOM
+from multibrain_core.rounds import Part, Question, Roster, ask
+from multibrain_core.sample import Sample
+from multibrain_core.sources import Sources
+from multibrain_core.statistics.moments import Moments
+from multibrain_core.statistics.site_model import SiteModel
+from multibrain_core.values import Array
+
+SPREAD = 0.25
+"""The prior variance of a stack's predictions, as a share of the target's variance."""
+
+TILT = 0.5
+"""A source as far from the target as sources are from each other loses this much log weight."""
+
+DEPARTURES = {0.01: 0.9, 1.0: 0.1}
+"""A target's weights differ from the stack's by a small or a large spread, with these odds."""
+
+
+class SiteModels(Model):
+    kind: Literal["site-models"] = "site-models"
+    linear: Linear
+    calibration: Calibration
+    sites: tuple[str, ...]
+    """Whose each model is. A site that was split over groups has one in each."""
+    slopes: Array
+    """(models, predictors, target's columns)."""
+    weights: Array
+    """(models,)."""
+    units: Array
+    """(models,): weights at which each model would give an equal share of the target's variance."""
+    means: Array
+    """(models, predictors): the mean at each model's site."""
+
+    def predict(self, x: Array) -> Array:
+        return self.linear.predict(x)
+
+    def adapt(self, sample: Sample) -> Self:
+        adapted = self
+        if len(self.sites) and len(sample):
+            weights, known = self._toward_similar(sample.x), sample.only(sample.labelled)
+            if len(known) and not sample.is_source:
+                weights = self._toward_labels(weights, known)
+            linear = self.calibration.model(np.tensordot(weights, self.slopes, 1), sample.target)
+            adapted = self.replace(weights=weights, linear=linear)
+        return adapted.replace(linear=adapted.linear.adapt(sample))
+
+    def shares(self) -> dict[str, float]:
+        """Each site's part in the prediction, whatever the scale of its model."""
+        shares = dict.fromkeys(self.sites, 0.0)
+        sizes = self.weights / self.units
+        for site, size in zip(self.sites, sizes, strict=True):
+            shares[site] += float(size and size / sizes.sum())
+        return shares
+
+    def summary(self) -> dict[str, float | str]:
+        shares = self.shares()
+        return {
+            "sites with a model": len(shares),
+            "sites with weight": sum(share > 0 for share in shares.values()),
+            "largest share": max(shares.values(), default=0),
+        }
+
+    def remarks(self, sample: Sample) -> list[str]:
+        if self.weights.any():
+            return []
+        return ["no source's own model predicts other people, so the scans are not used."]
+
+    def _toward_similar(self, x: Array) -> Array:
+        """Move weight to the sources whose mean is near. Few people say little about theirs."""
+        typical = 2 * self.means.var(axis=0).sum() + x.shape[1] / len(x)
+        distances = np.sum((self.means - x.mean(axis=0)) ** 2, axis=1)
+        sizes = self.weights / self.units
+        if not sizes.any():
+            return self.weights
+        tilts = np.exp(-TILT * (distances - distances[sizes > 0].min()).clip(0) / typical)
+        return self.weights * tilts * sizes.sum() / (sizes @ tilts)
+
+    def _toward_labels(self, weights: Array, known: Sample) -> Array:
+        """The weights that the labels favour, averaged over how unusual the site may be."""
+        fit = self.calibration
+        columns = len(fit.level)
+        predictions = np.einsum("nd,mdk->nkm", known.x - fit.centre, self.slopes)
+        outcomes = known.outcomes[:, :columns] - fit.level
+        rows = np.dstack([predictions, outcomes])
+        # The site's offset is integrated out, which leaves the labels' mean less say.
+        say = (1 + len(known) * fit.site_share / (1 - fit.site_share)) ** -0.5
+        rows -= (1 - say) * rows.mean(axis=0)
+        noise = (1 - fit.site_share) * np.trace(fit.error) / max(columns - 1, 1)
+        products = np.tensordot(rows, rows, ([0, 1], [0, 1])) / noise
+        posteriors = [
+            _posterior(products, weights, spread**0.5 * self.units) for spread in DEPARTURES
+        ]
+        candidates, evidence = zip(*posteriors, strict=True)
+        return softmax(np.log(list(DEPARTURES.values())) + evidence) @ np.array(candidates)
+
+
+class _Trial(NamedTuple):
+    """People on whom the models are scored."""
+
+    scatter: Array
+    """About the mean that the stack would have without them."""
+    scales: Array
+    """(models,): 0 for a model fitted among them, and enough for the others to fill its place."""
+
+
+async def fit(sources: Sources) -> SiteModels:
+    groups, sites = await source_moments(sources)
+    pooled, d = Moments.pool(groups), sources.dimensions
+    # Asked group by group, a site that was split releases the same models for every fold.
+    rosters = [Roster(groups=(p.group,), site=p.site) for p in sources.parts if p.group is not None]
+    released = await ask([Question(SiteModel(), roster) for roster in rosters])
+    slopes, means = map(np.array, zip(*released, strict=True))
+    kept = slopes.any(axis=(1, 2))
+    slopes, means, parts = slopes[kept], means[kept], list(compress(sources.parts, kept))
+
+    *sizes, variance = np.diag(_products(slopes, pooled.scatter))
+    if not variance > 0:
+        raise FitError("the target is constant among the sources")
+    units = np.sqrt(variance / len(parts) / np.array(sizes)) if parts else np.zeros(0)
+    noise = variance / pooled.people / max(slopes.shape[2] - 1, 1)
+    trials, freedom = _trials(dict(zip(sources.groups, groups, strict=True)), parts, d)
+    products = np.sum(
+        [_products(scales[:, None, None] * slopes, scatter) for scatter, scales in trials], axis=0
+    )
+    products[-1, :-1] -= noise * freedom
+    weights, _ = _posterior(products / noise, np.zeros(len(parts)), SPREAD**0.5 * units)
+
+    stacked = np.tensordot(weights, slopes, 1)
+    error = _error(trials, weights, slopes) * (1 + 2 * weights @ freedom / pooled.people)
+    calibration = Calibration.of(stacked, error / pooled.people, pooled, sites)
+    return SiteModels(
+        linear=calibration.model(stacked, sources.target),
+        calibration=calibration,
+        sites=tuple(part.site for part in parts),
+        slopes=slopes,
+        weights=weights,
+        units=units,
+        means=means,
+    )
+
+
+def _trials(groups: dict[int, Moments], parts: list[Part], d: int) -> tuple[list[_Trial], Array]:
+    """Where to score the models, and the degrees of freedom that each has spent on those people.
+
+    A single group has no strangers to offer. A model's products with its own labels are too large
+    by the noise variance for each degree of freedom (Mallows), which can be taken off.
+    """
+    pooled = Moments.pool(groups.values())
+    if len(groups) == 1:
+        freedom = np.array([min(part.people / PEOPLE_PER_DEGREE_OF_FREEDOM, d) for part in parts])
+        return [_Trial(pooled.scatter, np.ones(len(parts)))], freedom
+    trials = []
+    for number, group in groups.items():
+        rest = pooled.without(group)
+        strangers = np.array([part.group != number for part in parts])
+        scales = strangers * pooled.people / rest.people
+        trials.append(_Trial(scatter_about(group, rest.mean), scales))
+    return trials, np.zeros(len(parts))
+
+
+def _error(trials: list[_Trial], weights: Array, slopes: Array) -> Array:
+    """The scatter of the stack's errors."""
+    maps = [residual_map(np.tensordot(weights * trial.scales, slopes, 1)) for trial in trials]
+    return np.sum([m.T @ trial.scatter @ m for m, trial in zip(maps, trials, strict=True)], axis=0)
+
+
+def _products(slopes: Array, scatter: Array) -> Array:
+    """(models + 1, models + 1): sums of products of the models' predictions and the target."""
+    models, d, columns = slopes.shape
+    maps = np.zeros((models + 1, d + columns, columns))
+    maps[:-1, :d], maps[-1, d:] = slopes, np.eye(columns)
+    return np.tensordot(maps, scatter @ maps, ([1, 2], [1, 2]))
+
+
+def _posterior(products: Array, mean: Array, deviation: Array) -> tuple[Array, float]:
+    """The most probable weights ≥ 0 under a Gaussian prior, and the log evidence up to a constant.
+
+    `products` are those of the predictions and the target, in units of the noise.
+    """
+    if not len(mean):
+        return mean, 0
+    start = mean / deviation
+    precision = products[:-1, :-1] * np.outer(deviation, deviation) + np.eye(len(mean))
+    pull = products[-1, :-1] * deviation + start
+    root = np.linalg.cholesky(precision)
+    best, _ = nnls(root.T, solve_triangular(root, pull, lower=True))
+    misfit = best @ precision @ best - 2 * best @ pull + start @ start
+    return best * deviation, -misfit / 2 - np.log(np.diag(root)).sum()

@@ -1,0 +1,114 @@
+"""Gradients for a selector, which tells the sources from a guest, and for the fit that it weights.
+
+A selector's score s is the log of how much likelier a scan is at the guest than at the sources.
+Whatever the data, two people's weights in these sums differ by a factor of at most exp(2·bound).
+"""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+from pydantic import Field
+from scipy.special import expit, log_softmax
+
+from multibrain_core.sample import Sample
+from multibrain_core.statistics.base import Reach, Statistic, Total
+from multibrain_core.statistics.gradient import Slope, contrasts, with_intercept
+from multibrain_core.statistics.screening import count_varying
+from multibrain_core.values import Array
+
+
+class _Selecting(Statistic[Total]):
+    reach = Reach.SOURCES
+    methods = ("selector",)
+
+    selector: Array
+    """(features + 1,): the score's weights for the first predictors, then its intercept."""
+    bound: float = Field(gt=0, le=10)
+
+    def features(self, sample: Sample) -> Array:
+        return with_intercept(sample.x[:, : len(self.selector) - 1])
+
+    def effective_size(self, people: int) -> float:
+        """Kantorovich's inequality."""
+        return people / np.cosh(self.bound) ** 2
+
+
+class SelectorGradient(_Selecting[Slope]):
+    """The loss and gradient of a logistic model of who is a guest. It shows the guest's mean.
+
+    Beyond the bound the loss goes on in a straight line, so it stays convex.
+    """
+
+    kind: Literal["selector-gradient"] = "selector-gradient"
+    total = Slope
+    takes_guest = True
+
+    log_odds: float
+    """Of being a guest, before the scan is seen."""
+
+    def compute(self, sample: Sample) -> Slope:
+        x, is_guest = self.features(sample), not sample.is_source
+        if is_guest:
+            # No screening has seen a guest's columns, and one may be about a few people.
+            flat = count_varying(x) < sample.policy.a_few(len(x))
+            x[:, flat] = np.quantile(x[:, flat], 0.5, axis=0, method="lower")
+        scores = x @ self.selector
+        bounded = scores.clip(-self.bound, self.bound)
+        logits = bounded + self.log_odds
+        residuals = expit(logits) - is_guest
+        losses = np.logaddexp(0, logits) - is_guest * logits + residuals * (scores - bounded)
+        return Slope(losses.sum(), x.T @ residuals)
+
+    def vectors(self, dimensions: int) -> float:
+        return 1
+
+
+class Weighted(NamedTuple):
+    weight: float
+    squared_weight: float
+    loss: float
+    gradient: Array
+    """Of the weighted loss, in the coefficients."""
+    in_selector: Array
+    """(2, features + 1): the gradients of `weight` and `loss` in the selector, or no rows."""
+
+
+class WeightedGradient(_Selecting[Weighted]):
+    """The loss and gradient of a linear or logistic model, with people weighted by a selector."""
+
+    kind: Literal["weighted-gradient"] = "weighted-gradient"
+    total = Weighted
+
+    power: float = Field(ge=0, le=1)
+    """Weights are the density ratio to this power, levelling off at exp(±bound)."""
+    coefficients: Array
+    """(predictors + 1, 1) for the target's plain column, or (predictors + 1, classes − 1)."""
+    joint: bool
+    """Whether the gradients in the selector are wanted too."""
+
+    def compute(self, sample: Sample) -> Weighted:
+        x, features = with_intercept(sample.x), self.features(sample)
+        levelled = np.tanh(self.power * features @ self.selector / self.bound)
+        weights = np.exp(self.bound * levelled)
+        losses, residuals = _losses(x @ self.coefficients, sample)
+        slopes = self.power * weights * (1 - levelled**2)
+        in_selector = np.array([slopes, slopes * losses])[: 2 * self.joint] @ features
+        gradient = (x.T * weights) @ residuals
+        return Weighted(weights.sum(), weights @ weights, weights @ losses, gradient, in_selector)
+
+    def vectors(self, dimensions: int) -> float:
+        return self.coefficients.shape[1] + 2 * self.joint
+
+    def classwise(self) -> bool:
+        return True
+
+
+def _losses(scores: Array, sample: Sample) -> tuple[Array, Array]:
+    """Each person's half squared error or log loss, and its derivative in their scores."""
+    outcomes = sample.outcomes
+    if not sample.target.classes:
+        residuals = scores - outcomes[:, :1]
+        return residuals[:, 0] ** 2 / 2, residuals
+    basis = contrasts(len(sample.target.classes))
+    log_p = log_softmax(scores @ basis, axis=1)
+    return -np.sum(outcomes * log_p, axis=1), (np.exp(log_p) - outcomes) @ basis.T
