@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 
 _INVISIBLE = dict.fromkeys(map(ord, "\0\u00ad\u200b\u200e\u200f\u2060\ufeff"))
+_FULL_STOP = re.compile(r"(?<=\w)\.$")
 _DECIMAL = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?")
 
 # A minus sign (x_-4), a decimal point (1.5T) and a pattern's range ([0-9]) separate nothing.
@@ -51,8 +52,8 @@ def tidy(text: str) -> str:
 
 
 def fold(text: str) -> str:
-    """Text without differences of case, spacing or character width."""
-    return tidy(unicodedata.normalize("NFKC", text).casefold())
+    """Text without differences of case, spacing, character width or a closing full stop."""
+    return _FULL_STOP.sub("", tidy(unicodedata.normalize("NFKC", text).casefold()))
 
 
 def canonical_level(level: str) -> str:

@@ -18,6 +18,7 @@ from multibrain_core.values import Value
 V = TypeVar("V", bound=Value)
 
 MOST_SETTINGS_BYTES = 10_000_000
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 _EXPECTED = {
     "string_type": "text in quotes",
@@ -48,7 +49,7 @@ def read_text(path: Path, most_bytes: int) -> str:
     """A file's text, with plain line ends. Errors leave it to the caller to name the file."""
     if path.stat().st_size > most_bytes:
         raise InputError(f"it is over the limit of {most_bytes // 10**6} MB; make it smaller.")
-    text = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    text = from_bytes(path.read_bytes(), threshold=1, cp_isolation=_ENCODINGS).best()
     if text is None:
         raise InputError("it is not text in a known encoding; save it as UTF-8.")
     return str(text).replace("\r\n", "\n").replace("\r", "\n")

@@ -42,6 +42,8 @@ def _interpret(column: Column, subjects: Cells, choice: Choice) -> Cells:
         return _without_codes(numbers)
 
     allowed = {canonical_level(level): level for level in levels}
+    if len(allowed) < len(levels):
+        raise InputError(f"two of the study's levels {listed(levels)} are the same; keep one.")
     described = {c: m for c, m in column.meanings.items() if m in allowed and c not in allowed}
     absent = (ALWAYS_MISSING - allowed.keys()) | missing
     rows, distinct = pd.factorize(as_texts(column.cells))
@@ -60,6 +62,9 @@ def _interpret(column: Column, subjects: Cells, choice: Choice) -> Cells:
     is_word = np.array([bool(word) for word in words], dtype=bool)[rows] & np.isnan(numbers)
     if not is_word.any():
         return _without_codes(numbers)
+    if recoding and not any(map(_NUMBER.fullmatch, recoding.values())):
+        unmapped = filter(_NUMBER.fullmatch, words)
+        _check_levels(unmapped, {level: level for level in recoding.values()}, name)
     if column.key in choice.covariates.values() and is_word.sum() > np.sum(~np.isnan(numbers)):
         _without_codes(numbers)
         return np.array([word or np.nan for word in words], dtype=object)[rows]
@@ -114,7 +119,7 @@ def _without_codes(numbers: Array) -> Array:
         return numbers
     is_code = np.any(numbers[:, None] == _CODES, axis=1)
     others = numbers[~is_code & np.isfinite(numbers)]
-    low, high = others.min(initial=0), others.max(initial=0) or np.inf
+    low, high = others.min(initial=0), others.max(initial=0) if len(others) else np.inf
     far = (numbers < 2 * low) | (numbers > 5 * high)
     for value in numbers[(is_code & far) | (np.abs(numbers) > LARGEST)][:1]:
         raise InputError(
@@ -130,7 +135,7 @@ def _check_levels(words: Iterable[str], allowed: dict[str, str], name: str) -> N
         known = [level for word, level in allowed.items() if word in found]
         section = name if re.fullmatch(r"[\w-]+", name, re.ASCII) else f'"{name}"'
         raise InputError(
-            f"found {listed([*strays, *known], 10)} where the study allows "
+            f"found {listed([*strays, *known], 10)} where the levels allowed are "
             f"{listed(allowed.values(), 10)}; map this site's codes under [values.{section}] in "
             "site.toml (level = code), or list those that mean no value under 'missing'."
         )

@@ -1,20 +1,19 @@
 """What a site's tables hold of a study, and the records that follow from it."""
 
-from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from multibrain_client.reading.choice import SUBJECT, Choice
-from multibrain_client.reading.joining import join
-from multibrain_client.reading.parts import Column, Part, used_part
-from multibrain_client.reading.table import Table, as_texts
+from multibrain_client.reading.joining import check_overlap, join
+from multibrain_client.reading.parts import Part, used_part
+from multibrain_client.reading.table import Table
 from multibrain_client.records import Records
 from multibrain_core.errors import InputError, listed
-from multibrain_core.names import canonical_column, fold, snake_case, tidy
+from multibrain_core.names import canonical_column, snake_case
 from multibrain_core.policy import Policy
 from multibrain_core.settings import suggestion
 
@@ -40,6 +39,7 @@ class Contents:
         spellings = [spelling for header in headers.values() for spelling in header]
         if problem := _renaming_problem(choice, spellings) or _lack(choice, parts, spellings):
             raise InputError(f"{files}: {problem}.")
+        check_overlap(parts)
         if choice.target not in map(choice.key, spellings):
             target = choice.study.target
             hint = suggestion(target, spellings)
@@ -51,6 +51,7 @@ class Contents:
         subjects, columns, notes = join(self.parts, choice)
         features = sorted(columns.keys() - choice.named)
         target = columns.get(choice.target)
+        notes += [f"{c.place} is empty." for c in columns.values() if pd.isna(c.cells).all()][:5]
         named = {choice.study.target: choice.target, **choice.covariates}
         return Records(
             site=site,
@@ -68,56 +69,6 @@ class Contents:
             | {name: columns[key].file for name, key in named.items() if key in columns},
             notes=(*self.notes, *notes),
         )
-
-    def by_site(self) -> dict[str, Self]:
-        """Split by the site column. A table without it follows the IDs of those with it."""
-        columns = [self._site_column(part) for part in self.parts]
-        spelled = [
-            _site_names(column, part) if column else []
-            for column, part in zip(columns, self.parts, strict=True)
-        ]
-        commonest = Counter(name for names in spelled for name in names).most_common()
-        usual = {fold(name): name for name, _ in reversed(commonest)}
-        site_of = {name: usual[fold(name)] for name, _ in commonest}
-        homes = defaultdict(set)
-        for part, names in zip(self.parts, spelled, strict=True):
-            for subject, name in zip(part.subjects.cells, names, strict=False):
-                homes[subject].add(site_of[name])
-        shares: dict[str, list[Part]] = {site: [] for site in sorted(usual.values())}
-        for part, names in zip(self.parts, spelled, strict=True):
-            sites = [site_of[name] for name in names] or _homes(part, homes)
-            rows = pd.Series(sites).groupby(sites).indices
-            rest = replace(part, columns=[c for c in part.columns if self._is_data(c)])
-            for site, parts in shares.items():
-                parts.append(rest.take(np.asarray(rows.get(site, []), dtype=np.intp)))
-        return {site: replace(self, parts=parts) for site, parts in shares.items()}
-
-    def _site_column(self, part: Part) -> Column | None:
-        return next((column for column in part.columns if column.key == self.choice.site), None)
-
-    def _is_data(self, column: Column) -> bool:
-        choice = self.choice
-        return column.key != choice.site or choice.site in (
-            choice.target,
-            *choice.covariates.values(),
-        )
-
-
-def _site_names(column: Column, part: Part) -> list[str]:
-    names = [tidy(cell) for cell in as_texts(column.cells)]
-    if "" in names:
-        subject = part.subjects.cells[names.index("")]
-        raise InputError(f"{column.place}: subject {subject!r} has no site; fill it in.")
-    return names
-
-
-def _homes(part: Part, homes: dict[str, set[str]]) -> list[str]:
-    if strays := [subject for subject in part.subjects.cells if len(homes[subject]) != 1]:
-        raise InputError(
-            f"{part.subjects.place}: the site column gives no single site for {listed(strays)}; "
-            "give each subject one site, or remove their rows."
-        )
-    return [min(homes[subject]) for subject in part.subjects.cells]
 
 
 def _renaming_problem(choice: Choice, spellings: list[str]) -> str | None:

@@ -30,8 +30,22 @@ def all_plain(columns: Sequence[Cells]) -> bool:
 
 def proven_marks(cells: Cells) -> set[str]:
     """The decimal marks of those cells that are numbers under one convention only."""
-    readings = (_readings(cell.strip()) for cell in set(cells)) if cells.dtype == object else ()
+    readings = (_readings(_trimmed(cell)) for cell in set(cells)) if cells.dtype == object else ()
     return {marks[0] for marks in readings if len(marks) == 1}
+
+
+def likely_marks(columns: Sequence[Cells], separator: str) -> set[str]:
+    """The decimal marks that a table proves, or else those that its separator makes likely."""
+    if marks := {mark for cells in columns for mark in proven_marks(cells)}:
+        return marks
+    if separator != ";":
+        return {"."}
+    for cells in columns:
+        found = {either[1] for cell in set(cells) if (either := _EITHER.fullmatch(_trimmed(cell)))}
+        if found and any(len(cell) == 3 and cell.isdigit() for cell in cells):
+            return set()  # Beside 950, 1.200 is hardly a little over one.
+        marks |= found
+    return marks
 
 
 def with_points(cells: Cells, declared: str | None, table_marks: set[str]) -> Cells:
@@ -39,8 +53,12 @@ def with_points(cells: Cells, declared: str | None, table_marks: set[str]) -> Ce
     if cells.dtype != object:
         return cells
     marks = proven_marks(cells) or table_marks
-    plain = {cell: _plain(cell.strip(), declared, marks) for cell in dict.fromkeys(cells)}
+    plain = {cell: _plain(_trimmed(cell), declared, marks) for cell in dict.fromkeys(cells)}
     return np.array([plain[cell] for cell in cells], dtype=object)
+
+
+def _trimmed(cell: str) -> str:
+    return cell.strip().replace("−", "-")
 
 
 def _readings(cell: str) -> list[str]:

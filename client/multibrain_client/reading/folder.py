@@ -106,11 +106,11 @@ def _found(folder: Path) -> list[Path]:
 
 
 def _ignored(folder: Path, path: Path) -> bool:
-    """Hidden files, Excel's lock files, site.toml and the product's own output."""
+    """Hidden files, Excel's lock files, site.toml, prose and the product's own output."""
     parts = path.relative_to(folder).parts if path.is_relative_to(folder) else (path.name,)
     if any(part.startswith((".", "~$")) and part != ".." for part in parts):
         return True
-    if parts[0] == OUTPUT_FOLDER or path.name.lower().startswith(SITE_FILE):
+    if parts[0] == OUTPUT_FOLDER or path.name.lower().startswith((SITE_FILE, "readme", "licen")):
         return True
     if path.suffix.lower() != ".csv" or path.is_dir():
         return False

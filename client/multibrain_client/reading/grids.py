@@ -1,6 +1,7 @@
 """Delimited text and workbooks: find the header, and the rows that belong under it."""
 
 import csv
+import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from io import StringIO
@@ -18,6 +19,8 @@ from multibrain_core.settings import read_text
 SEPARATORS = "\t;,| "
 HEADER_WITHIN = 50
 """The header is one of this many first rows that are not empty."""
+
+_NUMERAL = re.compile(r"[+-]?\d[\d.,eE+-]*")
 
 Row = tuple[int, list[str]]
 """A line number and its cells."""
@@ -37,9 +40,9 @@ def read_delimited(path: Path, file: str, recognised: Recogniser) -> list[Table]
             break
         lines.seek(0)
         top = list(islice(_rows(lines, candidate, strict=False), HEADER_WITHIN))
-        if candidate == " " and len({len(cells) for _, cells in top[-HEADER_WITHIN // 2 :]}) > 1:
-            break  # Prose, not a table.
         score, line = _header(top, recognised)
+        if candidate == " " and not _data_follow(top, line):
+            break  # Prose, not a table.
         if score[0] and score > best:
             best, separator, start = score, candidate, line
     if not separator:
@@ -81,8 +84,26 @@ def _rows(lines: Iterable[str], separator: str, *, strict: bool, start: int = 1)
 def _header(top: list[Row], recognised: Recogniser) -> tuple[tuple[int, int], int]:
     """The score and line of the row with most known names; of equals, the widest and first."""
     check_size(0, max((len(cells) for _, cells in top), default=0))
-    scores = [((recognised(cells), len(cells)), line) for line, cells in top if len(cells) > 1]
-    return max(scores, key=lambda scored: scored[0], default=((0, 0), 0))
+    best, start = (0, 0), 0
+    for line, cells in top:
+        if best[0] and _is_data(cells):
+            break
+        if len(cells) > 1 and (score := (recognised(cells), len(cells))) > best:
+            best, start = score, line
+    return best, start
+
+
+def _is_data(cells: list[str]) -> bool:
+    numbers = sum(bool(_NUMERAL.fullmatch(cell)) for cell in cells)
+    return numbers > max(len(cells) / 2, 1)
+
+
+def _data_follow(top: list[Row], start: int) -> bool:
+    """Whether the next row is as wide as the header, and has a digit."""
+    rows = [cells for line, cells in top if line >= start]
+    return (
+        len(rows) > 1 and len(rows[0]) == len(rows[1]) and any(map(str.isdigit, "".join(rows[1])))
+    )
 
 
 def _table(file: str, rows: Iterator[Row], separator: str) -> Table:

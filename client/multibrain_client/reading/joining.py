@@ -21,7 +21,6 @@ def join(parts: list[Part], choice: Choice) -> tuple[pd.Index, dict[str, Column]
     """The subjects that have features, their columns by key, and notes on the join."""
     measured = {subject for part in parts if part.answers for subject in part.subjects.cells}
     subjects = pd.Index(sorted(measured), name="subject")
-    _check_overlap(parts)
     joined: dict[str, Column] = {}
     notes = list(_unmatched(parts, measured))
     for whole in parts:
@@ -41,10 +40,9 @@ def join(parts: list[Part], choice: Choice) -> tuple[pd.Index, dict[str, Column]
     return subjects, joined, notes
 
 
-def _check_overlap(parts: list[Part]) -> None:
+def check_overlap(parts: list[Part]) -> None:
     """Tables either share subjects, or continue each other with the same features."""
-    ids = [set(part.subjects.cells) for part in parts]
-    keys = [{column.key for column in part.columns} for part in parts]
+    ids, keys = [set(part.subjects.cells) for part in parts], [part.keys for part in parts]
     for i, part in enumerate(parts):
         others = [j for j, other in enumerate(parts) if j != i and other.answers]
         continued = part.answers and any(keys[i] <= keys[j] or keys[j] <= keys[i] for j in others)
@@ -62,7 +60,8 @@ def _unmatched(parts: list[Part], measured: set[str]) -> Iterator[str]:
         file, ids = part.subjects.file, set(part.subjects.cells)
         if extra := sorted(ids - measured):
             yield f"{file}: subjects without features were left out ({listed(extra)})."
-        if lacking := sorted(measured - ids):
+        alike = (other.subjects.cells for other in parts if other.keys >= part.keys)
+        if lacking := sorted(measured.difference(*alike)):
             yield f"{file} has no row for {listed(lacking)}."
 
 
@@ -74,7 +73,7 @@ def _check_repeats(part: Part) -> None:
         differs = (ours != theirs) & ~(pd.isna(ours) & pd.isna(theirs))
         if differs.any():
             raise InputError(
-                f"{part.subjects.place}: {ids[np.argmax(differs)]!r} is on rows that differ "
+                f"{part.subjects.place}: {ids[differs][0]!r} is on rows that differ "
                 f"in {column.spelling!r}; keep one row a person, or {NAME_THE_SUBJECT}."
             )
 
@@ -86,7 +85,7 @@ def _merged(first: Column, second: Column, subjects: pd.Index) -> Column:
     if clashes.any():
         raise InputError(
             f"{second.place}: it is the same column as {first.spelling!r} in {first.file}, but "
-            f"differs for subject {subjects[np.argmax(clashes)]!r}; remove or rename one, "
+            f"differs for subject {subjects[clashes][0]!r}; remove or rename one, "
             "or choose with 'tables' or [columns] in site.toml."
         )
     if first.cells.dtype != second.cells.dtype and not (gaps.all() or pd.isna(second.cells).all()):

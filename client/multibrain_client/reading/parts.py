@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from multibrain_client.reading.choice import Choice
-from multibrain_client.reading.decimals import all_plain, proven_marks, with_points
+from multibrain_client.reading.decimals import all_plain, likely_marks, proven_marks, with_points
 from multibrain_client.reading.table import Cells, Table, as_texts, within
 from multibrain_core.errors import InputError
 from multibrain_core.names import canonical_column, fold, tidy
@@ -39,6 +40,10 @@ class Part:
     answers: frozenset[str]
     """Those of the study's feature names and patterns that match here, in canonical spelling."""
 
+    @cached_property
+    def keys(self) -> set[str]:
+        return {column.key for column in self.columns}
+
     def take(self, rows: Indices | Mask) -> Self:
         subjects, *columns = (c.holding(c.cells[rows]) for c in (self.subjects, *self.columns))
         return replace(self, subjects=subjects, columns=columns)
@@ -64,7 +69,7 @@ def used_part(table: Table, choice: Choice) -> tuple[Part | None, list[str]]:
         if not people.any():
             raise InputError(f"{subjects.place}: it holds no IDs; {NAME_THE_SUBJECT}.")
         part = part.take(people)
-        notes.append(f"{table.file}: rows without a subject ID were left out ({np.sum(~people)}).")
+        notes.append(f"{table.file}: rows with totals or no ID were left out ({np.sum(~people)}).")
     return replace(part, columns=_with_points(part.columns, table.separator, choice)), notes
 
 
@@ -98,18 +103,22 @@ def _numbers_rows(name: str, cells: Cells) -> bool:
 
 
 def _people(ids: Cells, choice: Choice) -> Mask:
-    """The rows with an ID. A missing code that is a number, such as 999, may well be one."""
-    codes = {code for code in choice.settings.missing.get("*", ()) if not code.isdigit()}
-    nobody = {"", *codes, *SUMMARY_ROWS}
-    return np.array([subject.casefold().rstrip(":") not in nobody for subject in ids], dtype=bool)
+    """The rows with an ID, short of any totals at the foot. A code such as 999 may be an ID."""
+    nobody = {"", *(c for c in choice.settings.missing.get("*", ()) if not c.isdigit())}
+    people = np.array([subject.casefold() not in nobody for subject in ids], dtype=bool)
+    for row in reversed(np.flatnonzero(people)):
+        if ids[row].casefold().rstrip(":") not in SUMMARY_ROWS:
+            break
+        people[row] = False
+    return people
 
 
 def _with_points(columns: list[Column], separator: str, choice: Choice) -> list[Column]:
     declared = choice.settings.decimal
-    if declared != "," and all_plain([column.cells for column in columns]):
+    texts = [column.cells for column in columns]
+    if declared != "," and separator != ";" and all_plain(texts):
         return columns
-    marks = {mark for column in columns for mark in proven_marks(column.cells)}
-    marks = marks or {"," if separator == ";" else "."}
+    marks = likely_marks(texts, separator)
     rewritten = []
     for column in columns:
         with within(column.place):

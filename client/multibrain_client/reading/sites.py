@@ -1,5 +1,7 @@
 """The ways in: a site's folder, a table of several sites, or a data frame."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import pandas as pd
@@ -8,26 +10,28 @@ from multibrain_client.reading.bids import sidecar_of
 from multibrain_client.reading.choice import Choice
 from multibrain_client.reading.contents import Contents
 from multibrain_client.reading.folder import read_tables, settings_file, site_settings, table_files
-from multibrain_client.reading.site_file import SiteFile
+from multibrain_client.reading.site_file import SITE_FILE, SiteFile
+from multibrain_client.reading.splitting import split_by_site
 from multibrain_client.reading.table import from_frame, within
 from multibrain_client.records import Records
+from multibrain_core.errors import InputError
 from multibrain_core.study import Study
 
 
 def read_site(folder: Path, study: Study, name: str | None = None) -> Records:
     """Read a site's folder, or a single table. The name defaults to the folder's or table's."""
     name = name or _name(folder)
-    with within(f"Site {name!r}", ", "):
+    with _reading(folder, f"Site {name!r}"):
         return _contents(folder, study).records(name)
 
 
 def read_split(table: Path, site_column: str, study: Study) -> list[Records]:
     """Read several sites from one table, or from one folder of tables, in order of their names."""
-    with within("All sites", ", "):
-        sites = _contents(table, study, site_column).by_site()
+    with _reading(table, "All sites"):
+        sites = split_by_site(_contents(table, study, site_column))
     records = []
     for name, contents in sites.items():
-        with within(f"Site {name!r}", ", "):
+        with _reading(table, f"Site {name!r}"):
             records.append(contents.records(name))
     return records
 
@@ -44,6 +48,19 @@ def site_files(folder: Path) -> list[Path]:
     with within(f"Site {_name(folder)!r}", ", "):
         tables = table_files(folder, site_settings(folder))
         return sorted(filter(None, {settings_file(folder), *tables, *map(sidecar_of, tables)}))
+
+
+@contextmanager
+def _reading(source: Path, site: str) -> Iterator[None]:
+    """Name the site in any error, and say where a remedy in site.toml would take effect."""
+    try:
+        with within(site, ", "):
+            yield
+    except InputError as error:
+        if SITE_FILE not in str(error) or not source.is_file():
+            raise
+        aside = f"{SITE_FILE} applies when you give the table's folder in place of the table"
+        raise InputError(f"{str(error).removesuffix('.')} ({aside}).") from error
 
 
 def _name(source: Path) -> str:
