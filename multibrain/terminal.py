@@ -9,8 +9,22 @@ from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
+from multibrain_client.offline import Evaluation
+from multibrain_server.caveats import caveats
 from multibrain_server.conductor import Watcher
 from multibrain_server.results import Results
+
+NAMES = {
+    "people": "people",
+    "mae": "mean absolute error",
+    "r": "r",
+    "coverage": "90% intervals cover",
+    "brier": "Brier",
+    "auc": "AUC",
+    "balanced_accuracy": "balanced accuracy",
+    "sensitivity": "sensitivity",
+    "specificity": "specificity",
+}
 
 
 @contextmanager
@@ -36,13 +50,10 @@ def progress() -> Iterator[Watcher]:
 def show_results(results: Results, folder: Path) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     study = results.study
-    if study.classes:
-        columns = {"brier": "Brier", "auc": "AUC", "balanced_accuracy": "balanced accuracy"}
-    else:
-        columns = {"mae": "mean absolute error", "r": "r", "coverage": "90% intervals cover"}
+    columns = ("brier", "auc", "balanced_accuracy") if study.classes else ("mae", "r", "coverage")
     table = Table("method", box=box.SIMPLE_HEAD)
-    for heading in columns.values():
-        table.add_column(heading, justify="right")
+    for key in columns:
+        table.add_column(NAMES[key], justify="right")
     for name, scores in results.ranked.items():
         cells = (_cell(key, getattr(scores, key)) for key in columns)
         table.add_row(name, *cells, style="bold" if name == results.verdict.method else None)
@@ -56,26 +67,25 @@ def show_results(results: Results, folder: Path) -> None:
     )
     console.print(table)
     console.print(results.verdict.sentence)
-    for sentence in _caveats(results):
+    for sentence in caveats(results):
         console.print(sentence)
     console.print(f"Report: {folder / 'report.html'}", soft_wrap=True)
+
+
+def show_evaluation(evaluation: Evaluation) -> None:
+    console = Console(markup=False, highlight=False, emoji=False)
+    console.print(f"{evaluation.method}, SHA-256 {evaluation.sha256}", soft_wrap=True)
+    table = Table("score", "value", box=box.SIMPLE_HEAD)
+    for key, value in evaluation.scores:
+        if key in NAMES and value is not None:
+            table.add_row(NAMES[key], _cell(key, value))
+    console.print(table)
+    for remark in evaluation.remarks:
+        console.print(remark)
 
 
 def _cell(key: str, value: float | None) -> str:
     if value is None:
         return "–"
-    return format(value, {"coverage": ".0%", "mae": "#.3g", "brier": ".3f"}.get(key, ".2f"))
-
-
-def _caveats(results: Results) -> Iterator[str]:
-    for name, method in results.methods.items():
-        if method.failure:
-            yield f"{name} failed: {method.failure}."
-    if results.reduction != "none":
-        yield f"The {results.features} features were reduced to {results.components} components."
-    if results.set_aside:
-        yield f"Columns set aside: {len(results.set_aside)}. The report says why."
-    if waiting := [name for name, site in results.sites.items() if site.role == "waiting"]:
-        yield f"Joined after the groups were fixed, and only predicted: {', '.join(waiting)}."
-    if small := [name for name, site in results.sites.items() if site.role == "too small"]:
-        yield f"Too small to release anything, and only predicted: {', '.join(small)}."
+    formats = {"people": "d", "coverage": ".0%", "mae": "#.3g", "brier": ".3f"}
+    return format(value, formats.get(key, ".2f"))

@@ -1,7 +1,9 @@
 """Write results so that a failure leaves the earlier ones whole."""
 
+import csv
+from collections.abc import Iterable
+from io import StringIO
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 from urllib.parse import quote
 
 
@@ -21,14 +23,13 @@ def folder_name(site: str) -> str:
     return "%2E" + name[1:] if name.startswith(".") else name
 
 
-def as_text(cell: str) -> str:
-    """Keep a spreadsheet from running a cell as a formula."""
-    return "'" + cell if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+def write_table(path: Path, header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
+    text = StringIO()
+    csv.writer(text).writerows(map(_as_text, row) for row in (header, *rows))
+    write_whole(path, text.getvalue().encode())
 
 
-def write_private(path: Path, content: bytes) -> None:
-    """Write a file whole, such that nobody but its owner can read it at any moment."""
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with NamedTemporaryFile(dir=path.parent, prefix=".", delete=False) as partial:
-        partial.write(content)
-    Path(partial.name).replace(path)
+def _as_text(cell: object) -> object:
+    """Keep a spreadsheet from running text as a formula."""
+    is_formula = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
+    return f"'{cell}" if is_formula else cell

@@ -30,6 +30,10 @@ class Model(Value):
         one probability a class.
         """
 
+    def inputs(self, sample: Sample) -> Array:
+        """What `predict` takes. A model that needs the unreduced or own columns picks those."""
+        return sample.x
+
     def summary(self) -> dict[str, float | str]:
         """The settings and findings worth a line in the results."""
         return {}

@@ -9,7 +9,7 @@ import numpy as np
 
 from multibrain_core.errors import InputError
 from multibrain_core.files import write_whole
-from multibrain_core.methods import AnyModel
+from multibrain_core.fitted import Fitted
 from multibrain_core.space import Space
 from multibrain_core.study import Study
 from multibrain_core.values import Array, Value
@@ -21,6 +21,9 @@ class Adaptation(Value):
     site: str
     typical: Array
     """The site's value for a missing cell in each column."""
+    own: dict[str, float]
+    """The same for the site's own features, in a study that uses those."""
+    scanners: dict[str, Fitted]
 
 
 class ModelFile(Value):
@@ -28,15 +31,19 @@ class ModelFile(Value):
     study: Study
     space: Space
     sources: tuple[str, ...]
-    model: AnyModel
+    fitted: Fitted
     adaptation: Adaptation | None = None
     """Set once the model has been adapted to a site, where it then stays."""
 
     def save(self, path: Path) -> None:
+        write_whole(path, self.archive())
+
+    def archive(self) -> bytes:
+        """The file's content. The same model always gives the same bytes."""
         header, numbers = self.encode()
         archive = BytesIO()
         np.savez_compressed(archive, format=FORMAT, header=header, numbers=numbers)
-        write_whole(path, archive.getvalue())
+        return archive.getvalue()
 
     @classmethod
     def load(cls, path: Path) -> Self:

@@ -23,7 +23,7 @@ class Plan(Value):
     peers: dict[str, Peer]
     layout: Layout
     counts: tuple[tuple[int, ...], ...] | None = None
-    """Each group's people in every class and level. Until they are known the plan is a draft."""
+    """For each group, every count that rule 1 applies to, classes first. A draft has none."""
 
     @cached_property
     def groups(self) -> tuple[int, ...]:
@@ -54,6 +54,8 @@ class Plan(Value):
         return sorted({part.site for part in self.members(roster)})
 
     def people(self, roster: Roster) -> int:
+        if roster.scanner is not None:
+            return sum(part.scanners[roster.scanner] for part in self.members(roster))
         return sum(part.people for part in self.members(roster))
 
     def group_people(self, group: int) -> int:

@@ -9,7 +9,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from multibrain_core.methods import AnyModel
+from multibrain_core.adjustment import Adjustment
+from multibrain_core.fitted import Fitted
 from multibrain_core.plan import Peer, Plan
 from multibrain_core.policy import Policy
 from multibrain_core.rounds import Part, Roster
@@ -46,14 +47,14 @@ class HeldOut(Value):
 
     kind: Literal["held-out"] = "held-out"
     group: int
-    models: dict[str, AnyModel]
+    models: dict[str, Fitted]
 
 
 class Closing(Value):
     """Models fitted on all sources. The site writes its predictions, and the study is over."""
 
     kind: Literal["closing"] = "closing"
-    models: dict[str, AnyModel]
+    models: dict[str, Fitted]
 
 
 News = Annotated[Opening | Planned | Scaled | HeldOut | Closing, Field(discriminator="kind")]
@@ -64,6 +65,7 @@ class Request(Value):
     """Its place among all sites' requests of the round, which picks its masks."""
     statistic: AnyStatistic
     roster: Roster
+    adjustment: Adjustment | None = None
 
 
 class Round(Value):
@@ -92,6 +94,11 @@ class Contribution(Value):
     """For each covariate that looks categorical, the levels that pass rule 1."""
     sizes: dict[str, float]
     """For each numeric column, the power of √2 nearest to its typical magnitude."""
+    scanners: tuple[int, ...] = ()
+    """People on each scanner, if several have enough."""
+    left_out: dict[str, int | None] = Field(default_factory=dict)
+    """How many each step of the selection left out. None stands for a few."""
+    processing: dict[str, str] = Field(default_factory=dict)
 
 
 class Census(Value):

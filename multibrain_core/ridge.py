@@ -65,17 +65,26 @@ class Ridge:
 
     @classmethod
     def tuned(cls, groups: list[Moments], predictors: int) -> "Ridge":
-        """Choose the penalty by holding out each group, or by GCV if there is only one."""
+        """Choose the penalty by holding out each group, or else by GCV.
+
+        A group is held out only if the others have every class, or more than one value.
+        """
         pooled = Moments.pool(groups)
         path = RidgePath.of(pooled, predictors)
-        if len(groups) == 1:
+        folds = [g for g in groups if len(groups) > 1 and _varies(pooled.without(g), predictors)]
+        if not folds:
             errors = np.array([path.generalised_error(p) for p in PENALTIES * pooled.people])
         else:
             errors = np.zeros(len(PENALTIES))
-            for group in groups:
+            held_out = sum(group.people for group in folds)
+            for group in folds:
                 rest = RidgePath.of(pooled.without(group), predictors)
                 fits = map(rest.fit, PENALTIES * rest.moments.people)
-                errors += [squared_error(group, *fit) / pooled.people for fit in fits]
+                errors += [squared_error(group, *fit) / held_out for fit in fits]
         penalty = PENALTIES[errors.argmin()] * pooled.people
         within = path.generalised_error(penalty)
         return cls(path, penalty, within, max(errors.min(), within))
+
+
+def _varies(moments: Moments, predictors: int) -> bool:
+    return bool(np.all(np.diag(moments.scatter)[predictors:] > 1e-9 * moments.people))

@@ -11,6 +11,9 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, TypeVar
 
+from pydantic import NonNegativeInt
+
+from multibrain_core.adjustment import Adjustment
 from multibrain_core.statistics.base import Statistic
 from multibrain_core.values import Value
 
@@ -24,6 +27,8 @@ class Part(Value):
     group: int | None
     """None at a target: a site that is adapted to but not learned from."""
     people: int
+    scanners: tuple[int, ...] = ()
+    """The people on each scanner, if it has several."""
 
 
 class Roster(Value):
@@ -32,6 +37,8 @@ class Roster(Value):
     groups: tuple[int, ...]
     site: str | None = None
     """If given, only this site's people in those groups."""
+    scanner: NonNegativeInt | None = None
+    """If given, only those on this scanner of that site."""
     guest: Part | None = None
     """A part outside those groups that is added too, without its labels."""
 
@@ -43,6 +50,7 @@ class Roster(Value):
 class Question:
     statistic: Statistic[Any]
     roster: Roster
+    adjustment: Adjustment | None = None
 
 
 @types.coroutine

@@ -63,9 +63,11 @@ class Sample:
     group: Indices | None = None
     """(n,): each subject's group, once the study has a plan."""
     scanner: Indices | None = None
-    """(n,): each subject's scanner, where scanners of only a few people count as one with others."""
+    """(n,): each subject's scanner. Those of only a few people count as one with others."""
     columns: Array | None = None
     """(n, p): the standardised features and covariates, before any reduction or adjustment."""
+    own: Array | None = None
+    """(n, any): in a study of sites' own features, those as read. x then holds only covariates."""
     held_out: Mapping[str, Array] = field(default_factory=dict)
     """Each method's predictions for these subjects while their group was held out."""
     truth: Array | None = None

@@ -1,15 +1,16 @@
 """The labelled sites of one fit, as a method sees them: something to ask for totals."""
 
-from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from multibrain_core.adjustment import Adjustment
 from multibrain_core.policy import VECTORS_PER_GUEST, VECTORS_PER_PERSON, Policy
 from multibrain_core.rounds import Part, Question, Roster, ask
 from multibrain_core.sample import Target
 from multibrain_core.statistics.base import Statistic, Total
 from multibrain_core.statistics.moments import Moments, SiteSums
+from multibrain_core.traits import TRAITS
 from multibrain_core.values import Array
 
 UNLIMITED = 10**6
@@ -31,6 +32,15 @@ class Sources:
     """The strictest of the sites' policies."""
     fits: int
     """In how many of a method's fits, over folds and the final one, each site is a source."""
+    methods: tuple[str, ...] = ()
+    """All methods of the study, which share the sites' caps."""
+    adjustment: Adjustment | None = None
+    """Sites apply it before they compute anything, so a method need not know of it."""
+    scanners_apart: bool = False
+
+    def per_scanner(self) -> "Sources":
+        """The same sources, where each of a site's scanners counts as a site."""
+        return replace(self, scanners_apart=True)
 
     @property
     def groups(self) -> tuple[int, ...]:
@@ -39,40 +49,42 @@ class Sources:
     @property
     def sites(self) -> dict[str, int]:
         """The number of people at each site."""
-        people: Counter[str] = Counter()
-        for part in self.parts:
-            people[part.site] += part.people
-        return dict(people)
+        return {name: people for name, (_, people) in self._units().items()}
 
     @property
     def people(self) -> int:
         return sum(part.people for part in self.parts)
 
-    def vector_allowance(self, share: float) -> float:
-        """The gradient vectors this fit may ask for, if its method has this share of the cap."""
+    def vector_allowance(self, share: float, reserved: bool = False) -> float:
+        """The gradient vectors this fit may ask for, if its method has this share of the cap.
+
+        Half of the cap is reserved for the baselines. Other methods' shares shrink to fit the rest.
+        """
         if self.policy.open:
             return UNLIMITED
+        if not reserved:
+            share /= max(1, 2 * sum(TRAITS[method].vectors for method in self.methods))
         return share * VECTORS_PER_PERSON * self.people / self.fits
 
     def guest_allowance(self, guest: Part) -> float:
         """The gradient vectors that a guest will add to."""
-        return UNLIMITED if self.policy.open else VECTORS_PER_GUEST * guest.people
+        hosts = max(1, sum(TRAITS[method].guests for method in self.methods))
+        return UNLIMITED if self.policy.open else VECTORS_PER_GUEST * guest.people / hosts
+
+    async def ask(self, statistic: Statistic[Total], rosters: list[Roster]) -> list[Total]:
+        return await ask([Question(statistic, roster, self.adjustment) for roster in rosters])
 
     async def total(self, statistic: Statistic[Total], guest: Part | None = None) -> Total:
-        (total,) = await ask([Question(statistic, Roster(groups=self.groups, guest=guest))])
+        (total,) = await self.ask(statistic, [Roster(groups=self.groups, guest=guest)])
         return total
 
     async def by_group(self, statistic: Statistic[Total]) -> list[Total]:
-        return await ask([Question(statistic, Roster(groups=(group,))) for group in self.groups])
+        return await self.ask(statistic, [Roster(groups=(group,)) for group in self.groups])
 
     async def by_site(self, statistic: Statistic[Total]) -> dict[str, Total]:
-        groups: dict[str, list[int]] = {}
-        for part in self.parts:
-            assert part.group is not None
-            groups.setdefault(part.site, []).append(part.group)
-        rosters = [Roster(groups=tuple(own), site=site) for site, own in groups.items()]
-        totals = await ask([Question(statistic, roster) for roster in rosters])
-        return dict(zip(groups, totals, strict=True))
+        units = self._units()
+        totals = await self.ask(statistic, [roster for roster, _ in units.values()])
+        return dict(zip(units, totals, strict=True))
 
     async def site_means(self, moments: Moments) -> Array:
         """(sites, columns of `moments`), in the order of `sites`.
@@ -83,3 +95,18 @@ class Sources:
         people, sums, withheld = map(np.array, zip(*totals, strict=True))
         joint = (moments.sums - sums.sum(axis=0)) / np.maximum(people @ withheld, 1)
         return np.where(withheld, joint, sums / people[:, None])
+
+    def _units(self) -> dict[str, tuple[Roster, int]]:
+        """Each site or scanner, with its roster and its number of people."""
+        units: dict[str, tuple[Roster, int]] = {}
+        for part in self.parts:
+            assert part.group is not None
+            roster, people = units.get(part.site, (Roster(groups=(), site=part.site), 0))
+            roster = roster.replace(groups=(*roster.groups, part.group))
+            if self.scanners_apart and part.scanners:
+                for scanner, people in enumerate(part.scanners):
+                    name = f"{part.site}, scanner {scanner + 1}"
+                    units[name] = roster.replace(scanner=scanner), people
+            else:
+                units[part.site] = roster, people + part.people
+        return units

@@ -63,8 +63,16 @@ class Space(Value):
     def dimensions(self) -> int:
         return self.components + self.layout.covariate_width
 
+    def places(self, covariates: tuple[str, ...]) -> tuple[int, ...]:
+        """Where these covariates' columns are among the predictors."""
+        names = self.layout.columns[len(self.layout.features) :]
+        return tuple(i for i, name in enumerate(names, self.components) if name in covariates)
+
+    def standard(self, columns: Array) -> Array:
+        return (columns - self.centre) / self.scale
+
     def predictors(self, columns: Array) -> Array:
-        standard = (columns - self.centre) / self.scale
+        standard = self.standard(columns)
         if self.basis is None:
             return standard
         features, covariates = np.hsplit(standard, [len(self.basis)])

@@ -7,10 +7,11 @@ from pydantic import BeforeValidator, Field, StringConstraints, field_validator,
 
 from multibrain_core.errors import listed
 from multibrain_core.names import matches
+from multibrain_core.traits import TRAITS
 from multibrain_core.values import Value
 
-DEFAULT_METHODS = ("mean", "pooled", "site-models", "selector", "bayesian-cca", "hierarchical")
-METHOD_NAMES = (*DEFAULT_METHODS, "covariates")
+DEFAULT_METHODS = tuple(name for name, traits in TRAITS.items() if traits.default)
+METHOD_NAMES = tuple(TRAITS)
 
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Names = Annotated[tuple[Name, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
@@ -39,6 +40,8 @@ class Study(Value):
     target: Name
     features: Annotated[Names, Field(min_length=1)]
     """Column names or shell-style patterns."""
+    own_features: bool = False
+    """Whether each site brings its own columns, such as those of another atlas."""
     classes: tuple[Level, ...] = ()
     """The target's levels. None means regression."""
     predict_only: tuple[Level, ...] = ()
@@ -76,7 +79,7 @@ class Study(Value):
     @classmethod
     def _known(cls, names: tuple[str, ...]) -> tuple[str, ...]:
         names = tuple(name.casefold() for name in names)
-        if unknown := [name for name in names if name not in METHOD_NAMES]:
+        if unknown := [name for name in names if name not in (*METHOD_NAMES, "all")]:
             raise ValueError(f"has no {listed(unknown)}; choose from {', '.join(METHOD_NAMES)}")
         return names
 
@@ -97,9 +100,24 @@ class Study(Value):
             raise ValueError(f"'primary' is {self.primary!r}; choose one of the 'methods'")
         if strays := [name for name in self.levels if name not in self.extras]:
             raise ValueError(f"'levels' names {listed(strays)}; add it to 'covariates' too")
-        if "covariates" in self.methods and not self.extras:
-            raise ValueError("'methods' names 'covariates', but the study has none; add some")
+        if self.own_features and self.adjust_for:
+            raise ValueError("'adjust_for' needs shared features; leave out 'own_features'")
+        for name in self.methods:
+            if name != "all" and (reason := self._unsuited(name)):
+                raise ValueError(f"'methods' holds {name!r}, which {reason}")
         return self
+
+    def _unsuited(self, method: str) -> str | None:
+        traits = TRAITS[method]
+        if method == "covariates" and not self.extras:
+            return "needs some 'covariates'; add them"
+        if traits.only not in (None, "classification" if self.classes else "regression"):
+            return f"does {traits.only} only; take it out"
+        if traits.needs_labels and not self.validation.labels:
+            return "needs labels at each new site; set 'labels' under [validation]"
+        if self.own_features and not traits.own_features:
+            return 'needs the same features at every site; take it out, or use methods = "all"'
+        return None
 
     def vouches_for(self, column: str) -> bool:
         """Whether `same_units` names this column or has a pattern for it."""
@@ -111,7 +129,14 @@ class Study(Value):
         return tuple(dict.fromkeys((*self.covariates, *self.adjust_for)))
 
     @property
+    def reference_class(self) -> int | None:
+        return None if self.reference is None else self.classes.index(self.reference)
+
+    @property
     def all_methods(self) -> tuple[str, ...]:
         """The named methods, after the baselines that every report shows."""
         baselines = ("mean", "covariates") if self.extras else ("mean",)
-        return tuple(dict.fromkeys((*baselines, *self.methods)))
+        suited = [name for name in METHOD_NAMES if not self._unsuited(name)]
+        return tuple(
+            dict.fromkeys((*baselines, *(suited if "all" in self.methods else self.methods)))
+        )

@@ -48,7 +48,7 @@ class Finished:
         return self.results.methods[method]
 
     def model(self, method):
-        return self.outcome.models[method].model
+        return self.outcome.models[method].fitted.model
 
     def table(self, site, method, name="validation"):
         """A site's validation.csv or predictions.csv for one method, indexed by subject."""

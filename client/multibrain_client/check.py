@@ -14,7 +14,8 @@ from multibrain_client.pins import pin_people, pin_values
 from multibrain_client.reading import read_site
 from multibrain_client.secret import Secret
 from multibrain_core.errors import listed
-from multibrain_core.statistics.base import Reach, Stage
+from multibrain_core.statistics.base import Reach
+from multibrain_core.statistics.basis import OverFeatures
 from multibrain_core.statistics.catalogue import DESCRIPTIONS, STATISTICS
 from multibrain_core.statistics.screening import is_flat, is_wild
 from multibrain_core.study import Study
@@ -71,6 +72,7 @@ def _people(members: ContributingSet, frozen: str | None) -> Iterator[str]:
     else:
         yield f"With fewer than {minimum} people, this site would only get predictions."
     yield f"Every released number would rest on at least {minimum} people."
+    yield from (f"Not contributing ({why}): {n}." for why, n in members.left_out().items() if n)
     yield from reading_notes(records)
 
 
@@ -78,8 +80,8 @@ def _columns(members: ContributingSet) -> Iterator[str]:
     records, study = members.records, members.study
     names = records.features.columns
     yield f"{len(names)} features: {listed(names, most=8)}."
-    if study.covariates:
-        yield f"Covariates: {listed(study.covariates, most=20)}."
+    if study.extras:
+        yield f"Covariates and confounds: {listed(study.extras, most=20)}."
     yield "No other column of the site's files is used."
     if not members.labelled:
         return
@@ -100,12 +102,13 @@ def _releases(members: ContributingSet) -> Iterator[tuple[str, str]]:
         return
     yield (
         "The number of people, a keyed digest of who they are, and the columns' names and rough "
-        "sizes. Class counts and the names of levels, where each has enough people.",
+        "sizes. The processing that site.toml declares. Counts by class, scanner and reason for "
+        "leaving out, and the names of levels, where each has enough people.",
         "No",
     )
     for statistic in STATISTICS:
         if statistic.serves(members.study) and (members.labelled or statistic.takes_guest):
-            when = " Only if the features must be reduced." * (statistic.stage is Stage.REDUCING)
+            when = " Only if the features must be reduced." * issubclass(statistic, OverFeatures)
             yield DESCRIPTIONS[statistic.name()] + when, READABLE[statistic.reach]
 
 

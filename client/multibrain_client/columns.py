@@ -80,6 +80,19 @@ def typical(columns: Array, layout: Layout) -> Array:
     return means
 
 
+def own_typical(records: Records, study: Study, rows: Mask) -> dict[str, float]:
+    """In a study of sites' own features: those that vary among these people, and their means."""
+    if not study.own_features:
+        return {}
+    own = records.features[rows]
+    return {str(name): mean for name, mean in own.mean()[own.max() > own.min()].items()}
+
+
+def own_features(records: Records, fill: dict[str, float]) -> Array:
+    layout = Layout(features=tuple(fill), covariates=(), sizes={})
+    return filled(arrange(records, layout), np.array(list(fill.values())))
+
+
 def filled(columns: Array, fill: Array) -> Array:
     return np.where(np.isnan(columns), fill, columns)
 

@@ -1,6 +1,7 @@
 """The one set of people on whom all of a site's releases in a study rest (rule 1)."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from hashlib import sha256
 from typing import Self
 
@@ -34,7 +35,7 @@ class ContributingSet:
     def of(cls, study: Study, records: Records) -> Self:
         """The labelled people if they are enough, else everyone as a target, else nobody."""
         fewest = max(records.policy.min_subjects, FEWEST_CONTRIBUTORS)
-        everyone = usable(records)
+        everyone = usable(records) & ~records.among(records.predicted_only)
         labelled = everyone & records.target.notna().to_numpy()
         if labelled.sum() >= fewest:
             return cls(study, records, labelled, labelled=True)
@@ -50,6 +51,32 @@ class ContributingSet:
     def deal(self, parts: int) -> Indices:
         """Each member's part, if the site is split. Neither labels nor the seed move anyone."""
         return shuffle_ranks(self.subjects, "parts") % parts
+
+    @cached_property
+    def scanner(self) -> Indices:
+        """Each member's scanner. Small ones count as one, or if still small as the largest."""
+        minimum = max(self.records.policy.min_subjects, FEWEST_CONTRIBUTORS)
+        names = self.records.scanner[self.rows]
+        _, scanner, counts = np.unique(names, return_inverse=True, return_counts=True)
+        small = counts[scanner] < minimum
+        if small.any():
+            scanner[small] = len(counts) if small.sum() >= minimum else counts.argmax()
+        return np.unique(scanner, return_inverse=True)[1]
+
+    @property
+    def scanners(self) -> tuple[int, ...]:
+        counts = np.bincount(self.scanner).tolist()
+        return tuple(counts) if len(counts) > 1 else ()
+
+    def left_out(self) -> dict[str, int]:
+        records, has_values = self.records, usable(self.records)
+        other_level = has_values & records.among(records.predicted_only)
+        return {
+            **records.dropped,
+            "most features missing": int(np.sum(~has_values)),
+            "predicted only": int(other_level.sum()),
+            "no label": int(np.sum(has_values & ~other_level & ~self.rows)),
+        }
 
     def labels(self, rows: Mask, group_people: int) -> Array:
         """The numeric labels of these members, as they may be summed in a group of this size.
@@ -83,7 +110,7 @@ class ContributingSet:
             counts = np.bincount(labels, minlength=len(study.classes)).tolist()
             classes = tuple(counts) if policy.allows(*counts) else None
         levels = {}
-        for name in study.covariates:
+        for name in study.extras:
             column = records.covariates[name][self.rows]
             if is_text(column) or column.nunique() <= 2:
                 common = as_levels(column).value_counts() >= policy.min_subjects
@@ -95,6 +122,9 @@ class ContributingSet:
             features=tuple(records.features),
             levels=levels,
             sizes=rough_sizes(records, study, self.rows, policy.min_subjects),
+            scanners=self.scanners,
+            left_out={why: n if policy.allows(n) else None for why, n in self.left_out().items()},
+            processing=dict(records.processing),
         )
 
 

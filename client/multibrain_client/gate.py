@@ -82,6 +82,8 @@ class Gate:
         require(wanted, Refusal.OUTSIDE, f"no method of the study needs {statistic.kind}")
         require(own, Refusal.OUTSIDE, "the roster does not include this site")
         require(set(roster.groups) <= set(plan.groups), Refusal.OUTSIDE, "an unknown group")
+        of_a_site = roster.scanner is None or roster.site is not None
+        require(of_a_site, Refusal.OUTSIDE, "a scanner of no site")
         if guest := roster.guest:
             welcome = statistic.takes_guest and roster.site is None
             outsider = guest in plan.parts and guest.group not in roster.groups

@@ -1,37 +1,89 @@
 """Use a saved model at a site with no coordinator."""
 
+from dataclasses import dataclass, replace
+from hashlib import sha256
 from pathlib import Path
 
-from multibrain_client.columns import check_units
-from multibrain_client.outputs import reading_notes, write_predictions
-from multibrain_client.predicting import predict_site
+import numpy as np
+
+from multibrain_client.columns import check_units, usable
+from multibrain_client.outputs import Rows, reading_notes, write_predictions
+from multibrain_client.predicting import Predicted, predict_site
 from multibrain_client.reading import read_site, site_files
+from multibrain_client.records import Records
 from multibrain_core.errors import InputError
 from multibrain_core.model_file import ModelFile
+from multibrain_core.scores import Scores
+from multibrain_core.statistics.scores import ClassScores, Losses, RegressionScores
 
 
 def predict_folder(model: Path, folder: Path, out: Path, save_adapted: Path | None) -> list[str]:
     """Write predictions for a site's subjects, and return what its operator should be told."""
-    file = ModelFile.load(model)
-    records = read_site(folder, file.study)
+    file, records = _open(model, folder)
     inputs = {path.resolve() for path in (model, *site_files(folder))}
     for path in filter(None, (out, save_adapted)):
         if path.resolve() in inputs or path.is_dir():
             raise InputError(f"{path} is a folder or one of the inputs; name a new file.")
-    check_units(records, file.study, file.space.layout)
     result = predict_site(file, records)
-    write_predictions(out, {file.method: (result.subjects, result.predictions)}, file.study.classes)
+    write_predictions(out, [Rows.of(result)], file.study.classes)
     if save_adapted:
         result.adapted.save(save_adapted)
-
-    if file.adaptation:
-        how = f"Used the saved adaptation to site {file.adaptation.site!r}."
-    elif result.adapted.model.to_bytes() == file.model.to_bytes():
-        how = f"Used {file.method} as it is: it had nothing to adapt to here."
-    else:
-        how = (
-            f"Adapted {file.method} to site {records.site!r} from its {len(result.subjects)} "
-            f"subjects, {result.labelled.sum()} of them labelled."
-        )
     done = f"Wrote {len(result.subjects)} predictions to {out}."
-    return [*reading_notes(records), how, *result.remarks, done]
+    return [*reading_notes(records), _how(file, result), *result.remarks, done]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    method: str
+    sha256: str
+    scores: Scores
+    remarks: list[str]
+
+
+def evaluate_folder(model: Path, folder: Path) -> Evaluation:
+    """Score the predictions that the model would have made before the labels arrived."""
+    file, records = _open(model, folder)
+    rows = usable(records)
+    scored = (~np.isnan(records.y) & ~records.among(records.reference))[rows]
+    if not scored.any():
+        raise records.fault(file.study.target, "no subject has a label to score against; add some.")
+    result = predict_site(file, records)
+    sample = replace(
+        result.sample,
+        y=records.y[rows],
+        truth=records.y[rows],
+        group=np.zeros(len(scored), dtype=np.intp),
+        scanner=np.unique(records.scanner[rows], return_inverse=True)[1],
+        held_out={file.method: result.predictions},
+    ).only(scored)
+    details = ClassScores if file.study.classes else RegressionScores
+    loss, detail = (each(scored=(file.method,)).compute(sample) for each in (Losses, details))
+    remarks = [*reading_notes(records), *result.remarks]
+    if sample.is_source or file.adaptation:
+        remarks.append("This model may have seen these labels, which would flatter its scores.")
+    return Evaluation(
+        method=file.method,
+        sha256=sha256(model.read_bytes()).hexdigest(),
+        scores=Scores.of(0, loss, detail, sample.target),
+        remarks=remarks,
+    )
+
+
+def _open(model: Path, folder: Path) -> tuple[ModelFile, Records]:
+    file = ModelFile.load(model)
+    records = read_site(folder, file.study)
+    check_units(records, file.study, file.space.layout)
+    return file, records
+
+
+def _how(file: ModelFile, result: Predicted) -> str:
+    assert result.adapted.adaptation is not None
+    scanners = result.adapted.adaptation.scanners
+    if file.adaptation and scanners.keys() == file.adaptation.scanners.keys():
+        return f"Used the saved adaptation to site {file.adaptation.site!r}."
+    if all(fitted.to_bytes() == file.fitted.to_bytes() for fitted in scanners.values()):
+        return f"Used {file.method} as it is: it had nothing to adapt to here."
+    return (
+        f"Adapted {file.method} to site {result.sample.site!r} from its {len(result.subjects)} "
+        f"subjects, {result.labelled.sum()} of them labelled."
+    )

@@ -45,9 +45,10 @@ def pin_values(members: ContributingSet, secret: Secret, labels_only: bool = Fal
     elif members.labelled and not labels_only:
         contents[study.target] = _numbers(records.y[rows])
     if not labels_only:
+        contents["(scanner)"] = _numbers(members.scanner)
         features = records.features.to_numpy()[rows]
         contents |= dict(zip(records.features, map(_numbers, features.T), strict=True))
-        for name in study.covariates:
+        for name in study.extras:
             column = records.covariates[name][rows]
             if is_text(column):
                 contents[f"{name} (classes)"] = "\0".join(map(str, column)).casefold().encode()

@@ -24,7 +24,7 @@ from multibrain_core.protocol import (
     Scaled,
     Share,
 )
-from multibrain_core.statistics.base import Stage
+from multibrain_core.statistics.basis import OverFeatures
 from multibrain_core.study import Study
 
 
@@ -89,7 +89,7 @@ class Run:
 
     def answer(self, requests: tuple[Request, ...], number: int) -> tuple[Share | Refusal, ...]:
         plan = self.session.plan
-        reducing = any(request.statistic.stage is Stage.REDUCING for request in requests)
+        reducing = any(isinstance(request.statistic, OverFeatures) for request in requests)
         if plan and reducing and not self.gate.policy.open:
             self._ledger.commit(pins.pin_everyone(plan, self.site))
         shares: list[Share | Refusal] = []
@@ -117,6 +117,8 @@ class Run:
         self.gate.admit(statistic, roster, plan, samples)
         try:
             with np.errstate(all="ignore"):
+                if request.adjustment:
+                    samples = list(map(request.adjustment.apply, samples))
                 results = [statistic.compute(sample) for sample in samples]
         except (ValueError, IndexError, KeyError) as error:
             raise RefusedError(Refusal.MALFORMED, f"its parameters do not fit ({error})") from error

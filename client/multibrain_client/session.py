@@ -7,16 +7,22 @@ from pathlib import Path
 
 import numpy as np
 
-from multibrain_client.columns import arrange, check_units, filled, typical
+from multibrain_client.columns import (
+    arrange,
+    check_units,
+    filled,
+    own_features,
+    own_typical,
+    typical,
+)
 from multibrain_client.contributing import ContributingSet, shuffle_ranks
 from multibrain_client.gate import Gate, require
-from multibrain_client.outputs import Rows, reading_notes, write_predictions
-from multibrain_client.predicting import predict_held_out, predict_site
+from multibrain_client.outputs import Rows, write_results
+from multibrain_client.predicting import predict_held_out
 from multibrain_client.records import Records
 from multibrain_client.secret import Secret
 from multibrain_core.errors import FitError
-from multibrain_core.files import write_whole
-from multibrain_core.methods import AnyModel
+from multibrain_core.fitted import Fitted
 from multibrain_core.model_file import ModelFile
 from multibrain_core.plan import Plan
 from multibrain_core.protocol import Refusal
@@ -24,7 +30,7 @@ from multibrain_core.rounds import Roster
 from multibrain_core.sample import Sample, Target
 from multibrain_core.space import Space
 from multibrain_core.statistics.base import Stage
-from multibrain_core.study import METHOD_NAMES, Study
+from multibrain_core.study import Study
 from multibrain_core.values import Array, Mask
 
 log = logging.getLogger(__name__)
@@ -42,6 +48,9 @@ class Session:
         self._x = np.empty((len(self.members), 0))
         self._truth = records.y[self.members.rows]
         self._y = self._truth.copy()
+        self._standard: Array | None = None
+        own = own_typical(records, study, self.members.rows)
+        self._own = own_features(records, own)[self.members.rows]
         self._held_out: dict[str, Array] = {}
         self._samples: dict[tuple[tuple[int, ...], bool], Sample] = {}
 
@@ -54,6 +63,9 @@ class Session:
         dealt = self.members.deal(max(len(parts), 1))
         sizes = np.bincount(dealt).tolist()
         require([p.people for p in parts] == sizes, Refusal.OUTSIDE, "the plan miscounts the site")
+        scanners = [part.scanners for part in parts if part.scanners]
+        whole = not scanners or (len(parts), *scanners) == (1, self.members.scanners)
+        require(whole, Refusal.OUTSIDE, "the plan miscounts the scanners")
         groups = [part.group for part in parts if part.group is not None]
         as_source = self.members.labelled and len(set(groups)) == len(parts)
         as_target = not groups and len(parts) <= 1
@@ -75,7 +87,9 @@ class Session:
         screened = plan.layout.without(set(plan.layout.columns) - kept)
         require(space.layout == screened, Refusal.OUTSIDE, "columns that were not screened")
         self.space = space
-        self._take_up(space.predictors(filled(self._columns(), space.centre)))
+        columns = filled(self._columns(), space.centre)
+        self._standard = space.standard(columns)
+        self._take_up(space.predictors(columns))
 
     def allows(self, stage: Stage) -> bool:
         if self.plan is None:
@@ -84,7 +98,7 @@ class Session:
             return stage is Stage.SCREENING
         if self.space is None:
             return stage is Stage.SCALING
-        return stage is Stage.FITTING or (stage is Stage.REDUCING and self.space.basis is None)
+        return stage in (Stage.REDUCING, Stage.FITTING)
 
     def samples(self, roster: Roster) -> list[Sample]:
         """This site's people in a roster: those in its groups, and then those who are its guest."""
@@ -93,6 +107,10 @@ class Session:
         own = [part.group for part in self.plan.parts_of(site) if roster.site in (None, site)]
         groups = tuple(group for group in own if group is not None and group in roster.groups)
         samples = [self.sample(groups)] if groups else []
+        if roster.scanner is not None and samples:
+            known = roster.scanner < len(self.plan.parts_of(site)[0].scanners)
+            require(known, Refusal.OUTSIDE, "an unknown scanner")
+            samples = [samples[0].only(samples[0].scanner == roster.scanner)]
         if guest and guest.site == site:
             samples.append(self.sample((NO_GROUP if guest.group is None else guest.group,), True))
         return samples
@@ -111,56 +129,48 @@ class Session:
                 policy=self.records.policy,
                 discrete=layout.indicators(space.components if space else None),
                 group=self._group[rows],
+                scanner=self.members.scanner[rows],
+                columns=None if self._standard is None else self._standard[rows],
+                own=self._own[rows] if self.study.own_features else None,
                 held_out={method: values[rows] for method, values in self._held_out.items()},
                 truth=None if as_guest else self._truth[rows],
                 secret_normals=partial(self._secret.normals, self._subjects(rows)),
             )
         return self._samples[groups, as_guest]
 
-    def validate(self, group: int, models: dict[str, AnyModel]) -> None:
+    def validate(self, group: int, models: dict[str, Fitted]) -> None:
         rows = self._group == group
         require(self.space and rows.any(), Refusal.OUTSIDE, "models for another group")
         sample = replace(self.sample((group,)), is_source=False)
+        scanner = self.records.scanner[self.members.rows][rows]
         ranks = shuffle_ranks(self._subjects(rows), f"labels {self.study.seed}")
         for method, model in models.items():
             empty = np.full((len(rows), len(self.study.classes) or 3), np.nan)
             predictions = self._held_out.setdefault(method, empty)
             try:
                 labels = self.study.validation.labels
-                predictions[rows] = predict_held_out(model, sample, labels, ranks)
+                predictions[rows] = predict_held_out(model, sample, scanner, labels, ranks)
             except (ArithmeticError, FitError, ValueError) as error:
                 log.warning("Site %r could not apply %s: %s", self.records.site, method, error)
         self._samples.clear()
 
-    def close(self, models: dict[str, AnyModel], folder: Path) -> None:
+    def close(self, models: dict[str, Fitted], folder: Path) -> None:
         """Predict whoever validation did not, and write the site's own results."""
         require(self.space, Refusal.OUTSIDE, "models before a space")
         require(set(models) <= set(self.study.all_methods), Refusal.OUTSIDE, "a foreign method")
         assert self.plan is not None
         assert self.space is not None
         sources = tuple(self.plan.sites(self.plan.everyone))
-        validation: Rows = {}
-        predictions: Rows = {}
-        notes = list(reading_notes(self.records))
-        if self.records.site in sources and np.any(self._y != self._truth):
-            notes.append("One extreme label was capped for fitting, and scored as it is.")
-        for stale in set(METHOD_NAMES) - set(models):
-            (folder / "adapted" / f"{stale}.npz").unlink(missing_ok=True)
-        for method, model in models.items():
-            file = ModelFile(
-                method=method, study=self.study, space=self.space, sources=sources, model=model
-            )
-            result = predict_site(file, self.records)
-            subjects = np.array(result.subjects, dtype=object)
-            for table, rows in ((validation, result.labelled), (predictions, ~result.labelled)):
-                table[method] = subjects[rows].tolist(), result.predictions[rows]
-            if self.records.site in sources:
-                validation[method] = self.members.subjects, self._held_out[method]
-            result.adapted.save(folder / "adapted" / f"{method}.npz")
-            notes += result.remarks
-        write_predictions(folder / "validation.csv", validation, self.study.classes)
-        write_predictions(folder / "predictions.csv", predictions, self.study.classes)
-        write_whole(folder / "notes.txt", "".join(f"{n}\n" for n in dict.fromkeys(notes)).encode())
+        files = [
+            ModelFile(method=name, study=self.study, space=self.space, sources=sources, fitted=fit)
+            for name, fit in models.items()
+        ]
+        held_out, notes = [], []
+        if self.records.site in sources:
+            held_out = [Rows(name, self.members.subjects, self._held_out[name]) for name in models]
+            if np.any(self._y != self._truth):
+                notes = ["One extreme label was capped for fitting, and scored as it is."]
+        write_results(folder, self.records, files, held_out, notes)
 
     def _columns(self) -> Array:
         """The members' columns, with missing cells filled from the members alone."""

@@ -1,4 +1,4 @@
-"""`predict`: apply a model at a site, offline."""
+"""`predict` and `evaluate`: use a saved model at a site, offline."""
 
 from pathlib import Path
 from typing import Annotated
@@ -20,3 +20,14 @@ def predict(
 
     for sentence in predict_folder(model, site_dir, out, save_adapted):
         typer.echo(sentence)
+
+
+def evaluate(
+    model: Annotated[Path, typer.Argument(help="A file from a study's models folder.")],
+    site_dir: Annotated[Path, typer.Argument(help="The site's folder.")],
+) -> None:
+    """Score a frozen model on a site's labels, offline."""
+    from multibrain.terminal import show_evaluation
+    from multibrain_client.offline import evaluate_folder
+
+    show_evaluation(evaluate_folder(model, site_dir))

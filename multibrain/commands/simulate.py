@@ -1,6 +1,7 @@
 """`demo` and `simulate`: a whole study on this machine."""
 
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -31,17 +32,23 @@ def simulate(
     policy: Annotated[
         PolicyName, typer.Option(help="'open' lifts the disclosure rules, for public data only.")
     ] = PolicyName.DEFAULT,
+    deploy: Annotated[
+        bool, typer.Option("--deploy", help="Run the real coordinator and a daemon a site.")
+    ] = False,
 ) -> None:
     """Run a study with every site simulated on this machine."""
     from multibrain.terminal import progress, show_results
     from multibrain_core.policy import OPEN
     from multibrain_core.settings import read_settings
     from multibrain_core.study import Study
-    from multibrain_simulations import simulation
+    from multibrain_simulations import deployment, simulation
 
     settings = read_settings(study, Study)
     with progress() as watch:
         records = simulation.read_sites(data, settings, site_column)
         chosen = OPEN if policy is PolicyName.OPEN else None
-        outcome = simulation.simulate(settings, records, out, chosen, watch)
+        federate = (
+            partial(deployment.federate, data, site_column) if deploy else simulation.federate
+        )
+        outcome = simulation.simulate(settings, records, out, chosen, watch, federate)
     show_results(outcome.results, out)

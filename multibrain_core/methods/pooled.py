@@ -16,7 +16,7 @@ from multibrain_core.statistics.gradient import LogisticGradient, contrasts
 from multibrain_core.statistics.moments import Moments, SecondMoments
 from multibrain_core.values import Array
 
-# Shares of the sites' cap on gradient vectors. `selector` has the other half.
+# Shares of the sites' cap on gradient vectors. Other methods have the other half.
 POOLED_SHARE = 0.4
 COVARIATES_SHARE = 0.1
 
@@ -68,7 +68,7 @@ async def _logistic(sources: Sources, ridge: Ridge, share: float) -> Linear:
         return loss + np.sum(shrinkage * coefficients) / 2, gradient + shrinkage
 
     cost = LogisticGradient(coefficients=start).vectors(sources.dimensions)
-    steps = min(int(sources.vector_allowance(share) / cost), MOST_STEPS)
+    steps = min(int(sources.vector_allowance(share, reserved=True) / cost), MOST_STEPS)
     best, gap = await minimise(objective, start, inverse.__matmul__, steps)
     if gap > CLOSE_ENOUGH:
         raise FitError(f"logistic regression did not converge in the {steps} steps allowed")

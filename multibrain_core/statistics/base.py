@@ -29,7 +29,7 @@ class Stage(Enum):
     SCALING = auto()
     """The columns that passed, as read."""
     REDUCING = auto()
-    """The same, standardised."""
+    """The same, standardised. Its vectors count against the allowance for the basis."""
     FITTING = auto()
     """The predictors: standardised, and reduced if rule 2 asks for it."""
 

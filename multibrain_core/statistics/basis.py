@@ -14,7 +14,7 @@ class Vectors(NamedTuple):
     """(features, vectors)."""
 
 
-class _OverFeatures(Statistic[Vectors]):
+class OverFeatures(Statistic[Vectors]):
     total = Vectors
     reach = Reach.EVERYONE
     stage = Stage.REDUCING
@@ -23,7 +23,7 @@ class _OverFeatures(Statistic[Vectors]):
     """The features are this many of the first columns."""
 
 
-class FeatureProducts(_OverFeatures):
+class FeatureProducts(OverFeatures):
     """Cross-products of the features, summed over all groups."""
 
     kind: Literal["feature-products"] = "feature-products"
@@ -36,7 +36,7 @@ class FeatureProducts(_OverFeatures):
         return self.features
 
 
-class Sketch(_OverFeatures):
+class Sketch(OverFeatures):
     """Mixtures of everyone's features, with random coefficients that stay secret at each site."""
 
     kind: Literal["sketch"] = "sketch"
@@ -51,7 +51,7 @@ class Sketch(_OverFeatures):
         return self.size
 
 
-class ProductsAlong(_OverFeatures):
+class ProductsAlong(OverFeatures):
     """Cross-products of the features with given combinations of them, summed over all groups."""
 
     kind: Literal["products-along"] = "products-along"

@@ -5,9 +5,17 @@ from typing import Annotated, get_args
 from pydantic import Field
 
 from multibrain_core.statistics.basis import FeatureProducts, ProductsAlong, Sketch
+from multibrain_core.statistics.confounds import ConfoundProducts
+from multibrain_core.statistics.description import Demographics, WithinScanners
 from multibrain_core.statistics.gradient import LogisticGradient
 from multibrain_core.statistics.moments import SecondMoments, SiteSums
-from multibrain_core.statistics.scores import ClassScores, Losses, PairedLosses, RegressionScores
+from multibrain_core.statistics.scores import (
+    ClassScores,
+    Losses,
+    PairedLosses,
+    RegressionScores,
+    RocCurve,
+)
 from multibrain_core.statistics.screening import (
     ColumnSquares,
     ColumnSums,
@@ -35,6 +43,10 @@ _Listed = (
     | PairedLosses
     | RegressionScores
     | ClassScores
+    | RocCurve
+    | ConfoundProducts
+    | Demographics
+    | WithinScanners
 )
 
 AnyStatistic = Annotated[_Listed, Field(discriminator="kind")]

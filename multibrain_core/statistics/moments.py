@@ -8,7 +8,7 @@ import numpy as np
 from multibrain_core.sample import Sample
 from multibrain_core.statistics.base import Reach, Statistic
 from multibrain_core.statistics.screening import count_varying
-from multibrain_core.values import Array
+from multibrain_core.values import Array, Mask
 
 
 class Moments(NamedTuple):
@@ -74,14 +74,21 @@ class SiteSums(Statistic[Sums]):
     methods = ("bayesian-cca", "hierarchical", "site-models")
 
     def compute(self, sample: Sample) -> Sums:
-        people, dimensions = sample.x.shape
-        rows = np.hstack([sample.x, sample.outcomes])
-        varying = count_varying(rows)
-        withheld = (varying > 0) & (varying < sample.policy.a_few(people))
-        # Levels are withheld together, since the others' counts would give a small one away.
-        classes = range(dimensions, dimensions + len(sample.target.classes))
-        for columns in (list(sample.discrete), list(classes)):
-            counts = [np.unique(rows[:, column], return_counts=True)[1] for column in columns]
-            rest = np.all(rows[:, columns] <= 0, axis=1).sum()
-            withheld[columns] = not all(sample.policy.allows(rest, *count) for count in counts)
-        return Sums(people, np.where(withheld, 0, rows.sum(axis=0)), withheld.astype(float))
+        sums = np.hstack([sample.x, sample.outcomes]).sum(axis=0)
+        withheld = about_a_few(sample)
+        return Sums(len(sample), np.where(withheld, 0, sums), withheld.astype(float))
+
+
+def about_a_few(sample: Sample) -> Mask:
+    """The predictors and target's columns whose sum at this site alone would break rule 1."""
+    people, dimensions = sample.x.shape
+    rows = np.hstack([sample.x, sample.outcomes])
+    varying = count_varying(rows)
+    withheld = (varying > 0) & (varying < sample.policy.a_few(people))
+    # Levels are withheld together, since the others' counts would give a small one away.
+    classes = range(dimensions, dimensions + len(sample.target.classes))
+    for columns in (list(sample.discrete), list(classes)):
+        counts = [np.unique(rows[:, column], return_counts=True)[1] for column in columns]
+        rest = np.all(rows[:, columns] <= 0, axis=1).sum()
+        withheld[columns] = not all(sample.policy.allows(rest, *count) for count in counts)
+    return withheld

@@ -1,19 +1,22 @@
 """How well each method predicted people while their group was held out.
 
-Correlation and AUC are summed within sites: across sites they would reward or punish a method for
-the differences between the folds' models.
+Correlation and AUC are summed within sites and scanners. Across them, they would reward a method
+for recognising a scanner, and punish it for the differences between the folds' models.
 """
 
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 import numpy as np
+from pydantic import Field, NonNegativeInt
 from scipy.stats import rankdata
 
 from multibrain_core.sample import Sample
 from multibrain_core.statistics.base import Reach, Statistic, Total
 from multibrain_core.study import Study
 from multibrain_core.values import Array, Mask
+
+MOST_STEPS = 20
 
 
 class _OfMethods(Statistic[Total]):
@@ -39,9 +42,11 @@ def _truth(sample: Sample) -> Array:
     return sample.truth / sample.target.scale
 
 
-def _parts(sample: Sample) -> Iterator[Mask]:
+def _strata(sample: Sample) -> Iterator[Mask]:
     assert sample.group is not None
-    return (sample.group == group for group in np.unique(sample.group))
+    assert sample.scanner is not None
+    for group, scanner in sorted(set(zip(sample.group, sample.scanner, strict=True))):
+        yield (sample.group == group) & (sample.scanner == scanner)
 
 
 class Loss(NamedTuple):
@@ -102,7 +107,7 @@ class RegressionScores(_OfMethods[Agreement]):
         predicted, lower, upper = np.moveaxis(self.predictions(sample), 2, 0)
         truth, y = _truth(sample), sample.y / sample.target.scale
         covered = np.sum((lower <= truth) & (truth <= upper), axis=1).astype(float)
-        for rows in _parts(sample):
+        for rows in _strata(sample):
             y[rows] -= y[rows].mean()
             predicted[:, rows] -= predicted[:, rows].mean(axis=1, keepdims=True)
         width = np.sum(upper - lower, axis=1)
@@ -114,8 +119,8 @@ class Separation(NamedTuple):
     """(classes,)."""
     correct: Array
     """(methods, classes)."""
-    ranked: float
-    """People at sites with more than one class."""
+    ranked: Array
+    """(classes,): those of them on scanners with more than one class."""
     auc: Array
     """(methods,): summed over those people. With more than two classes, one against the rest."""
 
@@ -133,18 +138,60 @@ class ClassScores(_OfMethods[Separation]):
 
     def compute(self, sample: Sample) -> Separation:
         probabilities, outcomes = self.predictions(sample), sample.outcomes
-        ranked, auc = 0, np.zeros(len(self.scored))
-        for rows in _parts(sample):
+        ranked, auc = np.zeros(outcomes.shape[1]), np.zeros(len(self.scored))
+        for rows in _strata(sample):
             present = np.flatnonzero(outcomes[rows].any(axis=0))
             if len(present) > 1:
                 each = [_auc(probabilities[:, rows, k], sample.y[rows] == k) for k in present]
-                ranked += rows.sum()
+                ranked += outcomes[rows].sum(axis=0)
                 auc += rows.sum() * np.mean(each, axis=0)
         correct = (probabilities.argmax(axis=2) == sample.y) @ outcomes
         return Separation(outcomes.sum(axis=0), correct, ranked, auc)
 
     def classwise(self) -> bool:
         return True
+
+
+class Curve(NamedTuple):
+    people: float
+    specificity: Array
+    """(methods, steps), summed over those people."""
+
+
+class RocCurve(_OfMethods[Curve]):
+    """Each method's specificity, in equal steps of its sensitivity for one class."""
+
+    kind: Literal["roc-curve"] = "roc-curve"
+    total = Curve
+    reach = Reach.EVERYONE
+
+    of_class: NonNegativeInt
+    steps: int = Field(ge=1, le=MOST_STEPS)
+
+    @classmethod
+    def serves(cls, study: Study) -> bool:
+        return bool(study.classes)
+
+    def compute(self, sample: Sample) -> Curve:
+        scores = self.predictions(sample)[:, :, self.of_class].round(12)
+        people, specificity = 0, np.zeros((len(self.scored), self.steps))
+        for rows in _strata(sample):
+            members = sample.y[rows] == self.of_class
+            if members.any() and not members.all():
+                people += members.sum()
+                specificity += [members.sum() * self._steps(s, members) for s in scores[:, rows]]
+        return Curve(people, specificity)
+
+    def effective_size(self, people: int) -> float:
+        return people / self.steps
+
+    def _steps(self, scores: Array, members: Mask) -> Array:
+        """The mean of the ROC curve over each step. Tied scores give a straight line."""
+        thresholds = np.append(np.inf, np.unique(scores)[::-1])[:, None]
+        sensitivity = np.mean(scores[members] >= thresholds, axis=1)
+        specificity = np.mean(scores[~members] < thresholds, axis=1)
+        fine = (np.arange(self.steps * 50) + 0.5) / (self.steps * 50)
+        return np.interp(fine, sensitivity, specificity).reshape(self.steps, -1).mean(axis=1)
 
 
 def _auc(scores: Array, members: Mask) -> Array:

@@ -49,8 +49,11 @@ class Screen(NamedTuple):
     """People in each class."""
     levels: Array
     """People at each indicated level of a covariate."""
+    reference_levels: Array
+    """The same in the reference class."""
     varying: Array
-    """For each measured column, people who differ from their site, counted up to the minimum."""
+    """(2, measured columns and classes): people who differ from the rest of their site, and of
+    their scanner, counted up to the minimum. Beside sites' means, a total singles them out."""
     flat: Array
     """Sites at which it is constant in all but a few."""
     wild: Array
@@ -68,13 +71,20 @@ class Screening(Statistic[Screen]):
     stage = Stage.SCREENING
 
     group_people: int
+    reference: int | None = None
 
     def compute(self, sample: Sample) -> Screen:
+        assert sample.scanner is not None
         rows, policy = measured(sample), sample.policy
+        classes = sample.outcomes if sample.target.classes else np.zeros((len(sample), 0))
+        levels, both = sample.x[:, list(sample.discrete)], np.hstack([rows, classes])
+        by_scanner = sum(count_varying(both[sample.scanner == s]) for s in set(sample.scanner))
+        in_reference = sample.y == (np.nan if self.reference is None else self.reference)
         return Screen(
-            classes=sample.outcomes.sum(axis=0) if sample.target.classes else np.zeros(0),
-            levels=sample.x[:, list(sample.discrete)].sum(axis=0),
-            varying=np.minimum(count_varying(rows), policy.min_subjects),
+            classes=classes.sum(axis=0),
+            levels=levels.sum(axis=0),
+            reference_levels=levels[in_reference].sum(axis=0),
+            varying=np.minimum([count_varying(both), by_scanner], policy.min_subjects),
             flat=is_flat(rows, policy.a_few(len(rows))).astype(float),
             wild=(is_wild(rows, self.group_people) & (not policy.open)).astype(float),
             not_positive=float(not sample.target.classes and np.any(sample.y <= 0)),

@@ -1,7 +1,7 @@
 """Turn the questions of coroutines into rounds, and the sites' shares into totals."""
 
 import secrets
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Coroutine, Iterable
 from hashlib import sha256
 from math import prod
@@ -52,6 +52,7 @@ class Conductor:
         self._plan: Plan | None = None
         self.step = ""
         self.rounds = 0
+        self.released: Counter[str] = Counter()
 
     def open(self, study: Study) -> list[Census]:
         """Start the study at every site. The censuses come in the order of the sites' names."""
@@ -112,6 +113,8 @@ class Conductor:
         new: dict[tuple[bytes, Roster], Request] = {}
         for question in questions:
             text, numbers = question.statistic.encode()
+            if question.adjustment:
+                numbers = np.append(numbers, question.adjustment.slopes)
             keys.append(
                 key := (sha256(text.encode() + numbers.tobytes()).digest(), question.roster)
             )
@@ -121,7 +124,9 @@ class Conductor:
                 new[key] = Request.model_validate({"index": len(new), **vars(question)})
         shares = self.send(new.values()) if new else {}
         for key, request in new.items():
-            self._totals[key] = _total(request, shares[request.index])
+            self._totals[key] = total = _total(request, shares[request.index])
+            if not isinstance(total, Exception):
+                self.released[request.statistic.kind] += sum(map(np.size, total))
         return [self._totals[key] for key in keys]
 
     def _exchange(

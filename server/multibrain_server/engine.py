@@ -1,19 +1,23 @@
 """A study from its first round to its last."""
 
+from collections.abc import Coroutine
 from dataclasses import dataclass
+from hashlib import sha256
+from typing import Any
 
 from multibrain_core.errors import FitError, MultibrainError
 from multibrain_core.model_file import ModelFile
 from multibrain_core.plan import Plan
 from multibrain_core.protocol import Census, Closing, HeldOut
-from multibrain_core.rounds import Roster
+from multibrain_core.rounds import Roster, together
 from multibrain_core.study import Study
+from multibrain_server import tables
 from multibrain_server.conductor import Conductor, Watcher
 from multibrain_server.fitting import fit_all
 from multibrain_server.link import Link
 from multibrain_server.planner import settle
 from multibrain_server.reduction import reduce
-from multibrain_server.results import MethodResult, Results, SiteResult
+from multibrain_server.results import MethodResult, People, Results, SiteResult
 from multibrain_server.scaling import standardise
 from multibrain_server.scoring import score
 from multibrain_server.verdict import judge
@@ -44,7 +48,12 @@ async def _study(study: Study, conductor: Conductor) -> Outcome:
     space, reduction = await reduce(space, plan, policy, conductor)
 
     conductor.step = "Fitting"
-    fits = await fit_all(study, plan, space, policy)
+    steps: list[Coroutine[Any, Any, Any]] = [
+        fit_all(study, plan, space, policy),
+        tables.demographics(study, plan, space),
+        tables.effects(study, plan, space),
+    ]
+    fits, demographics, (effects, confounding) = await together(steps)
     if "mean" in fits.failures:
         raise FitError(fits.failures["mean"])
 
@@ -52,22 +61,31 @@ async def _study(study: Study, conductor: Conductor) -> Outcome:
     for group, models in fits.without.items():
         conductor.tell(HeldOut(group=group, models=models), plan.sites(Roster(groups=(group,))))
     scored = await score(tuple(fits.final), plan, space.target, censuses, policy)
-    verdict, differences = judge(scored)
+    verdict, differences = judge(scored, study.primary)
     final = {name: fit for name, fit in fits.final.items() if not scored.methods[name].failure}
 
     conductor.step = "Predicting at every site"
     conductor.tell(Closing(models=final))
     conductor.send()
 
+    sources = tuple(plan.sites(plan.everyone))
+    files = {
+        name: ModelFile(method=name, study=study, space=space, sources=sources, fitted=fitted)
+        for name, fitted in final.items()
+    }
     methods = {name: MethodResult(failure=why) for name, why in fits.failures.items()}
     methods |= scored.methods
-    methods |= {name: methods[name].replace(summary=fit.summary()) for name, fit in final.items()}
+    for name, file in files.items():
+        summary, digest = file.fitted.model.summary(), sha256(file.archive()).hexdigest()
+        methods[name] = methods[name].replace(summary=summary, sha256=digest)
     results = Results(
         study=study,
         policy=policy,
         rounds=conductor.rounds,
         validation="within sites" if plan.within_sites else "across sites",
-        sites={census.site: _site(census, plan) for census in censuses},
+        sites={
+            census.site: _site(census, plan, demographics.get(census.site)) for census in censuses
+        },
         features=len(space.layout.features),
         reduction=reduction,
         components=space.components,
@@ -75,20 +93,23 @@ async def _study(study: Study, conductor: Conductor) -> Outcome:
         methods={name: methods[name] for name in study.all_methods},
         differences=differences,
         verdict=verdict,
+        effects=effects,
+        confounding=confounding,
+        released=conductor.released,
     )
-    sources = tuple(plan.sites(plan.everyone))
-    files = {
-        name: ModelFile(method=name, study=study, space=space, sources=sources, model=model)
-        for name, model in final.items()
-    }
     return Outcome(results, files)
 
 
-def _site(census: Census, plan: Plan) -> SiteResult:
-    if census.contribution is None:
-        return SiteResult(role="too small", people=None, groups=())
-    people, labelled = census.contribution.people, census.contribution.labelled
+def _site(census: Census, plan: Plan, demographics: People | None) -> SiteResult:
+    if not (own := census.contribution):
+        return SiteResult(role="too small")
     groups = tuple(part.group for part in plan.parts_of(census.site) if part.group is not None)
-    if groups:
-        return SiteResult(role="source", people=people, groups=groups)
-    return SiteResult(role="waiting" if labelled else "target", people=people, groups=())
+    return SiteResult(
+        role="source" if groups else "waiting" if own.labelled else "target",
+        people=own.people,
+        groups=groups,
+        scanners=max(len(own.scanners), 1),
+        left_out=own.left_out,
+        processing=own.processing,
+        demographics=demographics,
+    )

@@ -18,18 +18,21 @@ def agree_on_layout(
     """
     holders = Counter(name for source in sources.values() for name in source.features)
     features = tuple(sorted(name for name, count in holders.items() if 2 * count >= len(sources)))
-    if not features:
+    if study.own_features:
+        holders, features = Counter(), ()
+    elif not features:
         raise InputError(
             "No feature has the same name at half of the sites; "
             "map each site's names under [columns] in its site.toml."
         )
-    sizes = defaultdict(list)
+    sizes, used = defaultdict(list), {*features, *study.extras, study.target}
     for source in sources.values():
         for name, size in source.sizes.items():
-            sizes[name].append(size)
+            if name in used:
+                sizes[name].append(size)
     layout = Layout(
         features=features,
-        covariates=tuple(_covariate(name, study, sources) for name in sorted(study.covariates)),
+        covariates=tuple(_covariate(name, study, sources) for name in sorted(study.extras)),
         sizes={name: median_low(values) for name, values in sorted(sizes.items())},
     )
     return layout, dict.fromkeys(sorted(set(holders) - set(features)), "most sites lack it")

@@ -16,6 +16,7 @@ from multibrain_server.conductor import Conductor
 from multibrain_server.groups import groupings
 from multibrain_server.layout import agree_on_layout
 
+CONSTANT = "the same for everyone"
 WILD = "one person's value outweighs the rest of a group"
 
 
@@ -42,17 +43,21 @@ async def settle(study: Study, censuses: list[Census], conductor: Conductor) -> 
     layout, set_aside = agree_on_layout(study, sources)
     remembered = Counter(c.grouping for c in censuses if c.grouping and not study.regroup)
     earlier = max(remembered, key=remembered.__getitem__, default=())
-    outcomes = len(study.classes) or 2
+    outcomes, reference = len(study.classes) or 2, study.reference_class
     problem = f"{listed(sources)} has too few labelled people to validate on; add sites or people."
     for grouping in groupings(sources, earlier, len(layout.columns) + outcomes, policy):
-        grouped = {part.site for part in grouping}
+        grouped = Counter(part.site for part in grouping)
+        parts = [
+            part.replace(scanners=sources[part.site].scanners) if grouped[part.site] == 1 else part
+            for part in grouping
+        ]
         targets = [
             Part(site=site, group=None, people=contribution.people)
             for site, contribution in contributions.items()
             if site not in grouped
         ]
         peers = {census.site: census.peer for census in censuses}
-        draft = Plan(parts=(*grouping, *targets), peers=peers, layout=layout)
+        draft = Plan(parts=(*parts, *targets), peers=peers, layout=layout)
         smallest = min(map(draft.group_people, draft.groups))
         needed = PEOPLE_PER_DIMENSION * (1 + layout.covariate_width + (len(study.classes) or 1))
         if not policy.open and smallest < max(needed, policy.min_subjects):
@@ -64,7 +69,10 @@ async def settle(study: Study, censuses: list[Census], conductor: Conductor) -> 
         conductor.tell(Planned(plan=draft))
         screens = await ask(
             [
-                Question(Screening(group_people=draft.group_people(g)), Roster(groups=(g,)))
+                Question(
+                    Screening(group_people=draft.group_people(g), reference=reference),
+                    Roster(groups=(g,)),
+                )
                 for g in draft.groups
             ]
         )
@@ -85,6 +93,14 @@ def _class_problem(study: Study, screens: list[Screen], policy: Policy) -> str:
                 "each of two groups of sites, and has fewer; add sites that have it, or take the "
                 "class and its people out of the study."
             )
+    if study.classes:
+        mixed = np.array([screen.varying[:, -len(study.classes) :] for screen in screens])
+        if not policy.allows(*mixed.ravel()):
+            return (
+                f"Column {study.target!r}: in one group, all but a few people have the same class "
+                "as the rest of their site, so totals would single those few out; add sites with "
+                "several classes, or list the few under 'exclude' in their site.toml."
+            )
     return ""
 
 
@@ -93,9 +109,9 @@ def _screened(
 ) -> Settled:
     layout = draft.layout
     people = np.array([draft.group_people(group) for group in draft.groups])
-    varying = np.array([screen.varying for screen in screens])
-    few = np.any((varying > 0) & (varying < np.c_[[policy.a_few(n) for n in people]]), axis=0)
-    few[list(layout.indicators())] = False
+    varying = np.array([screen.varying[:, : len(screen.flat)] for screen in screens])
+    enough = np.array([policy.a_few(n) for n in people])[:, None, None]
+    few = np.any((varying > 0) & (varying < enough), axis=(0, 1))
     flat, wild = sum(s.flat for s in screens), sum(s.wild for s in screens)
     assert isinstance(flat, np.ndarray)
     assert isinstance(wild, np.ndarray)
@@ -110,14 +126,19 @@ def _screened(
             reasons[name] = WILD
 
     counts = [np.array([screen.classes for screen in screens])]
-    levels = np.array([screen.levels for screen in screens])
+    levels = np.array([[screen.levels, screen.reference_levels] for screen in screens])
+    in_reference = (
+        0 * people if study.reference_class is None else counts[0][:, study.reference_class]
+    )
     for covariate in filter(lambda covariate: covariate.levels, layout.covariates):
-        own, levels = np.hsplit(levels, [covariate.width])
-        own = np.column_stack([people - own.sum(axis=1), own])
+        own, levels = np.split(levels, [covariate.width], axis=2)
+        first = np.column_stack([people, in_reference]) - own.sum(axis=2)
+        own = np.dstack([first, own])[:, : 1 + (covariate.name in study.adjust_for)]
+        own = own.reshape(len(people), -1)
         if not policy.allows(*own.ravel()):
             reasons[covariate.name] = "a level has only a few people in a group"
         elif not covariate.width:
-            reasons[covariate.name] = "the same for everyone"
+            reasons[covariate.name] = CONSTANT
         elif covariate.name not in reasons:
             counts.append(own)
 

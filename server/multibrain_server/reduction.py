@@ -6,8 +6,6 @@ sketch the features' range, the other half apply the covariance to that sketch, 
 the leading eigenvectors of the Nyström approximation that the two give.
 """
 
-from typing import Literal
-
 import numpy as np
 
 from multibrain_core.plan import Plan
@@ -18,8 +16,8 @@ from multibrain_core.space import Space
 from multibrain_core.statistics.basis import FeatureProducts, ProductsAlong, Sketch
 from multibrain_core.values import Array
 from multibrain_server.conductor import Conductor
-
-Reduction = Literal["none", "principal components", "sketch"]
+from multibrain_server.results import Reduction
+from multibrain_server.tables import effect_terms
 
 MOST_DIMENSIONS = 1000
 """Whatever the policy, to bound the size of a matrix."""
@@ -35,7 +33,7 @@ async def reduce(
     room, vectors = MOST_DIMENSIONS, 4 * MOST_DIMENSIONS
     if not policy.open:
         room = min(room, min(map(plan.group_people, plan.groups)) // PEOPLE_PER_DIMENSION)
-        vectors = min(vectors, people // PEOPLE_PER_DIMENSION)
+        vectors = min(vectors, people // PEOPLE_PER_DIMENSION - effect_terms(space))
     room -= space.layout.covariate_width
     if room <= space.target.width:
         space = space.replace(target=space.target.replace(positive=False))

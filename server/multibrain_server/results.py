@@ -6,40 +6,31 @@ from pydantic import Field
 
 from multibrain_core import __version__
 from multibrain_core.policy import Policy
+from multibrain_core.scores import Scores
 from multibrain_core.study import Study
 from multibrain_core.values import Value
-from multibrain_server.reduction import Reduction
+
+CONFIDENCE = 0.95
 
 Interval = tuple[float, float]
+Reduction = Literal["none", "principal components", "sketch"]
 
 
-class Scores(Value):
-    """A score is absent where it does not apply, is undefined, or would rest on too few people."""
+class Roc(Value):
+    """Averaged within sites and scanners, in steps of sensitivity that each pass rule 1."""
 
-    people: int | None = None
-    mae: float | None = None
-    r: float | None = None
-    """Within sites."""
-    coverage: float | None = None
-    width: float | None = None
-    """Of the 90% intervals, on average."""
-    auc: float | None = None
-    """Within sites."""
-    balanced_accuracy: float | None = None
-    brier: float | None = None
-
-    @property
-    def loss(self) -> float:
-        """What methods are ranked by: the mean absolute error, or the Brier score."""
-        loss = self.brier if self.mae is None else self.mae
-        assert loss is not None
-        return loss
+    sensitivity: tuple[float, ...]
+    specificity: tuple[float, ...]
 
 
 class MethodResult(Scores):
     sites: dict[str, Scores] = Field(default_factory=dict)
+    roc: dict[str, Roc] = Field(default_factory=dict)
+    """For each class against the rest; with two classes, for the second."""
     summary: dict[str, float | str] = Field(default_factory=dict)
     """Of the final model."""
+    sha256: str | None = None
+    """Of the model's file."""
     failure: str | None = None
 
 
@@ -58,17 +49,60 @@ class Difference(Value):
 
 class Verdict(Value):
     method: str
+    named_beforehand: bool
     beats_mean: bool
     within_noise: tuple[str, ...]
-    """The methods that the best is not clearly better than."""
+    """The methods that it is not clearly different from."""
     sentence: str
+
+
+class Spread(Value):
+    mean: float
+    sd: float
+
+
+class People(Value):
+    """Each covariate, confound and the target. None where rule 1 withholds it."""
+
+    numbers: dict[str, Spread | None]
+    levels: dict[str, dict[str, int] | None]
 
 
 class SiteResult(Value):
     role: Literal["source", "target", "waiting", "too small"]
     """A labelled site that came after the groups were fixed waits, as a target, for others."""
-    people: int | None
-    groups: tuple[int, ...]
+    people: int | None = None
+    groups: tuple[int, ...] = ()
+    scanners: int | None = None
+    left_out: dict[str, int | None] = Field(default_factory=dict)
+    """The flow from the site's files to its contributing people. None stands for a few."""
+    processing: dict[str, str] = Field(default_factory=dict)
+    demographics: People | None = None
+
+
+class Effect(Value):
+    """One term of a feature's linear model on the target, covariates, confounds and scanner."""
+
+    feature: str
+    term: str
+    estimate: float
+    """In the feature's units, for a class or for one unit of the target."""
+    lower: float
+    upper: float
+    size: float
+    """In residual standard deviations, for a class or one standard deviation of the target."""
+    p: float
+    q: float
+    """Benjamini and Hochberg's false discovery rate, over the features."""
+
+
+class Confounding(Value):
+    """How well site and scanner alone predict the target."""
+
+    scanners: int
+    share: float
+    """Of the target's variance."""
+    p: float
 
 
 class Results(Value):
@@ -85,7 +119,12 @@ class Results(Value):
     set_aside: dict[str, str]
     methods: dict[str, MethodResult]
     differences: tuple[Difference, ...]
+    """For every pair of methods, the worse against the better."""
     verdict: Verdict
+    effects: tuple[Effect, ...]
+    confounding: Confounding
+    released: dict[str, int]
+    """How many numbers the coordinator could read, for each statistic."""
 
     @property
     def ranked(self) -> dict[str, MethodResult]:

@@ -14,7 +14,7 @@ from multibrain_core.statistics.screening import (
 )
 from multibrain_core.study import Study
 from multibrain_core.values import Array
-from multibrain_server.planner import WILD, Settled
+from multibrain_server.planner import CONSTANT, WILD, Settled
 
 
 async def standardise(study: Study, settled: Settled) -> tuple[Space, dict[str, str]]:
@@ -51,7 +51,7 @@ async def standardise(study: Study, settled: Settled) -> tuple[Space, dict[str, 
     reasons = dict(settled.set_aside)
     for index, name in enumerate(names):
         if variance[index] < NEGLIGIBLE and index not in layout.indicators():
-            reasons[name] = "the same for everyone"
+            reasons[name] = CONSTANT
         elif dominated[:, index].any():
             reasons[name] = WILD
     if study.target in reasons:
@@ -59,8 +59,14 @@ async def standardise(study: Study, settled: Settled) -> tuple[Space, dict[str, 
             f"Column {study.target!r} cannot be the target: {reasons[study.target]}; "
             "check its values at each site."
         )
+    for name in study.adjust_for:
+        if reasons.get(name, CONSTANT) != CONSTANT:
+            raise InputError(
+                f"Column {name!r} cannot be adjusted for: {reasons[name]}; "
+                "add sites, or take it out of 'adjust_for' in the study."
+            )
     kept = layout.without(set(reasons))
-    if not kept.features:
+    if not kept.features and not study.own_features:
         example, reason = next(iter(reasons.items()))
         raise InputError(
             f"Every feature was set aside, {listed([example])} for one ({reason}); "

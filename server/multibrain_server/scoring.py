@@ -10,21 +10,18 @@ from multibrain_core.policy import Policy
 from multibrain_core.protocol import Census
 from multibrain_core.rounds import Question, Roster, ask, together
 from multibrain_core.sample import Target
+from multibrain_core.scores import Scores
 from multibrain_core.statistics.base import Statistic
 from multibrain_core.statistics.scores import (
-    Agreement,
+    MOST_STEPS,
     ClassScores,
-    Loss,
     Losses,
     PairedLosses,
     RegressionScores,
-    Separation,
+    RocCurve,
 )
 from multibrain_core.values import Array
-from multibrain_server.results import MethodResult, Scores
-
-CONSTANT = 1e-20
-"""A predictor whose squares sum to less, in units of the target's variance, has no correlation."""
+from multibrain_server.results import MethodResult, Roc
 
 
 @dataclass(frozen=True)
@@ -54,11 +51,13 @@ async def score(
             gather(PairedLosses(scored=methods), [None]),
         ]
     )
+    ranked = detail[None].ranked if target.classes else np.zeros(0)
+    curves = await _curves(methods, plan, target, ranked, policy)
     results = {}
     for index, method in enumerate(methods):
-        each = {site: _scores(index, losses[site], detail.get(site), target) for site in sites}
-        overall = _scores(index, losses[None], detail[None], target)
-        results[method] = MethodResult(**dict(overall), sites=each)
+        each = {site: Scores.of(index, losses[site], detail.get(site), target) for site in sites}
+        overall = Scores.of(index, losses[None], detail[None], target)
+        results[method] = MethodResult(**dict(overall), sites=each, roc=curves[index])
         if losses[None].failed[index]:
             results[method] = MethodResult(failure="its predictions were not finite at a site")
     return Scored(results, paired[None].products * target.scale**2)
@@ -84,26 +83,22 @@ def _showing(plan: Plan, censuses: list[Census], policy: Policy) -> list[str]:
     return showing
 
 
-def _scores(
-    index: int, loss: Loss, detail: Agreement | Separation | None, target: Target
-) -> Scores:
-    people = round(loss.people)
-    mean_loss = loss.loss[index] / people
-    if isinstance(detail, Agreement):
-        spreads = detail.predicted_squares[index] * detail.true_squares
-        return Scores(
-            people=people,
-            mae=mean_loss * target.scale,
-            r=detail.products[index] / np.sqrt(spreads) if spreads > CONSTANT * people else None,
-            coverage=detail.covered[index] / people,
-            width=detail.width[index] / people * target.scale,
-        )
-    if detail is None or np.count_nonzero(detail.members) < 2:
-        return Scores(people=people, brier=mean_loss)
-    present = detail.members > 0
-    return Scores(
-        people=people,
-        auc=detail.auc[index] / detail.ranked if detail.ranked else None,
-        balanced_accuracy=np.mean(detail.correct[index, present] / detail.members[present]),
-        brier=mean_loss,
-    )
+async def _curves(
+    methods: tuple[str, ...], plan: Plan, target: Target, ranked: Array, policy: Policy
+) -> list[dict[str, Roc]]:
+    """Each method's ROC curves, in as many steps as rule 1 allows for the rarer side."""
+    rarer = np.minimum(ranked, ranked.sum() - ranked)
+    steps = np.minimum(rarer // policy.min_subjects, MOST_STEPS).astype(int).tolist()
+    wanted = [k for k in range(len(steps))[len(steps) == 2 :] if steps[k] > 1]
+    statistics = (RocCurve(scored=methods, of_class=k, steps=steps[k]) for k in wanted)
+    curves = await ask([Question(statistic, plan.everyone) for statistic in statistics])
+    return [
+        {
+            target.classes[k]: Roc(
+                sensitivity=tuple((np.arange(steps[k]) + 0.5) / steps[k]),
+                specificity=tuple(curve.specificity[index] / curve.people),
+            )
+            for k, curve in zip(wanted, curves, strict=True)
+        }
+        for index in range(len(methods))
+    ]

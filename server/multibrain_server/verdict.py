@@ -1,12 +1,12 @@
 """Recommend a method, and say when the evidence does not tell methods apart."""
 
+from itertools import combinations
+
 import numpy as np
 from scipy.stats import t
 
-from multibrain_server.results import Difference, Interval, Verdict
+from multibrain_server.results import CONFIDENCE, Difference, Interval, Verdict
 from multibrain_server.scoring import Scored
-
-CONFIDENCE = 0.95
 
 
 def difference(scored: Scored, method: str, against: str) -> Difference:
@@ -40,27 +40,46 @@ def difference(scored: Scored, method: str, against: str) -> Difference:
     )
 
 
-def judge(scored: Scored) -> tuple[Verdict, tuple[Difference, ...]]:
-    """The verdict, and every other method's difference from the best."""
+def judge(scored: Scored, primary: str | None) -> tuple[Verdict, tuple[Difference, ...]]:
+    """The verdict on the primary method, or else on the best, and all paired differences."""
     finished = [name for name, result in scored.methods.items() if result.failure is None]
-    best, *others = sorted(finished, key=lambda name: scored.methods[name].loss)
-    differences = tuple(difference(scored, other, best) for other in others)
-    close = tuple(d.method for d in differences if not d.clear)
-    beats_mean = best != "mean" and "mean" not in close
-    if not beats_mean:
-        sentence = (
+    ranked = sorted(finished, key=lambda name: scored.methods[name].loss)
+    differences = tuple(
+        difference(scored, worse, better) for better, worse in combinations(ranked, 2)
+    )
+    named = primary in ranked
+    method = primary if primary and named else ranked[0]
+    beaten = [d.method for d in differences if d.against == method and d.clear]
+    better = tuple(d.against for d in differences if d.method == method and d.clear)
+    close = tuple(name for name in ranked if name not in (method, *beaten, *better))
+
+    if named:
+        outcome = "clearly beats" if "mean" in beaten else "does not clearly beat"
+        sentences = [f"{method}, the method named beforehand, {outcome} mean."]
+        sentences += [f"Held-out people were predicted clearly better by {_and(better)}."] * bool(
+            better
+        )
+    elif "mean" in beaten:
+        sentences = [
+            f"Use {method}: it did best on held-out people, and clearly beats mean.",
+            "It was picked after seeing the scores, which flatters its own a little.",
+        ]
+    else:
+        sentences = [
             "No method clearly beats mean, which ignores the scans: "
             "these data do not show that the target can be predicted."
-        )
-    elif close:
-        sentence = (
-            f"Use {best}: it did best on held-out people and clearly beats mean. "
-            f"Its lead over {_and(close)} is within noise."
-        )
-    else:
-        sentence = f"Use {best}: on held-out people it clearly beats every other method."
-    method = best if beats_mean else "mean"
-    verdict = Verdict(method=method, beats_mean=beats_mean, within_noise=close, sentence=sentence)
+        ]
+    if "mean" in beaten and close:
+        sentences.insert(1, f"Its difference from {_and(close)} is within noise.")
+    if "mean" in beaten and "covariates" in ranked and "covariates" not in beaten:
+        sentences.append("The scans add nothing clear to the covariates and confounds alone.")
+    verdict = Verdict(
+        method=method if named or "mean" in beaten else "mean",
+        named_beforehand=named,
+        beats_mean="mean" in beaten,
+        within_noise=close,
+        sentence=" ".join(sentences),
+    )
     return verdict, differences
 
 

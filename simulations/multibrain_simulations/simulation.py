@@ -1,7 +1,7 @@
 """Run a study with every site in this process: the apps, gate and masks of a deployment."""
 
 import shutil
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
@@ -41,7 +41,7 @@ def read_sites(data: Path, study: Study, site_column: str | None = None) -> list
 
 
 def simulated_site(records: Records, folder: Path) -> Site:
-    """Its secret follows from its name, so that simulations can be repeated. Real ones are random."""
+    """Its secret follows from its name, so that a simulation repeats. A real one is random."""
     secret = Secret(sha256(records.site.encode()).digest())
     output = folder / "sites" / folder_name(records.site)
     return Site(records.site, lambda study: records, secret, output / STATE, output)
@@ -64,6 +64,7 @@ def simulate(
     out: Path,
     policy: Policy | None = None,
     watch: Watcher = lambda *_: None,
+    federate: Callable[[Study, list[Site], Watcher], Outcome] = federate,
 ) -> Outcome:
     """Run a study and write all its output. If it fails, `out` stays as it was."""
     if out.exists() and not out.is_dir():

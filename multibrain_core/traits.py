@@ -1,0 +1,28 @@
+"""What each method suits and needs, known before any round and without loading it."""
+
+from typing import Literal, NamedTuple
+
+
+class Traits(NamedTuple):
+    default: bool = False
+    """Whether it runs when a study names no methods."""
+    only: Literal["regression", "classification"] | None = None
+    needs_labels: bool = False
+    """Whether it needs a few labels at the site that it predicts at."""
+    own_features: bool = False
+    """Whether sites may bring different features."""
+    vectors: float = 0
+    """The share of the cap on gradient vectors that it asks for, beside `pooled`'s."""
+    guests: bool = False
+    """Whether the site that it adapts to adds to gradient vectors."""
+
+
+TRAITS = {
+    "mean": Traits(default=True, own_features=True),
+    "covariates": Traits(own_features=True),
+    "pooled": Traits(default=True),
+    "site-models": Traits(default=True),
+    "selector": Traits(default=True, vectors=0.5, guests=True),
+    "bayesian-cca": Traits(default=True),
+    "hierarchical": Traits(default=True),
+}
