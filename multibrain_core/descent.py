@@ -28,11 +28,14 @@ async def minimise(
     """BFGS whose first guess of the inverse Hessian is `precondition`.
 
     It stops when the gap is below `tolerance` or the evaluations are used up. Full steps are
-    tried first and nearly always kept, so an iteration is one round.
+    tried first and nearly always kept, so an iteration is one evaluation. An infinite value
+    marks a point that is out of bounds.
     """
     if evaluations < 1:
         return Minimum(start, np.inf)
     point, (value, gradient) = start, await objective(start)
+    if not np.isfinite(value):
+        return Minimum(start, np.inf)
     history: list[tuple[Array, Array]] = []
     length, gap = 1.0, np.inf
     for left in reversed(range(evaluations)):
@@ -44,7 +47,7 @@ async def minimise(
             break
         step = length * direction
         new_value, new_gradient = await objective(point + step)
-        if np.vdot(step, new_gradient - gradient) > 0:
+        if np.isfinite(new_value) and np.vdot(step, new_gradient - gradient) > 0:
             history.append((step, new_gradient - gradient))
         # Near the minimum the objective changes by less than its own rounding error.
         if new_value <= value + 1e-12 * abs(value):

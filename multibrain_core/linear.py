@@ -30,6 +30,7 @@ class Linear(Model):
     """None for classification."""
     penalty: float | None = None
     """As scikit-learn counts it: Ridge's alpha, or the inverse of LogisticRegression's C."""
+    converged: bool = True
 
     @classmethod
     def from_ridge(cls, ridge: Ridge, target: Target) -> Self:
@@ -68,7 +69,10 @@ class Linear(Model):
         )
 
     def summary(self) -> dict[str, float | str]:
-        return {} if self.penalty is None else {"penalty": self.penalty}
+        summary: dict[str, float | str] = {} if self.penalty is None else {"penalty": self.penalty}
+        if not self.converged:
+            summary["fit"] = "stopped short of the optimum by the disclosure rules"
+        return summary
 
 
 def _logit_offset(logits: Array, outcomes: Array, variance: float) -> Array:

@@ -5,14 +5,16 @@ from ridge on the class indicators, and then needs gradients. `covariates` is th
 the features: what the scans have to improve on.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from multibrain_core.descent import minimise
 from multibrain_core.errors import FitError
 from multibrain_core.linear import Linear
-from multibrain_core.ridge import Ridge
+from multibrain_core.ridge import Ridge, RidgePath
 from multibrain_core.sources import Sources
-from multibrain_core.statistics.gradient import LogisticGradient, contrasts
+from multibrain_core.statistics.gradient import LogisticGradient, LogisticResiduals, contrasts
 from multibrain_core.statistics.moments import Moments, SecondMoments
 from multibrain_core.values import Array
 
@@ -21,8 +23,11 @@ POOLED_SHARE = 0.4
 COVARIATES_SHARE = 0.1
 
 MOST_STEPS = 40
-CLOSE_ENOUGH = 0.5
-"""Stopping this far short in log posterior leaves the fit within one standard error."""
+CONVERGED = 1e-10
+"""Of the log posterior. A small study's allowance can end sooner, between start and optimum."""
+
+MARGIN = 2.5
+"""The start's errors rest on this many times the minimum, to leave the optimum some room."""
 
 
 async def fit(sources: Sources) -> Linear:
@@ -48,34 +53,66 @@ async def _fit_last(sources: Sources, predictors: int, share: float) -> Linear:
     return model.replace(weights=np.pad(model.weights, ((unused, 0), (0, 0))))
 
 
-async def _logistic(sources: Sources, ridge: Ridge, share: float) -> Linear:
-    classes, moments = len(sources.target.classes), ridge.path.moments
-    basis = contrasts(classes)
-    weights, _ = ridge.path.fit(ridge.penalty)
-    x_mean, rates = np.split(moments.mean, [len(weights)])
+class _Start(NamedTuple):
+    coefficients: Array
+    curvature: float
+    penalty: float
 
+
+def _start(path: RidgePath, ridge_penalty: float, classes: int) -> _Start:
+    """Linear discriminant analysis, with the logistic penalty that matches a ridge penalty."""
+    weights, _ = path.fit(ridge_penalty)
+    x_mean, rates = np.split(path.moments.mean, [len(weights)])
     # A logistic loss curves by p(1 − p), which the indicators' residual variance estimates.
-    curvature = ridge.error_within / (classes - 1)
-    penalty = ridge.penalty * curvature
-    penalties = np.append(np.full(len(weights), penalty), 0)[:, None]
-    inverse = np.linalg.inv(curvature * gram(moments, len(weights)) + np.diagflat(penalties))
+    curvature = path.generalised_error(ridge_penalty) / (classes - 1)
     weights = weights / curvature
-    start = np.vstack([weights, np.log(rates) - x_mean @ weights]) @ basis.T
+    logits = np.vstack([weights, np.log(rates) - x_mean @ weights])
+    return _Start(logits @ contrasts(classes).T, curvature, ridge_penalty * curvature)
+
+
+async def _rests_on(sources: Sources, coefficients: Array) -> float:
+    if sources.policy.open:
+        return sources.people
+    return (await sources.total(LogisticResiduals(coefficients=coefficients))).effective_size
+
+
+async def _safe_start(sources: Sources, ridge: Ridge) -> _Start:
+    """Raise the penalty, if need be, until the errors are spread over enough people (rule 1)."""
+    classes = len(sources.target.classes)
+    enough = min(MARGIN * sources.policy.min_subjects, 0.75 * sources.people)
+    for penalty in ridge.penalty * 4.0 ** np.arange(16):
+        start = _start(ridge.path, penalty, classes)
+        if await _rests_on(sources, start.coefficients) >= enough:
+            break
+    return start
+
+
+async def _logistic(sources: Sources, ridge: Ridge, share: float) -> Linear:
+    classes = len(sources.target.classes)
+    start, curvature, penalty = await _safe_start(sources, ridge)
+    predictors = len(start) - 1
+    penalties = np.append(np.full(predictors, penalty), 0)[:, None]
+    hessian = curvature * gram(ridge.path.moments, predictors) + np.diagflat(penalties)
 
     async def objective(coefficients: Array) -> tuple[float, Array]:
-        loss, gradient = await sources.total(LogisticGradient(coefficients=coefficients))
+        rests_on = await _rests_on(sources, coefficients)
+        if rests_on < sources.policy.min_subjects:
+            return np.inf, np.zeros_like(coefficients)
+        statistic = LogisticGradient(coefficients=coefficients, rests_on=rests_on)
+        loss, gradient = await sources.total(statistic)
         shrinkage = penalties * coefficients
         return loss + np.sum(shrinkage * coefficients) / 2, gradient + shrinkage
 
-    cost = LogisticGradient(coefficients=start).vectors(sources.dimensions)
+    cost = LogisticGradient(coefficients=start, rests_on=0).vectors(sources.dimensions)
     steps = min(int(sources.vector_allowance(share, reserved=True) / cost), MOST_STEPS)
-    best, gap = await minimise(objective, start, inverse.__matmul__, steps)
-    if gap > CLOSE_ENOUGH:
-        raise FitError(f"logistic regression did not converge in the {steps} steps allowed")
-    logits = best @ basis
-    # With two classes scikit-learn penalises the one difference of logits, not both logits.
+    best, gap = await minimise(objective, start, np.linalg.inv(hessian).__matmul__, steps)
+    logits = best @ contrasts(classes)
     return Linear(
-        weights=logits[:-1], intercept=logits[-1], penalty=penalty / 2 if classes == 2 else penalty
+        weights=logits[:-1],
+        intercept=logits[-1],
+        # With two classes scikit-learn penalises the one difference of logits, not both logits.
+        penalty=penalty / 2 if classes == 2 else penalty,
+        converged=bool(gap < CONVERGED),
     )
 
 

@@ -7,7 +7,7 @@ from pydantic import Field
 from multibrain_core.statistics.basis import FeatureProducts, ProductsAlong, Sketch
 from multibrain_core.statistics.confounds import ConfoundProducts
 from multibrain_core.statistics.description import Demographics, WithinScanners
-from multibrain_core.statistics.gradient import LogisticGradient
+from multibrain_core.statistics.gradient import LogisticGradient, LogisticResiduals
 from multibrain_core.statistics.moments import SecondMoments, SiteSums
 from multibrain_core.statistics.scores import (
     ClassScores,
@@ -35,6 +35,7 @@ _Listed = (
     | ProductsAlong
     | SecondMoments
     | SiteSums
+    | LogisticResiduals
     | LogisticGradient
     | SiteModel
     | SelectorGradient

@@ -7,7 +7,7 @@ from scipy.linalg import helmert
 from scipy.special import log_softmax
 
 from multibrain_core.sample import Sample
-from multibrain_core.statistics.base import Reach, Statistic
+from multibrain_core.statistics.base import Reach, Statistic, Total
 from multibrain_core.study import Study
 from multibrain_core.values import Array
 
@@ -26,11 +26,7 @@ def with_intercept(x: Array) -> Array:
     return np.column_stack([x, np.ones(len(x))])
 
 
-class LogisticGradient(Statistic[Slope]):
-    """The loss of a logistic model and its gradient, one vector for each class but the first."""
-
-    kind: Literal["logistic-gradient"] = "logistic-gradient"
-    total = Slope
+class _Logistic(Statistic[Total]):
     reach = Reach.SOURCES
     methods = ("pooled", "covariates", "selector")
 
@@ -41,14 +37,56 @@ class LogisticGradient(Statistic[Slope]):
     def serves(cls, study: Study) -> bool:
         return bool(study.classes) and super().serves(study)
 
-    def compute(self, sample: Sample) -> Slope:
+    def classwise(self) -> bool:
+        return True
+
+    def log_probabilities(self, sample: Sample) -> tuple[Array, Array]:
         x = with_intercept(sample.x)[:, -len(self.coefficients) :]
+        logits = x @ self.coefficients @ contrasts(len(sample.target.classes))
+        return x, log_softmax(logits, axis=1)
+
+
+class Concentration(NamedTuple):
+    weights: float
+    squares: float
+
+    @property
+    def effective_size(self) -> float:
+        return self.weights**2 / self.squares if self.squares else 0
+
+
+class LogisticResiduals(_Logistic[Concentration]):
+    """Two sums of a logistic model's errors, which show on how many people they fall."""
+
+    kind: Literal["logistic-residuals"] = "logistic-residuals"
+    total = Concentration
+
+    def compute(self, sample: Sample) -> Concentration:
+        _, log_p = self.log_probabilities(sample)
+        errors = -np.expm1(np.sum(sample.outcomes * log_p, axis=1))
+        return Concentration(errors.sum(), np.sum(errors**2))
+
+
+class LogisticGradient(_Logistic[Slope]):
+    """The loss of a logistic model and its gradient, one vector for each class but the first.
+
+    A gradient weighs each row by the model's error on it. If the classes all but separate, it is
+    the row of the one person who is misjudged. So `LogisticResiduals` comes a round before it.
+    """
+
+    kind: Literal["logistic-gradient"] = "logistic-gradient"
+    total = Slope
+
+    rests_on: float
+    """The effective size that `LogisticResiduals` gave for these coefficients."""
+
+    def compute(self, sample: Sample) -> Slope:
+        x, log_p = self.log_probabilities(sample)
         outcomes, basis = sample.outcomes, contrasts(len(sample.target.classes))
-        log_p = log_softmax(x @ self.coefficients @ basis, axis=1)
         return Slope(-np.sum(outcomes * log_p), x.T @ (np.exp(log_p) - outcomes) @ basis.T)
 
     def vectors(self, dimensions: int) -> float:
         return self.coefficients.size / (dimensions + 1)
 
-    def classwise(self) -> bool:
-        return True
+    def effective_size(self, people: int) -> float:
+        return min(self.rests_on, people)
