@@ -4,6 +4,7 @@ import csv
 from collections.abc import Iterable
 from io import StringIO
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from urllib.parse import quote
 
 
@@ -33,3 +34,11 @@ def _as_text(cell: object) -> object:
     """Keep a spreadsheet from running text as a formula."""
     is_formula = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
     return f"'{cell}" if is_formula else cell
+
+
+def write_private(path: Path, content: bytes) -> None:
+    """Write a file whole, such that nobody but its owner can read it at any moment."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with NamedTemporaryFile(dir=path.parent, prefix=".", delete=False) as partial:
+        partial.write(content)
+    Path(partial.name).replace(path)
