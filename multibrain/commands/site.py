@@ -47,9 +47,14 @@ def show_check(found: "Check") -> None:
         table.add_row(*row)
     for heading, sentences in (found.sections | {"Earlier studies": found.ledger}).items():
         console.print(heading, style="bold")
-        console.print(Padding("\n".join(sentences), (0, 0, 1, 2), expand=False))
+        console.print(Padding("\n".join(map(_inert, sentences)), (0, 0, 1, 2), expand=False))
     console.print(table)
     console.print("A site that is a group by itself has no one to mask with.")
+
+
+def _inert(text: str) -> str:
+    """A study's words may be a coordinator's, and must not be able to redraw the screen."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 @app.command()
