@@ -3,6 +3,7 @@
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.linalg import inv
 
 from multibrain_core.linear import SMALLEST_OFFSET, Linear
 from multibrain_core.sample import Target
@@ -86,5 +87,5 @@ def _discriminant(rates: Array, error: Array) -> tuple[Array, Array]:
     """
     variance = np.diag(rates) - np.outer(rates, rates)
     explained = (1 - LEAST_ERROR) * (variance - error)
-    slopes = np.linalg.inv(np.diag(rates) - explained)
+    slopes = inv(np.diag(rates) - explained)
     return slopes, np.log(rates) - np.diag(explained @ slopes) / (2 * rates)

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from scipy.linalg import inv
 
 from multibrain_core.errors import FitError
 from multibrain_core.values import Array
@@ -62,7 +63,7 @@ class View:
 def infer(views: list[View]) -> tuple[Array, Array]:
     """q(z) given these views alone: the map from their centred columns to E[z], and Cov[z]."""
     precision = sum(view.squares / view.noise for view in views)
-    covariance = np.linalg.inv(np.eye(len(views[0].relevance)) + precision)
+    covariance = inv(np.eye(len(views[0].relevance)) + precision)
     return np.vstack([view.loadings / view.noise for view in views]) @ covariance, covariance
 
 
@@ -84,7 +85,7 @@ class Factors:
     def start(
         cls, scatter: Array, people: float, widths: list[int], floors: list[float], most: int
     ) -> Self:
-        """Principal components. Each view's noise stays above its floor, a share of its variance."""
+        """Principal components. A view's floor is its least noise, as a share of its variance."""
         values, vectors = np.linalg.eigh(scatter / people)
         count = min(most, len(values))
         loadings = (vectors * np.sqrt(values.clip(0)))[:, ::-1][:, :count]
@@ -117,7 +118,7 @@ class Factors:
 
     def update_loadings(self) -> None:
         for view in self.views:
-            view.covariance = np.linalg.inv(np.diag(1 / view.relevance) + self.squares / view.noise)
+            view.covariance = inv(np.diag(1 / view.relevance) + self.squares / view.noise)
             view.loadings = self.cross[view.columns] @ view.covariance / view.noise
 
     def update_noise(self) -> None:
@@ -132,7 +133,7 @@ class Factors:
         squares = np.array([view.squares for view in self.views])
         widths = np.array([view.width for view in self.views], dtype=float)
         rotation = _rotation(self.squares, self.people, squares, widths)
-        inverse = np.linalg.inv(rotation)
+        inverse = inv(rotation)
         for view in self.views:
             view.loadings = view.loadings @ rotation
             view.covariance = rotation.T @ view.covariance @ rotation
@@ -197,7 +198,7 @@ def _rotation(factor_squares: Array, people: float, view_squares: Array, widths:
     identity, columns = np.eye(len(factor_squares)), widths.sum()
 
     def gain(rotation: Array) -> float:
-        inverse = np.linalg.inv(rotation)
+        inverse = inv(rotation)
         lengths = np.sum(rotation * (view_squares @ rotation), axis=1)
         volume = 2 * (columns - people) * np.linalg.slogdet(rotation)[1]
         spread = np.vdot(inverse, inverse @ factor_squares)

@@ -58,7 +58,7 @@ class BayesianCCA(Model):
     loadings: dict[str, Loadings]
     """Of "image" and "target", and of "covariates" and "site" where there are any to compare."""
     sites: tuple[str, ...]
-    """The rows of the site view's loadings."""
+    """The rows of the site view's loadings: a site has one for each of its scanners."""
     target_share: float
     site_share: float
     """Of the image's variance: what goes with the target, and with the site beyond that."""
@@ -75,7 +75,7 @@ class BayesianCCA(Model):
 
     def summary(self) -> dict[str, float | str]:
         return {
-            "factors": self.projection.shape[1],
+            "factors": float(self.projection.shape[1]),
             "variance due to target": self.target_share,
             "variance due to site": self.site_share,
             "variance due to neither": 1 - self.target_share - self.site_share,
@@ -92,6 +92,7 @@ class _Space(NamedTuple):
 
 
 async def fit(sources: Sources) -> BayesianCCA:
+    sources = sources.per_scanner()
     groups, sites = await source_moments(sources)
     pooled = Moments.pool(groups)
     space = _learn(sources, pooled, sites)

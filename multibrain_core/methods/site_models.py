@@ -19,7 +19,7 @@ from multibrain_core.errors import FitError
 from multibrain_core.linear import Linear
 from multibrain_core.model import Model
 from multibrain_core.policy import PEOPLE_PER_DEGREE_OF_FREEDOM
-from multibrain_core.rounds import Part, Question, Roster, ask
+from multibrain_core.rounds import Part, Roster
 from multibrain_core.sample import Sample
 from multibrain_core.sources import Sources
 from multibrain_core.statistics.moments import Moments
@@ -75,9 +75,9 @@ class SiteModels(Model):
     def summary(self) -> dict[str, float | str]:
         shares = self.shares()
         return {
-            "sites with a model": len(shares),
-            "sites with weight": sum(share > 0 for share in shares.values()),
-            "largest share": max(shares.values(), default=0),
+            "sites with a model": float(len(shares)),
+            "sites with weight": float(sum(share > 0 for share in shares.values())),
+            "largest share": max(shares.values(), default=0.0),
         }
 
     def remarks(self, sample: Sample) -> list[str]:
@@ -128,9 +128,9 @@ async def fit(sources: Sources) -> SiteModels:
     pooled, d = Moments.pool(groups), sources.dimensions
     # Asked group by group, a site that was split releases the same models for every fold.
     rosters = [Roster(groups=(p.group,), site=p.site) for p in sources.parts if p.group is not None]
-    released = await ask([Question(SiteModel(), roster) for roster in rosters])
+    released = await sources.ask(SiteModel(), rosters)
     slopes, means = map(np.array, zip(*released, strict=True))
-    kept = slopes.any(axis=(1, 2))
+    kept = [model.any() for model in slopes]
     slopes, means, parts = slopes[kept], means[kept], list(compress(sources.parts, kept))
 
     *sizes, variance = np.diag(_products(slopes, pooled.scatter))

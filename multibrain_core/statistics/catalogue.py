@@ -22,8 +22,13 @@ from multibrain_core.statistics.screening import (
     DominatedColumns,
     Screening,
 )
-from multibrain_core.statistics.selection import SelectorGradient, WeightedGradient
+from multibrain_core.statistics.selection import (
+    SelectorGradient,
+    WeightedGradient,
+    WeightedResiduals,
+)
 from multibrain_core.statistics.site_model import SiteModel
+from multibrain_core.statistics.spread import TargetSpread
 
 _Listed = (
     Screening
@@ -35,10 +40,12 @@ _Listed = (
     | ProductsAlong
     | SecondMoments
     | SiteSums
+    | TargetSpread
     | LogisticResiduals
     | LogisticGradient
     | SiteModel
     | SelectorGradient
+    | WeightedResiduals
     | WeightedGradient
     | Losses
     | PairedLosses

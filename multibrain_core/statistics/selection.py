@@ -1,7 +1,7 @@
 """Gradients for a selector, which tells the sources from a guest, and for the fit that it weights.
 
 A selector's score s is the log of how much likelier a scan is at the guest than at the sources.
-Whatever the data, two people's weights in these sums differ by a factor of at most exp(2·bound).
+Whatever the data, two people's importance weights differ by a factor of at most exp(2·bound).
 """
 
 from typing import Literal, NamedTuple
@@ -63,6 +63,46 @@ class SelectorGradient(_Selecting[Slope]):
         return 1
 
 
+class _Weighting(_Selecting[Total]):
+    power: float = Field(ge=0, le=1)
+    """Weights are the density ratio to this power, levelling off at exp(±bound)."""
+    coefficients: Array
+    """(predictors + 1, 1) for the target's plain column, or (predictors + 1, classes − 1)."""
+
+    def weights(self, sample: Sample) -> tuple[Array, Array]:
+        """Each person's weight, and its derivative in their score."""
+        levelled = np.tanh(self.power * self.features(sample) @ self.selector / self.bound)
+        weights = np.exp(self.bound * levelled)
+        return weights, self.power * weights * (1 - levelled**2)
+
+    def classwise(self) -> bool:
+        return True
+
+
+class Spread(NamedTuple):
+    """Of the factors on people's rows in `Weighted.gradient`, then in each row of `in_selector`."""
+
+    sums: Array
+    squares: Array
+
+    def effective_size(self, joint: bool) -> float:
+        sizes = self.sums**2 / np.where(self.squares > 0, self.squares, np.inf)
+        return sizes.min() if joint else sizes[0]
+
+
+class WeightedResiduals(_Weighting[Spread]):
+    """Six sums of a weighted model's errors, which show on how many people they fall."""
+
+    kind: Literal["weighted-residuals"] = "weighted-residuals"
+    total = Spread
+
+    def compute(self, sample: Sample) -> Spread:
+        weights, slopes = self.weights(sample)
+        losses, residuals = _losses(with_intercept(sample.x) @ self.coefficients, sample)
+        factors = np.array([weights * np.linalg.norm(residuals, axis=1), slopes, slopes * losses])
+        return Spread(factors.sum(axis=1), np.sum(factors**2, axis=1))
+
+
 class Weighted(NamedTuple):
     weight: float
     squared_weight: float
@@ -73,34 +113,29 @@ class Weighted(NamedTuple):
     """(2, features + 1): the gradients of `weight` and `loss` in the selector, or no rows."""
 
 
-class WeightedGradient(_Selecting[Weighted]):
+class WeightedGradient(_Weighting[Weighted]):
     """The loss and gradient of a linear or logistic model, with people weighted by a selector."""
 
     kind: Literal["weighted-gradient"] = "weighted-gradient"
     total = Weighted
 
-    power: float = Field(ge=0, le=1)
-    """Weights are the density ratio to this power, levelling off at exp(±bound)."""
-    coefficients: Array
-    """(predictors + 1, 1) for the target's plain column, or (predictors + 1, classes − 1)."""
     joint: bool
     """Whether the gradients in the selector are wanted too."""
+    rests_on: float
+    """The effective size that `WeightedResiduals` gave a round before."""
 
     def compute(self, sample: Sample) -> Weighted:
-        x, features = with_intercept(sample.x), self.features(sample)
-        levelled = np.tanh(self.power * features @ self.selector / self.bound)
-        weights = np.exp(self.bound * levelled)
+        x, (weights, slopes) = with_intercept(sample.x), self.weights(sample)
         losses, residuals = _losses(x @ self.coefficients, sample)
-        slopes = self.power * weights * (1 - levelled**2)
-        in_selector = np.array([slopes, slopes * losses])[: 2 * self.joint] @ features
-        gradient = (x.T * weights) @ residuals
-        return Weighted(weights.sum(), weights @ weights, weights @ losses, gradient, in_selector)
+        in_selector = np.array([slopes, slopes * losses])[: 2 * self.joint] @ self.features(sample)
+        loss, gradient = np.sum(weights * losses), (x.T * weights) @ residuals
+        return Weighted(weights.sum(), np.sum(weights**2), loss, gradient, in_selector)
 
     def vectors(self, dimensions: int) -> float:
         return self.coefficients.shape[1] + 2 * self.joint
 
-    def classwise(self) -> bool:
-        return True
+    def effective_size(self, people: int) -> float:
+        return min(self.rests_on, super().effective_size(people))
 
 
 def _losses(scores: Array, sample: Sample) -> tuple[Array, Array]:

@@ -8,7 +8,7 @@ from scipy.optimize import brentq
 from multibrain_core.policy import PEOPLE_PER_DEGREE_OF_FREEDOM
 from multibrain_core.sample import Sample
 from multibrain_core.statistics.base import Reach, Statistic
-from multibrain_core.statistics.screening import count_varying
+from multibrain_core.statistics.moments import about_a_few
 from multibrain_core.values import Array
 
 LEAST_PENALTY = 1.0
@@ -21,7 +21,7 @@ class Slopes(NamedTuple):
     weights: Array
     """(predictors, 1 or classes)."""
     centre: Array
-    """The mean of each predictor that has a slope and is not a covariate's level."""
+    """The predictors' means, or 0 for one that is about a few people."""
 
 
 class SiteModel(Statistic[Slopes]):
@@ -40,34 +40,18 @@ class SiteModel(Statistic[Slopes]):
         outcomes = sample.outcomes[:, : len(sample.target.classes) or 1]
         weights = np.zeros((sample.x.shape[1], outcomes.shape[1]))
         centre = np.zeros(len(weights))
-        if not (fitted := _outcomes_to_fit(sample)):
+        used, labels_used = np.split(~about_a_few(sample), [len(weights)])
+        values = len(np.unique(sample.y))
+        if values == 1 or not labels_used.all():
             return Slopes(weights, centre)
-        used = _usable_columns(sample)
+        regressions = values - 1 if sample.target.classes else 1
         centre[used] = sample.x[:, used].mean(axis=0)
+        used &= np.ptp(sample.x, axis=0) > 0
         left, singular, right = np.linalg.svd((sample.x - centre)[:, used], full_matrices=False)
-        penalty = _penalty(singular**2, len(sample) / PEOPLE_PER_DEGREE_OF_FREEDOM / fitted)
+        penalty = _penalty(singular**2, len(sample) / PEOPLE_PER_DEGREE_OF_FREEDOM / regressions)
         gains = singular / (singular**2 + penalty)
         weights[used] = (right.T * gains) @ left.T @ (outcomes - outcomes.mean(axis=0))
-        centre[list(sample.discrete)] = 0
         return Slopes(weights, centre)
-
-
-def _outcomes_to_fit(sample: Sample) -> int:
-    """How many independent regressions the target needs here, or 0 if it may have none."""
-    if not sample.target.classes:
-        return int(count_varying(sample.y[:, None]).item() >= sample.policy.a_few(len(sample)))
-    counts = np.unique(sample.y, return_counts=True)[1]
-    return len(counts) - 1 if sample.policy.allows(*counts) else 0
-
-
-def _usable_columns(sample: Sample) -> list[int]:
-    """Levels go together, since the others' slopes would give a small one away."""
-    usable = count_varying(sample.x) >= sample.policy.a_few(len(sample))
-    levels = sample.x[:, list(sample.discrete)]
-    counts = [np.unique(column, return_counts=True)[1] for column in levels.T]
-    rest = np.all(levels <= 0, axis=1).sum()
-    usable[list(sample.discrete)] &= all(sample.policy.allows(rest, *count) for count in counts)
-    return np.flatnonzero(usable).tolist()
 
 
 def _penalty(eigenvalues: Array, freedom: float) -> float:
