@@ -6,11 +6,16 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from multibrain_core.linear import Linear
-from multibrain_core.methods import bayesian_cca, mean, pooled, selector, site_models
+from multibrain_core.methods import bayesian_cca, hierarchical, mean, pooled, selector, site_models
 from multibrain_core.sources import Sources
 
 AnyModel = Annotated[
-    Linear | site_models.SiteModels | selector.Selector | bayesian_cca.BayesianCCA,
+    Linear
+    | site_models.SiteModels
+    | selector.Selector
+    | bayesian_cca.BayesianCCA
+    | hierarchical.HierarchicalRegression
+    | hierarchical.HierarchicalClasses,
     Field(discriminator="kind"),
 ]
 
@@ -21,4 +26,5 @@ METHODS: dict[str, Callable[[Sources], Coroutine[Any, Any, AnyModel]]] = {
     "site-models": site_models.fit,
     "selector": selector.fit,
     "bayesian-cca": bayesian_cca.fit,
+    "hierarchical": hierarchical.fit,
 }

@@ -1,0 +1,26 @@
+"""`hierarchical`: a new site's scanner and its population, inferred together.
+
+A subject's scan is reduced to a score, and at site s
+
+    score = link(target) + offset_s + scale_s · noise,    target ~ population_s.
+
+The sources give the score (`scores`), the link, and priors for a site's offset (`offsets`) and
+population (`populations`, `rates`). A new site then integrates over its own offset, scale and
+population, given all its scores and any labels (`regression`, `classification`).
+
+The fit takes one round: each group's matrix, and each site's means and spread of the target.
+"""
+
+from multibrain_core.methods.hierarchical.classification import HierarchicalClasses
+from multibrain_core.methods.hierarchical.regression import HierarchicalRegression
+from multibrain_core.methods.hierarchical.sites import Sites
+from multibrain_core.sources import Sources
+
+__all__ = ["HierarchicalClasses", "HierarchicalRegression", "fit"]
+
+
+async def fit(sources: Sources) -> HierarchicalRegression | HierarchicalClasses:
+    sites = await Sites.gather(sources.per_scanner())
+    if sources.target.classes:
+        return HierarchicalClasses.of(sites)
+    return HierarchicalRegression.of(sites, sources.target)

@@ -1,0 +1,225 @@
+"""The hierarchical model of classes, and its posterior at a site.
+
+Each class has a centre among the scores, around which people are Gaussian. A site of patients looks
+like a site with another scanner, so the posterior keeps many explanations: for each candidate for
+the rates and the scale, the offset that suits it (Laplace's approximation). Probabilities average
+over them all.
+"""
+
+from typing import Literal, Self
+
+import numpy as np
+from scipy.linalg import helmert
+from scipy.special import softmax
+
+from multibrain_core.methods.hierarchical.offsets import (
+    SCALE_PRIOR,
+    SCALES,
+    TAILS,
+    Reading,
+    Rest,
+    Scanner,
+    log_student,
+)
+from multibrain_core.methods.hierarchical.rates import like_the_sources, site_rates
+from multibrain_core.methods.hierarchical.scores import fit_scores
+from multibrain_core.methods.hierarchical.sites import Sites
+from multibrain_core.model import COVERAGE, Model
+from multibrain_core.sample import Sample
+from multibrain_core.values import Array, Value
+
+MOST_SCORES = 100
+"""No class is exactly Gaussian, so a larger unlabelled sample counts as this many people."""
+STEPS = 4
+PLAUSIBLE = 6.0
+"""A score further than this from every class is an artefact, and counts as only this far."""
+
+RATE_STEP = 0.05
+"""Intervals for rates are rounded outwards to this."""
+UNDECIDED = 0.5
+"""With a wider interval than this, it is the prior that sets a site's rates."""
+
+
+class Explanations(Value):
+    """The posterior at a site. Each array of the last four has one row an explanation."""
+
+    weights: Array
+    intercept: Array
+    rate_interval: Array
+    """(classes, 2), without the assumption that the site may resemble the sources."""
+    probabilities: Array
+    rates: Array
+    offsets: Array
+    variances: Array
+    """Of a score around its class's centre, with the doubt about the offset."""
+
+
+class HierarchicalClasses(Model):
+    kind: Literal["hierarchical-classes"] = "hierarchical-classes"
+    scanner: Scanner
+    centres: Array
+    """(classes, scores)."""
+    rates: Array
+    """The Dirichlet parameters of a site like the sources."""
+    confounded: bool
+    posterior: Explanations | None = None
+    """None until it is adapted."""
+
+    @classmethod
+    def of(cls, sites: Sites) -> Self:
+        present = sites.outcome_mean > 0
+        scores = fit_scores(sites, np.eye(len(present))[:, present] @ helmert(present.sum()).T)
+        rest = Rest.of(sites, scores)
+        centres, offsets = [], []
+        for score in scores:
+            # A slope that chance could give is shrunk away (James and Stein).
+            slope = max(score.slope - score.slope_variance / score.slope, 0)
+            coding = score.coding - sites.outcome_mean @ score.coding
+            means = sites.outcomes @ coding
+            error = np.sqrt(score.slope_variance) * means[:, None]
+            centres.append(slope * coding)
+            offsets.append(rest.explain_offsets(sites.x @ score.weights - slope * means, error))
+        return cls(
+            scanner=Scanner.of(sites, scores, offsets),
+            centres=np.column_stack(centres),
+            rates=like_the_sources(np.round(sites.people[:, None] * sites.outcomes)),
+            confounded=sites.confounded,
+        )
+
+    def adapt(self, sample: Sample) -> Self:
+        if not len(sample):
+            return self
+        known = sample.y
+        if sample.reference is not None:
+            known = np.where(sample.labelled, sample.y, sample.reference)
+        labels = sample.only(sample.labelled).outcomes.sum(axis=0)
+        reading = self.scanner.at(sample.x)
+        posterior = self._explain(reading, sample.x, known, labels, sample.expected_rates)
+        return self.replace(posterior=posterior)
+
+    def predict(self, x: Array) -> Array:
+        site = self.posterior or self._unadapted()
+        scores = self._tamed(x @ site.weights + site.intercept, site.probabilities @ site.offsets)
+        joint = self._log_densities(scores, site.offsets, site.variances)
+        joint += np.log(site.rates * site.probabilities[:, None]).T[:, :, None]
+        return softmax(joint, axis=(0, 1)).sum(axis=1).T
+
+    def rate_interval(self) -> Array:
+        """(classes, 2): a 90% interval for the share of each class at the site."""
+        return (self.posterior or self._unadapted()).rate_interval
+
+    def summary(self) -> dict[str, float | str]:
+        gaps = np.linalg.norm(self.centres[:, None] - self.centres, axis=-1)
+        return {
+            "signal_to_noise": float(gaps.max()),
+            "offset_to_noise": float(np.sqrt(self.scanner.offset_variance.mean())),
+        }
+
+    def remarks(self, sample: Sample) -> list[str]:
+        remarks = []
+        if self.confounded:
+            remarks.append(
+                "At the sources the site nearly decided the class, so what the model has learned "
+                "may be a difference between scanners."
+            )
+        if sample.expected_rates:
+            return remarks
+        interval = self.rate_interval()
+        shares = ", ".join(
+            f"{name} {low:.0%} to {high:.0%}"
+            for name, (low, high) in zip(sample.target.classes, interval, strict=True)
+        )
+        remarks.append(f"The share of each class here ({COVERAGE:.0%} interval): {shares}.")
+        if np.ptp(interval, axis=1).max() > UNDECIDED + RATE_STEP / 2:
+            remarks.append(
+                "These scans cannot tell a different mix of classes from a different scanner, so "
+                "the prior decided: the probabilities lean on the sources' class rates. Give "
+                "'expected_rates' or 'reference' in site.toml, or label a few subjects."
+            )
+        return remarks
+
+    def _unadapted(self) -> Explanations:
+        nobody = np.empty((0, len(self.scanner.centre)))
+        return self._explain(self.scanner.alone(), nobody, np.empty(0), 0 * self.rates, ())
+
+    def _explain(
+        self, reading: Reading, x: Array, known: Array, labels: Array, expected: tuple[float, ...]
+    ) -> Explanations:
+        """`known` is a subject's class or NaN, and `labels` counts those that inform the rates."""
+        prior = site_rates(self.rates, labels, expected)
+        rates = np.repeat(prior.nodes, len(SCALES), axis=0)
+        noise = np.tile((reading.scale * SCALES) ** 2, len(prior.nodes))[:, None]
+        scores = x @ reading.weights + reading.intercept
+        if len(x):
+            scores = self._tamed(scores, np.median(scores, axis=0))
+        offsets, doubt, evidence = self._offsets(scores, known, rates, noise, reading)
+        evidence = evidence.reshape(-1, len(SCALES)) + np.log(SCALE_PRIOR)
+        probabilities = softmax(prior.log_weights[:, None] + evidence).ravel()
+        open_minded = softmax(prior.log_open_weights[:, None] + evidence).sum(axis=1)
+        kept = probabilities > 1e-12
+        return Explanations(
+            weights=reading.weights,
+            intercept=reading.intercept,
+            rate_interval=_interval(prior.nodes, open_minded),
+            probabilities=probabilities[kept],
+            rates=rates[kept],
+            offsets=offsets[kept],
+            variances=(noise + doubt)[kept],
+        )
+
+    def _offsets(
+        self, scores: Array, known: Array, rates: Array, noise: Array, reading: Reading
+    ) -> tuple[Array, Array, Array]:
+        """For each explanation: the likeliest offset, its variance, and the log evidence."""
+        unknown = np.isnan(known)
+        residuals = scores[~unknown] - self.centres[known[~unknown].astype(int)]
+        scores = scores[unknown]
+        # The subject who is predicted brings their own score, which must not count twice.
+        worth = np.clip(len(scores) - 1, 0, MOST_SCORES)
+        weight = worth / max(len(scores), 1)
+        expected = rates @ self.centres
+        spread = noise + rates @ self.centres**2 - expected**2
+        prior = reading.offset_variance
+
+        pull = weight * (scores.sum(axis=0) - len(scores) * expected) / spread
+        precision = worth / spread + len(residuals) / noise + 1 / prior
+        offsets = (pull + residuals.sum(axis=0) / noise) / precision
+        for step in range(STEPS + 1):
+            joint = self._log_densities(scores, offsets, noise) + np.log(rates).T[:, :, None]
+            peak = joint.max(axis=0)
+            members = np.exp(joint - peak)
+            density = members.sum(axis=0)
+            members /= density
+            explained = members.sum(axis=2).T @ self.centres
+            unsure = members.sum(axis=2).T @ self.centres**2
+            unsure -= np.sum(np.tensordot(members, self.centres, (0, 0)) ** 2, axis=1)
+            curvature = np.maximum((worth - weight * unsure / noise) / noise, worth / spread)
+            stiffness = (TAILS + 1) / (TAILS * prior + offsets**2)
+            precision = curvature + len(residuals) / noise + stiffness
+            if step < STEPS:
+                pull = weight * (scores.sum(axis=0) - explained) + residuals.sum(axis=0)
+                pull -= (worth + len(residuals)) * offsets
+                offsets = offsets + (pull / noise - stiffness * offsets) / precision
+
+        misfit = np.sum(residuals**2, axis=0) - 2 * offsets * residuals.sum(axis=0)
+        misfit = (misfit + len(residuals) * offsets**2) / noise + len(residuals) * np.log(noise)
+        by_score = log_student(offsets / np.sqrt(prior)) - (misfit + np.log(precision)) / 2
+        evidence = weight * np.sum(peak + np.log(density), axis=1) + by_score.sum(axis=1)
+        return offsets, 1 / precision, evidence
+
+    def _log_densities(self, scores: Array, offsets: Array, variances: Array) -> Array:
+        """(classes, explanations, subjects), up to a constant."""
+        variances = np.broadcast_to(variances, offsets.shape)
+        means = self.centres[:, None, :] + offsets
+        constant = np.sum(means**2 / variances + np.log(variances), axis=2, keepdims=True)
+        return (means / variances) @ scores.T - (constant + (1 / variances) @ scores.T**2) / 2
+
+    def _tamed(self, scores: Array, middle: Array) -> Array:
+        reach = np.ptp(self.centres, axis=0) + PLAUSIBLE
+        return np.clip(scores, middle - reach, middle + reach)
+
+
+def _interval(rates: Array, probabilities: Array) -> Array:
+    tails = [(1 - COVERAGE) / 2, (1 + COVERAGE) / 2]
+    low, high = np.quantile(rates, tails, axis=0, weights=probabilities, method="inverted_cdf")
+    return RATE_STEP * np.column_stack([np.floor(low / RATE_STEP), np.ceil(high / RATE_STEP)])

@@ -1,0 +1,78 @@
+"""The prior for a new site's distribution of a numeric target.
+
+On a working scale u, standardised over the sources, a site is Gaussian with its own mean and
+spread. A new site either resembles one of the sources, as a second sample of students resembles
+the first, or is a fresh draw from a Student distribution around them all.
+"""
+
+from typing import Self
+
+import numpy as np
+from scipy.special import ndtr
+
+from multibrain_core.values import Array, Value
+
+EDGES = np.sinh(np.linspace(-2.7, 2.7, 141))
+CELLS = (EDGES[1:] + EDGES[:-1]) / 2
+MEANS = np.sinh(np.linspace(-2.3, 2.3, 61))
+"""Grids that are fine among the sources and reach 7 and 5 standard deviations beyond."""
+LOG_SPREADS = np.linspace(-2, 1.6, 12)
+"""Relative to the sources' typical spread."""
+
+GUESS_WORTH = 2
+MEAN_VARIANCE = 3.0
+LOG_SPREAD_VARIANCE = 0.4**2
+"""Before any are seen, sites differ by so much, the mean in units of the variance within sites.
+The guess counts for `GUESS_WORTH` sites."""
+
+NOVELTY = 6
+"""A new site is a fresh draw with probability NOVELTY / (NOVELTY + sources)."""
+LIKE_MEAN, LIKE_LOG_SPREAD, LIKE_TAILS = 0.7, 0.25, 5
+"""How closely a site resembles a source: its mean in units of that source's spread."""
+
+STRAYS = 0.01
+"""The share of a site's people who could have come from any site."""
+
+
+class Populations(Value):
+    spreads: Array
+    probabilities: Array
+    """(MEANS, spreads)."""
+
+    @classmethod
+    def of(cls, means: Array, spreads: Array, people: Array) -> Self:
+        count = len(means)
+        sites = np.column_stack([means, np.log(spreads)])
+        centre = sites.mean(axis=0)
+        grid = np.stack(np.meshgrid(MEANS, centre[1] + LOG_SPREADS, indexing="ij"), axis=-1)
+
+        guess = np.diag([MEAN_VARIANCE * np.average(spreads**2, weights=people), 0])
+        guess[1, 1] = LOG_SPREAD_VARIANCE
+        freedom = count - 1 + GUESS_WORTH
+        covariance = ((sites - centre).T @ (sites - centre) + GUESS_WORTH * guess) / freedom
+        fresh = _student(grid - centre, covariance * (1 + 1 / count), freedom)
+
+        # Predictions are for people, and a person is more likely to come from a large site.
+        similar = sum(
+            share * _student(grid - site, np.diag([like, LIKE_LOG_SPREAD]) ** 2, LIKE_TAILS)
+            for share, site, like in zip(
+                people / people.sum(), sites, LIKE_MEAN * spreads, strict=True
+            )
+        )
+        probabilities = (NOVELTY * fresh + count * similar) / (NOVELTY + count)
+        return cls(spreads=np.exp(grid[0, :, 1]), probabilities=probabilities)
+
+    def masses(self) -> Array:
+        """(populations, CELLS): each candidate's distribution, in the order of `probabilities`."""
+        below = ndtr((EDGES - MEANS[:, None, None]) / self.spreads[:, None])
+        masses = np.diff(below.reshape(-1, len(EDGES)), axis=1)
+        masses /= masses.sum(axis=1, keepdims=True)
+        anywhere = self.probabilities.ravel() @ masses + 1e-12
+        return (1 - STRAYS) * masses + STRAYS * anywhere
+
+
+def _student(deviations: Array, scale: Array, freedom: float) -> Array:
+    """The masses that a bivariate Student distribution gives to the grid."""
+    distances = np.sum(deviations @ np.linalg.inv(scale) * deviations, axis=-1)
+    masses = (1 + distances / freedom) ** -(freedom / 2 + 1) * np.gradient(MEANS)[:, None]
+    return masses / masses.sum()

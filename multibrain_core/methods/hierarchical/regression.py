@@ -1,0 +1,224 @@
+"""The hierarchical model of a numeric target, and its posterior at a site.
+
+The posterior over the site's scale, population and offset is summed on a grid. Offsets and scores
+share one lattice, so that the likelihood of every combination is a product of three matrices. An
+adapted model keeps only a table from a score to its median and interval.
+"""
+
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import numpy as np
+from scipy.special import softmax
+
+from multibrain_core.methods.hierarchical.link import LOG, Scale, fit_link
+from multibrain_core.methods.hierarchical.offsets import (
+    SCALE_PRIOR,
+    SCALES,
+    TAILS,
+    Reading,
+    Scanner,
+    log_student,
+)
+from multibrain_core.methods.hierarchical.populations import CELLS, EDGES, MEANS, Populations
+from multibrain_core.methods.hierarchical.scores import fit_scores
+from multibrain_core.methods.hierarchical.sites import Sites
+from multibrain_core.model import COVERAGE, Model
+from multibrain_core.sample import Sample, Target
+from multibrain_core.values import Array, Indices, Value
+
+LEVELS = np.array([0.5, (1 - COVERAGE) / 2, (1 + COVERAGE) / 2])
+KNOTS = np.sinh(np.linspace(-2.5, 2.5, 41))
+"""The table's scores, in standard deviations from the site's mean."""
+
+STEP = 0.25
+"""Of the lattice, in units of the noise."""
+FINEST_NOISE = 0.07
+"""The noise counts as at least this share of the target's spread, which the grid can resolve."""
+
+MOST_SCORES, MOST_LABELS = 40, 100
+"""No site is exactly Gaussian, so larger samples count as this many people."""
+
+LINK_DOUBT = 0.2
+"""The relative error of the link at a site, which grows with its distance from the sources."""
+
+UNUSUAL_OFFSET = 3.0
+
+
+class Table(Value):
+    """From a subject's predictors to the median and the interval."""
+
+    weights: Array
+    intercept: float
+    scores: Array
+    quantiles: Array
+    """(LEVELS, scores), in the target's units."""
+    offset: float
+    """The site's expected offset, in standard deviations of the prior."""
+
+
+class HierarchicalRegression(Model):
+    kind: Literal["hierarchical-regression"] = "hierarchical-regression"
+    scanner: Scanner
+    populations: Populations
+    link: Array
+    """The expected score in each of CELLS."""
+    values: Array
+    """EDGES in the target's units."""
+    log_scale: bool
+    table: Table | None = None
+    """None until it is adapted."""
+
+    @classmethod
+    def of(cls, sites: Sites, target: Target) -> Self:
+        scale = Scale.choose(sites, target)
+        (score,) = fit_scores(sites, scale.coding[:, None])
+        link, offset = fit_link(sites, scale, score)
+        return cls(
+            scanner=Scanner.of(sites, [score], [offset]),
+            populations=Populations.of(scale.means, scale.spreads, sites.people),
+            link=link,
+            values=scale.values(EDGES),
+            log_scale=scale.column == LOG,
+        )
+
+    def adapt(self, sample: Sample) -> Self:
+        if not len(sample):
+            return self
+        return self.replace(table=self._tabulate(self.scanner.at(sample.x), sample.x, sample.y))
+
+    def predict(self, x: Array) -> Array:
+        table = self.table or self._tabulate(self.scanner.alone(), x[:0], np.empty(0))
+        scores = x @ table.weights + table.intercept
+        return np.column_stack([np.interp(scores, table.scores, row) for row in table.quantiles])
+
+    def summary(self) -> dict[str, float | str]:
+        return {
+            "working_scale": "log" if self.log_scale else "plain",
+            "signal_to_noise": self._slope,
+            "offset_to_noise": float(np.sqrt(self.scanner.offset_variance[0])),
+        }
+
+    def remarks(self, sample: Sample) -> list[str]:
+        if self.table is None or abs(self.table.offset) < UNUSUAL_OFFSET:
+            return []
+        return [
+            "This site's scans differ from the sources' by more than the sources' scanners or "
+            "populations explain. Check its processing; a few labels would settle its offset."
+        ]
+
+    @property
+    def _slope(self) -> float:
+        """The link's rise over one standard deviation of the sources' target."""
+        return float(np.ptp(np.interp([-1, 1], CELLS, self.link)) / 2)
+
+    def _tabulate(self, reading: Reading, x: Array, y: Array) -> Table:
+        noise = max(reading.scale, FINEST_NOISE * self._slope)
+        weights, intercept = reading.weights[:, 0], reading.intercept[0]
+        step = STEP * noise
+        scores = (x @ weights + intercept) / step
+        site = _Site.of(self.populations, self.link / step, reading.offset_variance[0] / step**2)
+        u = np.interp(y, self.values, EDGES)
+        knots, masses, offset = site.posterior(scores, u)
+        below = np.pad(np.cumsum(masses, axis=1), ((0, 0), (1, 0)))
+        quantiles = [np.interp(LEVELS * row[-1], row, self.values) for row in below]
+        return Table(
+            weights=weights,
+            intercept=intercept,
+            scores=knots * step,
+            quantiles=np.transpose(quantiles),
+            offset=offset,
+        )
+
+
+@dataclass(frozen=True)
+class _Site:
+    """What is believed of a site before its data are seen. Scores are in steps of the lattice."""
+
+    prior: Array
+    masses: Array
+    link: Array
+    offset_spread: Array
+    """For each population."""
+
+    @classmethod
+    def of(cls, populations: Populations, link: Array, offset_variance: float) -> Self:
+        prior, masses = populations.probabilities.ravel(), populations.masses()
+        distance = masses @ link - np.interp(0, CELLS, link)
+        return cls(prior, masses, link, np.sqrt(offset_variance + (LINK_DOUBT * distance) ** 2))
+
+    def posterior(self, scores: Array, u: Array) -> tuple[Array, Array, float]:
+        """Some scores, the unnormalised masses of u at each, and the standardised offset."""
+        offsets, knots = self._lattice(scores)
+        scores = np.clip(scores, knots[0], knots[-1])
+        labelled = ~np.isnan(u)
+        standardised = offsets / self.offset_spread[:, None]
+        log_prior = log_student(standardised) + np.log(self.prior / self.offset_spread)[:, None]
+        log_posterior = np.log(SCALE_PRIOR)[:, None, None] + log_prior
+        log_posterior += self._of_scores(scores[~labelled], offsets)
+        log_posterior += self._of_labels(scores[labelled], u[labelled], offsets)
+        posterior = softmax(log_posterior)
+
+        likely = posterior.sum(axis=(0, 1)) > 1e-9
+        points, rows = _differences(knots, offsets[likely])
+        joint = posterior[:, :, likely].transpose(0, 2, 1) @ self.masses
+        masses = sum(
+            np.einsum("kbu,bu->ku", density[rows], weights)
+            for density, weights in zip(
+                self._noise(points[:, None] - self.link), joint, strict=True
+            )
+        )
+        return knots.astype(float), np.asarray(masses), np.sum(posterior * standardised)
+
+    def _lattice(self, scores: Array) -> tuple[Indices, Indices]:
+        """The offsets that leave the site's mean on the link, and the table's scores."""
+        if len(scores):
+            centre = np.median(scores)
+            low, high = np.interp(MEANS[[0, -1]], CELLS, self.link)
+            margin = 4 / STEP
+            offsets = np.arange(round(centre - high - margin), round(centre - low + margin) + 1)
+        else:
+            centre = np.interp(0, CELLS, self.link)
+            reach = np.ceil(6 * self.prior @ self.offset_spread)
+            offsets = np.unique(np.round(np.linspace(-reach, reach, 201))).astype(np.intp)
+        overall = self.prior @ self.masses
+        variance = overall @ (self.link - overall @ self.link) ** 2 + 1 / STEP**2
+        if not len(scores):
+            variance += self.prior @ self.offset_spread**2
+        return offsets, np.unique(np.round(centre + np.sqrt(variance) * KNOTS)).astype(np.intp)
+
+    def _of_scores(self, scores: Array, offsets: Indices) -> Array | float:
+        """The log likelihood (scales, populations, offsets) of the unlabelled subjects."""
+        # The subject who is predicted brings their own score, which must not count twice.
+        worth = min(len(scores) - 1, MOST_SCORES)
+        if worth < 1:
+            return 0
+        lower = np.floor(scores).astype(np.intp)
+        bins, index = np.unique([lower, lower + 1], return_inverse=True)
+        shares = np.bincount(index.ravel(), np.append(lower + 1 - scores, scores - lower))
+        points, rows = _differences(bins, offsets)
+        counts = np.zeros((len(points), len(offsets)))
+        counts[rows, np.arange(len(offsets))] = shares[:, None] * worth / len(scores)
+        return np.log(self.masses @ self._noise(points - self.link[:, None])) @ counts
+
+    def _of_labels(self, scores: Array, u: Array, offsets: Indices) -> Array | float:
+        """The same for the labelled subjects, whose population and offset separate."""
+        if not len(u):
+            return 0
+        cells = np.clip(np.searchsorted(EDGES, u) - 1, 0, len(CELLS) - 1)
+        of_targets = np.log(self.masses) @ np.bincount(cells, minlength=len(CELLS))
+        residuals = (scores - np.interp(u, CELLS, self.link))[:, None] - offsets
+        of_scores = np.log(self._noise(residuals)).sum(axis=1)
+        return min(1, MOST_LABELS / len(u)) * (of_targets[:, None] + of_scores[:, None, :])
+
+    @staticmethod
+    def _noise(residuals: Array) -> Array:
+        """The density of a matrix of residuals under each of SCALES."""
+        widths = SCALES[:, None, None] * np.sqrt(1 - 2 / TAILS) / STEP
+        return np.exp(log_student(residuals / widths)) / widths
+
+
+def _differences(scores: Indices, offsets: Indices) -> tuple[Indices, Indices]:
+    """The distinct values of score − offset, and where each (score, offset) is among them."""
+    points, rows = np.unique(scores[:, None] - offsets, return_inverse=True)
+    return points, rows.reshape(len(scores), len(offsets))

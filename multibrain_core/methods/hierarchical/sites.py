@@ -1,0 +1,98 @@
+"""The sources' totals, split into what varies within sites and what varies between them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from multibrain_core.errors import FitError
+from multibrain_core.rounds import together
+from multibrain_core.sources import Sources
+from multibrain_core.statistics.moments import Moments, SecondMoments, SiteSums
+from multibrain_core.statistics.spread import TargetSpread
+from multibrain_core.values import Array, Indices
+
+LEAST_WITHIN = 0.005
+"""With less of the target's variance within sites, only their contrast is left to learn from."""
+
+
+@dataclass(frozen=True)
+class Sites:
+    """Sites that withhold their mean of the target count as one site."""
+
+    people: Array
+    x: Array
+    """(sites, predictors): the means."""
+    outcomes: Array
+    """(sites, the target's columns): the means."""
+    deviations: Array
+    """The same shape: mean absolute deviations of a numeric target, zero where unknown."""
+    within: Array
+    """The scatter of (x, outcomes) about each site's own mean."""
+    covariates: int
+    confounded: bool
+    """Whether the site nearly decides the target, so that all sites had to count as one."""
+
+    @classmethod
+    async def gather(cls, sources: Sources) -> "Sites":
+        requests: list[Any] = [sources.by_group(SecondMoments()), sources.by_site(SiteSums())]
+        if not sources.target.classes:
+            requests.append(sources.by_site(TargetSpread()))
+        groups, sums, *spreads = await together(requests)
+        moments, d = Moments.pool(groups), sources.dimensions
+        if moments.scatter[d:, d:].trace() < 1e-9 * moments.people:
+            raise FitError("the target is the same for everyone at the sources")
+        people = np.array([each.people for each in sums.values()], dtype=float)
+        totals = people[:, None] * await sources.site_means(moments)
+        deviations = np.zeros_like(totals[:, d:])
+        for spread in spreads:
+            deviations += [each.sums for each in spread.values()]
+
+        def merged(labels: Indices, confounded: bool) -> Sites:
+            members = np.unique(labels)[:, None] == labels
+            sizes = members @ people
+            means = members @ totals / sizes[:, None]
+            within = moments.products - (sizes * means.T) @ means
+            spread = members @ deviations / sizes[:, None] * (members.sum(axis=1) == 1)[:, None]
+            x, outcomes = np.hsplit(means, [d])
+            return cls(sizes, x, outcomes, spread, within, sources.covariates, confounded)
+
+        silent = np.array([each.withheld[d:].any() for each in sums.values()])
+        sites = merged(np.where(silent, -1, np.arange(len(people))), confounded=False)
+        if np.all(sites.within.diagonal()[d:] >= LEAST_WITHIN * moments.scatter.diagonal()[d:]):
+            return sites
+        return merged(np.zeros(len(people), dtype=np.intp), confounded=True)
+
+    def __len__(self) -> int:
+        return len(self.people)
+
+    @property
+    def predictors(self) -> int:
+        return self.x.shape[1]
+
+    @property
+    def freedom(self) -> float:
+        """The degrees of freedom of `within`."""
+        return self.people.sum() - len(self)
+
+    @property
+    def xx(self) -> Array:
+        return self.within[: self.predictors, : self.predictors]
+
+    @property
+    def xy(self) -> Array:
+        return self.within[: self.predictors, self.predictors :]
+
+    @property
+    def yy(self) -> Array:
+        return self.within[self.predictors :, self.predictors :]
+
+    @property
+    def outcome_mean(self) -> Array:
+        return self.people @ self.outcomes / self.people.sum()
+
+    @property
+    def outcome_spread(self) -> Array:
+        """The standard deviation of each of the target's columns, over all people."""
+        between = self.people @ (self.outcomes - self.outcome_mean) ** 2
+        return np.sqrt((self.yy.diagonal() + between) / self.people.sum())
