@@ -1,0 +1,22 @@
+"""The page, figures and tables of a study, made from its results alone."""
+
+from typing import NamedTuple
+
+from multibrain_server.report.figures import FIGURES
+from multibrain_server.report.page import page
+from multibrain_server.report.tables import TABLES, Row
+from multibrain_server.results import Results
+
+
+class Report(NamedTuple):
+    """It names every figure and table that any study can have. Those not applying are empty."""
+
+    page: str
+    figures: dict[str, str]
+    tables: dict[str, list[Row]]
+
+
+def render(results: Results) -> Report:
+    figures = {name: draw(results) for name, draw in FIGURES.items()}
+    tables = {name: list(rows(results)) for name, rows in TABLES.items()}
+    return Report(page(results, figures), figures, tables)

@@ -1,0 +1,73 @@
+"""Which methods the report puts forward, and how it sets one against another."""
+
+from multibrain_core.scores import Scores
+from multibrain_server.report.cells import WITHHELD, Cell
+from multibrain_server.results import Difference, Interval, Results
+
+BASELINES = ("mean", "covariates")
+BY_CLASS = ("auc", "balanced_accuracy", "sensitivity", "specificity")
+
+
+def leader(results: Results) -> str:
+    """The method of the verdict or, if that ignores the scans, the best that does not."""
+    names = (results.verdict.method, *results.ranked)
+    return next((name for name in names if name not in BASELINES), results.verdict.method)
+
+
+def featured(results: Results) -> list[str]:
+    """The leader and what a reader holds it against. A figure has no room for every method."""
+    names = dict.fromkeys((leader(results), "pooled", "covariates", "mean"))
+    return [name for name in names if name in results.ranked]
+
+
+def differences(results: Results) -> dict[tuple[str, str], Difference]:
+    """The first method's loss minus the second's, for each pair in both orders."""
+    both = [*results.differences, *map(_reversed, results.differences)]
+    return {(each.method, each.against): each for each in both}
+
+
+def against(results: Results, reference: str) -> dict[str, Difference]:
+    """Each other method's loss minus the reference's, best first."""
+    pairs = differences(results)
+    return {name: pairs[name, reference] for name in results.ranked if name != reference}
+
+
+def gains(results: Results) -> dict[str, Difference]:
+    """How much less loss each method of the scans has than the covariates alone."""
+    if "covariates" not in results.ranked:
+        return {}
+    pairs = differences(results)
+    return {name: pairs["covariates", name] for name in results.ranked if name not in BASELINES}
+
+
+def score_names(results: Results) -> tuple[str, ...]:
+    """The scores that apply to a study, the loss first."""
+    match len(results.study.classes):
+        case 0:
+            return "mae", "r", "coverage", "width"
+        case 2:
+            return "brier", *BY_CLASS
+        case _:
+            return "brier", "auc", "balanced_accuracy"
+
+
+def score(scores: Scores, name: str) -> Cell:
+    return WITHHELD if name in BY_CLASS and scores.recall is None else getattr(scores, name)
+
+
+def recall(scores: Scores, level: str) -> Cell:
+    return WITHHELD if scores.recall is None else scores.recall.get(level)
+
+
+def _reversed(difference: Difference) -> Difference:
+    return difference.replace(
+        method=difference.against,
+        against=difference.method,
+        estimate=-difference.estimate,
+        over_people=_negated(difference.over_people),
+        over_sites=difference.over_sites and _negated(difference.over_sites),
+    )
+
+
+def _negated(interval: Interval) -> Interval:
+    return -interval[1], -interval[0]

@@ -1,0 +1,32 @@
+"""Which of the features' effects the report shows. The CSV has them all."""
+
+from heapq import nsmallest
+
+from multibrain_server.results import Effect, Interval, Results
+
+SHOWN = 20
+FALSE_DISCOVERY_RATE = 0.05
+
+
+def strongest(results: Results) -> list[Effect]:
+    # In a large study p underflows, and ties.
+    return nsmallest(SHOWN, results.effects, key=lambda effect: (effect.p, -abs(effect.size)))
+
+
+def discovered(effect: Effect) -> bool:
+    return effect.q < FALSE_DISCOVERY_RATE
+
+
+def discoveries(results: Results) -> dict[str, tuple[int, int]]:
+    """For each term, the features that pass the false discovery rate, and those tested."""
+    counts: dict[str, tuple[int, int]] = {}
+    for effect in results.effects:
+        found, tested = counts.get(effect.term, (0, 0))
+        counts[effect.term] = found + discovered(effect), tested + 1
+    return counts
+
+
+def size_interval(effect: Effect) -> Interval:
+    """The estimate's interval on the scale of the size."""
+    scale = effect.size / effect.estimate if effect.estimate else 0
+    return effect.lower * scale, effect.upper * scale

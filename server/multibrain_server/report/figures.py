@@ -1,0 +1,120 @@
+"""The report's figures. One that does not apply to a study is None."""
+
+from math import ceil
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from multibrain_core.model import COVERAGE
+from multibrain_server.report import drawing
+from multibrain_server.report.cells import SCORE_LABELS
+from multibrain_server.report.comparison import against, featured, leader, score_names
+from multibrain_server.report.drawing import BLUE, GREY, LEADING, LOOKS, SKY, label, with_legend
+from multibrain_server.report.effects import (
+    FALSE_DISCOVERY_RATE,
+    discovered,
+    discoveries,
+    size_interval,
+    strongest,
+)
+from multibrain_server.results import CONFIDENCE, Results
+
+PANEL, PANEL_MARGIN = 2.9, 0.6
+
+
+def differences(results: Results) -> Figure | None:
+    reference = results.verdict.method
+    if not (others := against(results, reference)):
+        return None
+    loss = SCORE_LABELS[score_names(results)[0]]
+    axes = drawing.rows(list(others), f"{loss} minus that of {reference}", 1, row=0.28)
+    axes.axvline(0, color=GREY, linewidth=0.8)
+    pairs, y = list(others.values()), range(len(others))
+    if over_sites := [each.over_sites for each in pairs if each.over_sites]:
+        axes.hlines(y, *np.transpose(over_sites), SKY, linewidth=6, alpha=0.6, label="over sites")
+    over_people = np.transpose([each.over_people for each in pairs])
+    axes.hlines(y, *over_people, BLUE, linewidth=1.5, label=f"{CONFIDENCE:.0%} over people")
+    axes.plot([each.estimate for each in pairs], y, "o", color=BLUE)
+    return with_legend(axes)
+
+
+def error_by_site(results: Results) -> Figure | None:
+    loss = score_names(results)[0]
+    axes = _by_site(results, loss, SCORE_LABELS[loss])
+    axes.update_datalim([(0, 0)])
+    axes.autoscale_view(scaley=False)
+    axes.set_xlim(left=0)
+    return with_legend(axes)
+
+
+def coverage(results: Results) -> Figure | None:
+    if results.study.classes:
+        return None
+    axes = _by_site(results, "coverage", f"People inside their {COVERAGE:.0%} interval")
+    axes.axvline(COVERAGE, color=GREY, linewidth=0.8, zorder=1)
+    axes.set_xlim(-0.03, 1.03)
+    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    return with_legend(axes)
+
+
+def _by_site(results: Results, score: str, quantity: str) -> Axes:
+    """The featured methods' score at each site, from the leader's best site to its worst."""
+    methods, own = featured(results), results.methods[leader(results)].sites
+    sites = sorted(own, key=lambda site: own[site].loss)
+    names = [f"{site} ({own[site].people:,})" for site in sites]
+    axes = drawing.rows(names, quantity, legend_rows=ceil(len(methods) / 2))
+    for rank, method in enumerate(methods):
+        values = [getattr(results.methods[method].sites[site], score) for site in sites]
+        colour, marker, _ = LOOKS.get(method, LEADING)
+        fill = "none" if rank else colour
+        axes.plot(values, range(len(sites)), marker, color=colour, mfc=fill, label=method)
+    return axes
+
+
+def roc(results: Results) -> Figure | None:
+    if not (classes := list(results.methods[leader(results)].roc)):
+        return None
+    columns, rows, step = min(len(classes), 2), ceil(len(classes) / 2), PANEL + PANEL_MARGIN
+    figure = Figure(figsize=(columns * step + drawing.MARGIN, rows * (step + drawing.ROW)))
+    for index, level in enumerate(classes):
+        row, column = divmod(index, columns)
+        bottom = (rows - 1 - row) * (step + drawing.ROW) + drawing.AXIS
+        axes = drawing.place(figure, column * step + PANEL_MARGIN, bottom, PANEL, PANEL)
+        _curves(axes, results, level)
+    figure.axes[0].legend(loc="lower right", borderaxespad=0.4)
+    return figure
+
+
+def _curves(axes: Axes, results: Results, level: str) -> None:
+    first, *others = results.study.classes
+    title = f"{level} against {first if len(others) == 1 else 'the rest'}"
+    axes.set(xlabel="1 − specificity", ylabel="Sensitivity", xlim=(-0.01, 1), ylim=(0, 1.01))
+    axes.set_title(label(title), y=1)
+    for rank, method in enumerate(featured(results)):
+        curve, (colour, _, dashes) = results.methods[method].roc[level], LOOKS.get(method, LEADING)
+        x, y = 1 - np.array([1, *curve.specificity, 0]), [0, *curve.sensitivity, 1]
+        axes.plot(x, y, dashes if rank else "-", color=colour, label=method, zorder=9 - rank)
+
+
+def effects(results: Results) -> Figure | None:
+    if not (shown := strongest(results)):
+        return None
+    one_term = len(discoveries(results)) == 1
+    names = [each.feature if one_term else f"{each.feature}: {each.term}" for each in shown]
+    axes = drawing.rows(names, "Effect, in residual standard deviations", legend_rows=1)
+    axes.axvline(0, color=GREY, linewidth=0.8)
+    for passed, sign, colour, fill in (True, "<", BLUE, BLUE), (False, "≥", GREY, "white"):
+        if y := [row for row, each in enumerate(shown) if discovered(each) == passed]:
+            intervals = np.transpose([size_interval(shown[row]) for row in y])
+            axes.hlines(y, *intervals, colour, linewidth=1.5)
+            sizes, name = [shown[row].size for row in y], f"q {sign} {FALSE_DISCOVERY_RATE}"
+            axes.plot(sizes, y, "o", color=colour, mfc=fill, label=name)
+    return with_legend(axes)
+
+
+FIGURES = {
+    draw.__name__: drawing.as_svg(draw)
+    for draw in (differences, error_by_site, coverage, roc, effects)
+}

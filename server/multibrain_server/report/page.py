@@ -1,0 +1,71 @@
+"""Fill in the templates of report.html."""
+
+from importlib.metadata import version
+from inspect import getmembers, isfunction
+from platform import python_version
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from multibrain_core.model import COVERAGE
+from multibrain_core.statistics.catalogue import DESCRIPTIONS
+from multibrain_server.caveats import caveats
+from multibrain_server.report import cells, comparison, effects, people
+from multibrain_server.results import CONFIDENCE, Results
+
+LIBRARIES = {"Flower": "flwr", "NumPy": "numpy", "SciPy": "scipy"}
+
+METHOD_PHRASES = {
+    "mean": "a baseline that ignores the scans",
+    "covariates": "a model of the covariates and confounds alone",
+    "pooled": "an L2-penalised linear model of all sites as one",
+    "site-models": "a stack of the sites' own models",
+    "selector": "weighting by a discriminative selector (Bickel et al. 2009)",
+    "bayesian-cca": "Bayesian canonical correlation analysis of scan, site and target",
+    "hierarchical": "a hierarchical Bayesian model of scanners and populations",
+    "combat": "ComBat harmonisation (Johnson et al. 2007) before a pooled model",
+    "importance-weighting": "importance weighting (Shimodaira 2000)",
+    "mixture-regression": "mixture regression (Storkey and Sugiyama 2007)",
+    "pls-stack": "partial least squares with stacked regional models (Moradi et al. 2017)",
+    "discriminative-clusters": "discriminative clustering (Shi and Sha 2012)",
+    "kema": "kernel manifold alignment (Tuia and Camps-Valls 2016)",
+    "kernel-matching": "semi-supervised kernel matching (Xiao and Guo 2012)",
+}
+"""For the methods paragraph. A method that is not here goes by its name alone."""
+
+
+def page(results: Results, figures: dict[str, str]) -> str:
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= dict(getmembers(cells, isfunction), label=cells.SCORE_LABELS.get)
+    best, sources = next(iter(results.ranked.values())), people.sources(results)
+    environment.globals |= {
+        "cells": cells,
+        "comparison": comparison,
+        "effects": effects,
+        "people": people,
+        "results": results,
+        "study": results.study,
+        "figures": figures,
+        "caveats": list(caveats(results)),
+        "sources": sources,
+        "headcount": people.headcount(sources.values()),
+        "extras": [name for name in results.study.extras if name not in results.set_aside],
+        "leader": comparison.leader(results),
+        "score_names": comparison.score_names(results),
+        "loss": "Brier score" if results.study.classes else "mean absolute error",
+        "places": 3 if results.study.classes else cells.decimals(best.loss),
+        "confidence": cells.percent(CONFIDENCE),
+        "coverage": cells.percent(COVERAGE),
+        "descriptions": DESCRIPTIONS,
+        "phrases": METHOD_PHRASES,
+        "versions": [
+            f"Python {python_version()}",
+            *(f"{name} {version(package)}" for name, package in LIBRARIES.items()),
+        ],
+    }
+    return environment.get_template("report.html").render()
