@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, TypeVar
 
-from charset_normalizer import from_bytes
+from bs4.dammit import UnicodeDammit
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
@@ -18,7 +18,6 @@ from multibrain_core.values import Value
 V = TypeVar("V", bound=Value)
 
 MOST_SETTINGS_BYTES = 10_000_000
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 _EXPECTED = {
     "string_type": "text in quotes",
@@ -30,6 +29,10 @@ _EXPECTED = {
     "int_type": "a whole number without quotes",
     "int_parsing": "a whole number",
     "int_from_float": "a whole number",
+    "float_type": "a number without quotes",
+    "float_parsing": "a number",
+    "bool_parsing": "true or false",
+    "less_than_equal": "{le} or less",
     "greater_than_equal": "{ge} or more",
 }
 
@@ -49,10 +52,11 @@ def read_text(path: Path, most_bytes: int) -> str:
     """A file's text, with plain line ends. Errors leave it to the caller to name the file."""
     if path.stat().st_size > most_bytes:
         raise InputError(f"it is over the limit of {most_bytes // 10**6} MB; make it smaller.")
-    text = from_bytes(path.read_bytes(), threshold=1, cp_isolation=_ENCODINGS).best()
-    if text is None:
-        raise InputError("it is not text in a known encoding; save it as UTF-8.")
-    return str(text).replace("\r\n", "\n").replace("\r", "\n")
+    if not (content := path.read_bytes()):
+        return ""
+    # Tried in order after any byte-order mark. Statistical detectors garble valid UTF-8.
+    text = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_settings(path: Path, kind: type[V]) -> V:
@@ -69,7 +73,7 @@ def check_settings(given: dict[str, Any], kind: type[V]) -> V:
     try:
         return kind.model_validate(_with_known_keys(given, kind))
     except ValidationError as error:
-        raise InputError(_sentence(error.errors()[0])) from error
+        raise InputError(_sentence(max(error.errors(), key=_depth))) from error
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
@@ -112,11 +116,24 @@ def _with_known_keys(given: dict[str, Any], kind: type[Value], section: str = ""
     return known
 
 
+def _keys(error: ErrorDetails) -> list[str]:
+    """Where the error is, without list positions and pydantic's names for a union's members."""
+    parts = [part for part in error["loc"] if isinstance(part, str)]
+    return [part for part in parts if "[" not in part and part not in ("str", "Range")]
+
+
+def _depth(error: ErrorDetails) -> tuple[bool, int]:
+    """Of a union's members, the one that got furthest says most."""
+    return error["type"] in ("value_error", "extra_forbidden"), len(error["loc"])
+
+
 def _sentence(error: ErrorDetails) -> str:
-    key = repr(".".join(part for part in error["loc"] if isinstance(part, str)))
+    key = repr(".".join(_keys(error)))
     context = error.get("ctx", {})
     if error["type"] == "missing":
         return f"the key {key} is missing; add it above the first [section]."
+    if error["type"] == "extra_forbidden":
+        return f"the key {key} is unknown; correct or remove it."
     if error["type"] == "value_error":
         return f"{key} {context['error']}." if error["loc"] else f"{context['error']}."
     if error["type"] not in _EXPECTED:

@@ -7,99 +7,105 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 
-from multibrain_client.reading.choice import Choice
+from multibrain_client.reading.choice import SCANNER_KEY, Choice
 from multibrain_client.reading.parts import Column
 from multibrain_client.reading.table import Cells, as_texts
 from multibrain_core.errors import InputError, listed
-from multibrain_core.names import canonical_column, canonical_level, matches
+from multibrain_core.names import canonical_level
 from multibrain_core.values import Array
 
 ALWAYS_MISSING = frozenset({"", ".", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null"})
 
 NEGATIVE_CODES = (-99, -777, -888, -999, -7777, -8888, -9999, -99999, -999999)
 POSITIVE_CODES = (999, 9999, 99999, 999999)
-_CODES = np.array([*NEGATIVE_CODES, *POSITIVE_CODES], dtype=float)
 LARGEST = 1e30
 """Beyond this lie infinity and the fill values of statistics programs, but no measurement."""
 
-_NUMBER = re.compile(r"-?(\d+\.?\d*(e[+-]\d+)?|inf|infinity)")
+_CODES = np.array([*NEGATIVE_CODES, *POSITIVE_CODES], dtype=float)
+_SMALLEST_CODE = np.abs(_CODES).min()
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*(e[+-]\d+)?|inf|infinity)")
 
 
-def interpret(column: Column, subjects: Cells, choice: Choice) -> Cells:
-    """Floats, or text for a categorical covariate; NaN where missing. A class is its index."""
-    try:
-        return _interpret(column, subjects, choice)
-    except InputError as error:
-        raise InputError(f"{column.place}: {error}") from error
+def interpret(choice: Choice, column: Column, subjects: Cells) -> Cells:
+    """Floats, or text for a category; NaN where missing. A target's level becomes its index."""
+    if column.key == SCANNER_KEY:
+        return as_words(choice, column, subjects)
+    if levels := choice.levels.get(column.key):
+        words = as_words(choice, column, subjects)
+        indices = _indices(words, levels, choice.names[column.key])
+        values = np.arange(len(levels)) if column.key == choice.target else np.array(levels, object)
+        return np.append(values, np.nan)[indices]
+    if column.key in choice.covariates.values():
+        return _as_covariate(choice, column, subjects)
+    return as_numbers(choice, column, subjects)
 
 
-def _interpret(column: Column, subjects: Cells, choice: Choice) -> Cells:
-    name, levels = _declared(column.key, choice)
-    recoding, missing = _recoding(column, choice), _missing(column, choice)
-    if not levels and not recoding and (numbers := _plain_numbers(column.cells)) is not None:
+def as_words(choice: Choice, column: Column, subjects: Cells) -> Cells:
+    """Each cell in canonical spelling, with the site's codes translated."""
+    known = choice.known_levels(column.key)
+    described = {c: m for c, m in column.meanings.items() if m in known and c not in known}
+    absent = (ALWAYS_MISSING - known) | choice.missing(column.key, column.spelling)
+    meaning = (
+        described | dict.fromkeys(absent, np.nan) | choice.recoding(column.key, column.spelling)
+    )
+    texts = as_texts(column.cells)
+    words = {cell: canonical_level(cell.replace("−", "-")) for cell in set(texts)}
+    return np.array([meaning.get(words[cell], words[cell]) for cell in texts], dtype=object)
+
+
+def as_numbers(choice: Choice, column: Column, subjects: Cells) -> Array:
+    recoded = choice.recoding(column.key, column.spelling)
+    if not recoded and (numbers := _plain_numbers(column.cells)) is not None:
+        missing = choice.missing(column.key, column.spelling)
         if codes := [float(code) for code in missing if _NUMBER.fullmatch(code)]:
             numbers = np.where(np.isin(numbers, codes), np.nan, numbers)
         return _without_codes(numbers)
+    words = as_words(choice, column, subjects)
+    numbers = _numbers_among(words)
+    if (is_word := np.isnan(numbers) & ~pd.isna(words)).any():
+        raise InputError(
+            f"{as_texts(column.cells)[is_word][0]!r:.60} (subject {subjects[is_word][0]!r}) is not "
+            f"a number; {_remedy(choice, column.key, all_words=bool(np.isnan(numbers).all()))}."
+        )
+    return _without_codes(numbers)
 
-    allowed = {canonical_level(level): level for level in levels}
-    if len(allowed) < len(levels):
+
+def _as_covariate(choice: Choice, column: Column, subjects: Cells) -> Cells:
+    """A category if most of its cells are words, and otherwise numbers."""
+    mapped = sorted(set(choice.recoding(column.key, column.spelling).values()))
+    if not mapped and _plain_numbers(column.cells) is not None:
+        return as_numbers(choice, column, subjects)
+    words = as_words(choice, column, subjects)
+    numbers = _numbers_among(words)
+    is_number = ~np.isnan(numbers)
+    if mapped and not any(map(_NUMBER.fullmatch, mapped)):
+        _indices(words[is_number], mapped, choice.names[column.key])  # No code was left unmapped.
+    if 2 * is_number.sum() >= np.sum(~pd.isna(words)):
+        return as_numbers(choice, column, subjects)
+    _without_codes(numbers)
+    return words
+
+
+def _indices(words: Iterable[str | float], levels: Sequence[str], name: str) -> list[int]:
+    """Each word's place among the levels, or -1 where missing."""
+    places = {canonical_level(level): place for place, level in enumerate(levels)}
+    if len(places) < len(levels):
         raise InputError(f"two of the study's levels {listed(levels)} are the same; keep one.")
-    described = {c: m for c, m in column.meanings.items() if m in allowed and c not in allowed}
-    absent = (ALWAYS_MISSING - allowed.keys()) | missing
-    rows, distinct = pd.factorize(as_texts(column.cells))
-    words = [
-        recoding.get(word, "" if word in absent else described.get(word, word))
-        for word in (canonical_level(cell.replace("−", "-")) for cell in distinct)
-    ]
-    if levels:
-        _check_levels(words, allowed, name)
-        if column.key == choice.target:
-            indices = {word: float(index) for index, word in enumerate(allowed)}
-            return np.array([indices.get(word, np.nan) for word in words])[rows]
-        return np.array([allowed.get(word, np.nan) for word in words], dtype=object)[rows]
-
-    numbers = np.array([float(w) if _NUMBER.fullmatch(w) else np.nan for w in words])[rows]
-    is_word = np.array([bool(word) for word in words], dtype=bool)[rows] & np.isnan(numbers)
-    if not is_word.any():
-        return _without_codes(numbers)
-    if recoding and not any(map(_NUMBER.fullmatch, recoding.values())):
-        unmapped = filter(_NUMBER.fullmatch, words)
-        _check_levels(unmapped, {level: level for level in recoding.values()}, name)
-    if column.key in choice.covariates.values() and is_word.sum() > np.sum(~np.isnan(numbers)):
-        _without_codes(numbers)
-        return np.array([word or np.nan for word in words], dtype=object)[rows]
-    stray = np.argmax(is_word)
-    raise InputError(
-        f"{distinct[rows[stray]]!r:.60} (subject {subjects[stray]!r}) is not a number; "
-        f"{_remedy(column.key, choice, all_words=bool(np.isnan(numbers).all()))}."
-    )
+    found = {word for word in words if isinstance(word, str)}
+    if strays := sorted(found - places.keys()):
+        known = [levels[place] for word, place in places.items() if word in found]
+        section = name if re.fullmatch(r"[\w-]+", name, re.ASCII) else f'"{name}"'
+        raise InputError(
+            f"found {listed([*strays, *known], 10)} where the levels allowed are "
+            f"{listed(levels, 10)}; map this site's codes under [values.{section}] in site.toml "
+            "(level = code), or leave the others out with [include] in the study."
+        )
+    return [places[word] if isinstance(word, str) else -1 for word in words]
 
 
-def _declared(key: str, choice: Choice) -> tuple[str, Sequence[str]]:
-    """The study's name for a column, and the levels that it gives it."""
-    if key == choice.target:
-        return choice.study.target, choice.study.classes
-    name = next((name for name, other in choice.covariates.items() if other == key), key)
-    return name, choice.study.levels.get(name, ())
-
-
-def _recoding(column: Column, choice: Choice) -> dict[str, str]:
-    return {
-        code: canonical_level(level)
-        for name, levels in choice.settings.values.items()
-        if canonical_column(name) in (column.key, canonical_column(column.spelling))
-        for level, codes in levels.items()
-        for code in codes
-    }
-
-
-def _missing(column: Column, choice: Choice) -> set[str]:
-    return {
-        code
-        for pattern, codes in choice.settings.missing.items()
-        if matches(column.key, pattern) or matches(column.spelling, pattern)
-        for code in codes
-    }
+def _numbers_among(words: Cells) -> Array:
+    numbers = {w: float(w) for w in set(words) if isinstance(w, str) and _NUMBER.fullmatch(w)}
+    return np.array([numbers.get(word, np.nan) for word in words], dtype=float)
 
 
 def _plain_numbers(cells: Cells) -> Array | None:
@@ -115,33 +121,24 @@ def _plain_numbers(cells: Cells) -> Array | None:
 
 def _without_codes(numbers: Array) -> Array:
     """Refuse infinities, and the usual missing codes where they lie far from all other values."""
-    if not np.any(np.abs(numbers) >= np.abs(_CODES).min()):
+    if not (np.abs(numbers) >= _SMALLEST_CODE).any():
         return numbers
     is_code = np.any(numbers[:, None] == _CODES, axis=1)
     others = numbers[~is_code & np.isfinite(numbers)]
     low, high = others.min(initial=0), others.max(initial=0) if len(others) else np.inf
     far = (numbers < 2 * low) | (numbers > 5 * high)
-    for value in numbers[(is_code & far) | (np.abs(numbers) > LARGEST)][:1]:
+    if len(codes := numbers[(is_code & far) | (np.abs(numbers) > LARGEST)]):
+        code = canonical_level(str(codes[0]))
         raise InputError(
-            f"{value:.15g} looks like a code and not a measurement; correct it, or declare it "
-            f"with missing = [{canonical_level(str(value))}] in site.toml."
+            f"{code} looks like a code and not a measurement; correct it, "
+            f"or declare it with missing = [{code}] in site.toml."
         )
     return numbers
 
 
-def _check_levels(words: Iterable[str], allowed: dict[str, str], name: str) -> None:
-    found = set(words) - {""}
-    if strays := sorted(found - allowed.keys()):
-        known = [level for word, level in allowed.items() if word in found]
-        section = name if re.fullmatch(r"[\w-]+", name, re.ASCII) else f'"{name}"'
-        raise InputError(
-            f"found {listed([*strays, *known], 10)} where the levels allowed are "
-            f"{listed(allowed.values(), 10)}; map this site's codes under [values.{section}] in "
-            "site.toml (level = code), or list those that mean no value under 'missing'."
-        )
-
-
-def _remedy(key: str, choice: Choice, *, all_words: bool) -> str:
+def _remedy(choice: Choice, key: str, *, all_words: bool) -> str:
+    if all_words and key in choice.rules:
+        return "write numbers only, or give levels in place of a range under [include] in the study"
     if all_words and key == choice.target:
         return "write numbers only, or list the levels under 'classes' in the study"
     if all_words:

@@ -1,112 +1,121 @@
 """What a site's tables hold of a study, and the records that follow from it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from multibrain_client.reading.choice import SUBJECT, Choice
-from multibrain_client.reading.joining import check_overlap, join
-from multibrain_client.reading.parts import Part, used_part
+from multibrain_client.reading.cells import interpret
+from multibrain_client.reading.choice import SCANNER_KEY, SESSION, Choice
+from multibrain_client.reading.joining import Scans, check_overlap, gather, unmatched
+from multibrain_client.reading.lacking import check_columns
+from multibrain_client.reading.parts import Column, Part, used_part
+from multibrain_client.reading.selection import Selection
+from multibrain_client.reading.sessions import Scan, bids_scan, scans_in
 from multibrain_client.reading.table import Table
 from multibrain_client.records import Records
-from multibrain_core.errors import InputError, listed
-from multibrain_core.names import canonical_column, snake_case
+from multibrain_core.errors import listed
 from multibrain_core.policy import Policy
 from multibrain_core.settings import suggestion
-
-MAP_IT = "add it, or map this site's name for it under [columns] in site.toml"
 
 
 @dataclass(frozen=True)
 class Contents:
     choice: Choice
     parts: list[Part]
+    excluded: frozenset[str | Scan]
+    reference: frozenset[str]
     notes: list[str]
 
     @classmethod
     def of(cls, tables: Iterable[Table], choice: Choice) -> Self:
-        """Keep what the study uses, and check that no column is lacking."""
+        """Keep what the study uses, and check that the tables are enough and fit together."""
         parts, notes, headers = [], [], {}
         for table in tables:
             headers[table.file] = [spelling.strip() for spelling in table.header]
             part, remarks = used_part(table, choice)
             parts += [part] if part and part.columns else []
             notes += remarks
-        files = ", ".join(list(headers)[:5]) + (", ..." if len(headers) > 5 else "")
+        check_columns(choice, parts, headers)
         spellings = [spelling for header in headers.values() for spelling in header]
-        if problem := _renaming_problem(choice, spellings) or _lack(choice, parts, spellings):
-            raise InputError(f"{files}: {problem}.")
-        check_overlap(parts)
         if choice.target not in map(choice.key, spellings):
             target = choice.study.target
             hint = suggestion(target, spellings)
             notes.append(f"No table has a column {target!r}{hint}, so the site is unlabelled.")
-        return cls(choice, parts, notes)
+
+        ids = {name for part in parts for name in part.subjects.cells}
+        scans, remarks = scans_in(ids if choice.has(SESSION) else set())
+        parts = [part.by_person(scans, choice) for part in parts]
+        if not any(part.answers and part.scans for part in parts):
+            parts = [part.without_sessions() for part in parts]
+        check_overlap(parts)
+
+        def meant(name: str) -> str | Scan:
+            return scans.get(name) or (choice.has(SESSION) and bids_scan(name)) or name
+
+        settings = choice.settings
+        excluded = {name: meant(name) for name in settings.exclude}
+        reference = {name: scans.get(name, (name,))[0] for name in settings.reference}
+        notes += [*remarks, *_unknown(parts, exclude=excluded, reference={**reference})]
+        return cls(
+            choice, parts, frozenset(excluded.values()), frozenset(reference.values()), notes
+        )
 
     def records(self, site: str) -> Records:
-        choice = self.choice
-        subjects, columns, notes = join(self.parts, choice)
-        features = sorted(columns.keys() - choice.named)
-        target = columns.get(choice.target)
-        notes += [f"{c.place} is empty." for c in columns.values() if pd.isna(c.cells).all()][:5]
-        named = {choice.study.target: choice.target, **choice.covariates}
+        choice, study = self.choice, self.choice.study
+        scans = Scans.of(self.parts)
+        selection = Selection(self.parts, scans, choice)
+        selection.exclude(self.excluded)
+        selection.include()
+        selection.one_visit()
+
+        features = sorted({key for part in self.parts for key in part.features})
+        keys = {*features, *choice.names, SCANNER_KEY}
+        columns = gather(self.parts, selection.scans, keys, partial(interpret, choice))
+        people = selection.scans.people
+        subjects = pd.Index(people, dtype=str, name="subject")
+        labels = (
+            columns[choice.target].cells
+            if choice.target in columns
+            else np.full(len(people), np.nan)
+        )
+        other_level = labels >= (len(study.classes) or np.inf)
+        scanners = (
+            zip(people, columns[SCANNER_KEY].cells, strict=True) if SCANNER_KEY in columns else ()
+        )
         return Records(
             site=site,
             features=pd.DataFrame(
-                np.array([columns[key].cells for key in features]).T, subjects, features
+                np.array([columns[k].cells for k in features]).T, subjects, features
             ),
             covariates=pd.DataFrame(
                 {name: columns[key].cells for name, key in choice.covariates.items()}, subjects
             ),
-            target=pd.Series(
-                target.cells if target else np.nan, subjects, float, choice.study.target
-            ),
+            target=pd.Series(np.where(other_level, np.nan, labels), subjects, name=study.target),
             policy=Policy(min_subjects=choice.settings.policy.min_subjects),
-            files={key: columns[key].file for key in features}
-            | {name: columns[key].file for name, key in named.items() if key in columns},
-            notes=(*self.notes, *notes),
+            files={choice.names.get(k, k): c.file for k, c in columns.items() if k != SCANNER_KEY},
+            notes=(*self.notes, *unmatched(self.parts, scans), *selection.notes, *_empty(columns)),
+            scanners={person: name for person, name in scanners if isinstance(name, str)},
+            predicted_only=frozenset(people[other_level]),
+            reference=self.reference.intersection(people),
+            expected_rates=choice.settings.rates(study.classes),
+            processing=choice.settings.processing,
+            dropped=selection.dropped,
         )
 
 
-def _renaming_problem(choice: Choice, spellings: list[str]) -> str | None:
-    """A slip under [columns] would otherwise pass for a site without labels."""
-    present = set(map(snake_case, spellings))
-    for name, owns in choice.settings.columns.items():
-        if not present.isdisjoint(map(snake_case, owns)):
-            continue
-        for own in owns:
-            if canonical_column(name) in (SUBJECT, *choice.named):
-                return (
-                    f"there is no column {own!r}{suggestion(own, spellings)}, which site.toml "
-                    f"gives for {name!r}; correct or remove that line under [columns]"
-                )
-            if canonical_column(own) in (SUBJECT, *choice.named):
-                return f'[columns] in site.toml has {name!r} back to front; write {own} = "{name}"'
-    return None
+def _unknown(parts: list[Part], **lists: dict[str, str | Scan]) -> Iterator[str]:
+    for key, meanings in lists.items():
+        present = {
+            label for part in parts if meanings for label in (*part.subjects.cells, *part.scans)
+        }
+        if absent := [name for name, meant in meanings.items() if meant not in present]:
+            yield f"{key!r} in site.toml lists IDs that no table has ({listed(absent)})."
 
 
-def _lack(choice: Choice, parts: list[Part], spellings: list[str]) -> str | None:
-    """The first column that the study needs and no table has."""
-    if not spellings:
-        return (
-            f"no row has the names of the study's columns, such as {choice.study.features[0]!r}; "
-            "add a row of names above the data, or map this site's under [columns] in site.toml"
-        )
-    keys = set(map(choice.key, spellings))
-    answered = {name for part in parts for name in part.answers}
-    if choice.site and choice.site not in keys:
-        hint = suggestion(choice.site, spellings)
-        return f"there is no site column {choice.site!r}{hint}; name one of {listed(spellings)}"
-    for name, key in choice.covariates.items():
-        if key not in keys:
-            return f"the covariate {name!r} has no column{suggestion(name, spellings)}; {MAP_IT}"
-    for name in choice.study.features:
-        if canonical_column(name) not in answered and canonical_column(name) not in choice.named:
-            hint = suggestion(name, spellings)
-            return f"no feature column matches {name!r}{hint}; {MAP_IT}"
-    if not answered:
-        return "the study's features are all its target or covariates; name others"
-    return None
+def _empty(columns: dict[str, Column]) -> Iterator[str]:
+    if empty := [c.spelling for c in columns.values() if len(c.cells) and pd.isna(c.cells).all()]:
+        yield f"Some columns hold no values ({listed(empty)})."

@@ -1,6 +1,7 @@
 """Which files in a site's folder are its tables, and the reader for each."""
 
 import glob
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,7 +13,8 @@ from multibrain_client.reading.grids import Recogniser, read_delimited, read_wor
 from multibrain_client.reading.site_file import SITE_FILE, SiteFile
 from multibrain_client.reading.table import Table, within
 from multibrain_core.errors import InputError
-from multibrain_core.settings import read_settings
+from multibrain_core.names import tidy
+from multibrain_core.settings import MOST_SETTINGS_BYTES, read_settings, read_text
 
 DELIMITED = (".csv", ".tsv", ".txt")
 WORKBOOKS = (".xlsx", ".xlsm")
@@ -43,7 +45,27 @@ def table_files(source: Path, settings: SiteFile) -> list[Path]:
     if not source.is_dir():
         raise InputError(f"{source}: there is no such file or folder; check the path.")
     listed = [path for entry in settings.tables for path in _listed(source, entry)]
-    return list(dict.fromkeys(listed)) or _found(source)
+    lists = id_files(source, settings).values()
+    return [path for path in dict.fromkeys(listed or _found(source)) if path not in lists]
+
+
+def id_files(folder: Path, settings: SiteFile) -> dict[str, Path]:
+    return {key: folder / name.replace("\\", "/") for key, name in settings.id_files.items()}
+
+
+def with_ids_read(folder: Path, settings: SiteFile) -> SiteFile:
+    """Put each file's IDs in place of its name: the first cell of each line, but for comments."""
+    for key, path in id_files(folder, settings).items():
+        if not path.is_file():
+            raise InputError(
+                f"{SITE_FILE}: {key!r} names the file {path.name!r}, which is not there; "
+                'correct its path, or list the IDs in brackets: ["a", "b"].'
+            )
+        with within(path.name):
+            lines = read_text(path, MOST_SETTINGS_BYTES).splitlines()
+        ids = (tidy(re.split(r"[,;\t]|(?:^|\s)#", line)[0]).strip('"') for line in lines)
+        settings = settings.replace(**{key: tuple(filter(None, ids))})
+    return settings
 
 
 def read_tables(source: Path, paths: list[Path], recognised: Recogniser) -> Iterator[Table]:

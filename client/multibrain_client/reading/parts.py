@@ -7,8 +7,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from multibrain_client.reading.choice import Choice
+from multibrain_client.reading.choice import SCANNER, SCANNER_KEY, SESSION, SUBJECT, Choice
 from multibrain_client.reading.decimals import all_plain, likely_marks, proven_marks, with_points
+from multibrain_client.reading.sessions import BASELINE, Scan, session_name
 from multibrain_client.reading.table import Cells, Table, as_texts, within
 from multibrain_core.errors import InputError
 from multibrain_core.names import canonical_column, fold, tidy
@@ -36,7 +37,10 @@ class Column(NamedTuple):
 @dataclass(frozen=True)
 class Part:
     subjects: Column
+    sessions: Cells | None
+    """None in a table that is about people and not scans."""
     columns: list[Column]
+    features: frozenset[str]
     answers: frozenset[str]
     """Those of the study's feature names and patterns that match here, in canonical spelling."""
 
@@ -44,26 +48,57 @@ class Part:
     def keys(self) -> set[str]:
         return {column.key for column in self.columns}
 
+    @cached_property
+    def scans(self) -> list[Scan]:
+        if self.sessions is None:
+            return []
+        return list(zip(self.subjects.cells, self.sessions, strict=True))
+
     def take(self, rows: Indices | Mask) -> Self:
         subjects, *columns = (c.holding(c.cells[rows]) for c in (self.subjects, *self.columns))
-        return replace(self, subjects=subjects, columns=columns)
+        sessions = None if self.sessions is None else self.sessions[rows]
+        return replace(self, subjects=subjects, sessions=sessions, columns=columns)
+
+    def without_sessions(self) -> Self:
+        return replace(self, sessions=None)
+
+    def by_person(self, scans: Mapping[str, Scan], choice: Choice) -> Self:
+        """Split the IDs that name a scan. Beside `x_rescan`, a bare `x` is the baseline."""
+        ids = self.subjects.cells
+        if scans.keys().isdisjoint(ids):
+            return self
+        own = self.scans or [(person, BASELINE) for person in ids]
+        people, sessions = np.array([scans.get(scan[0], scan) for scan in own], dtype=object).T
+        in_id = people != ids if self.scans else slice(None)
+        sessions[in_id] = _recoded(sessions[in_id], SESSION, choice)
+        return replace(self, subjects=self.subjects.holding(people), sessions=sessions)
 
 
 def used_part(table: Table, choice: Choice) -> tuple[Part | None, list[str]]:
     """The part, if the study uses any of the table, and notes on what was left out."""
     features = choice.features(table.header)
     named = [i for i, spelling in enumerate(table.header) if choice.key(spelling) in choice.named]
-    if not features and not named:
+    scanner = choice.position(SCANNER, table.header)
+    if not features and not named and scanner is None:
         return None, [f"{table.file} has no column that the study uses."]
     with within(table.file):
         if not len(table.columns[0]):
             raise InputError("it has column names but no rows; export it again, or remove it.")
-        position = _subject_position(table, choice, named, features)
-    features.pop(position, None)
-    subjects, *columns = (_column(table, i, choice) for i in (position, *named, *features))
+        subject = choice.position(SUBJECT, table.header)
+        subject = _first_column(table, named, features) if subject is None else subject
+    features.pop(subject, None)
+    columns = [_column(table, i, choice) for i in dict.fromkeys((*named, *features))]
+    if scanner is not None:
+        columns.append(_column(table, scanner, choice)._replace(key=SCANNER_KEY))
+    subjects = _column(table, subject, choice)
     ids = np.array([tidy(cell) for cell in as_texts(subjects.cells)], dtype=object)
-    answers = frozenset(name for names in features.values() for name in names)
-    part = Part(subjects.holding(ids), columns, answers)
+    part = Part(
+        subjects.holding(ids),
+        _sessions(table, choice),
+        columns,
+        features=frozenset(choice.key(table.header[i]) for i in features),
+        answers=frozenset(name for names in features.values() for name in names),
+    )
     notes = list(table.notes)
     if not (people := _people(ids, choice)).all():
         if not people.any():
@@ -73,19 +108,31 @@ def used_part(table: Table, choice: Choice) -> tuple[Part | None, list[str]]:
     return replace(part, columns=_with_points(part.columns, table.separator, choice)), notes
 
 
+def _sessions(table: Table, choice: Choice) -> Cells | None:
+    if (position := choice.position(SESSION, table.header)) is None:
+        return None
+    cells = as_texts(table.columns[position])
+    names = {cell: session_name(cell) for cell in set(cells)}
+    if set(names.values()) <= {"", "n/a", "na"}:
+        return None
+    sessions = np.array([names[cell] for cell in cells], dtype=object)
+    return _recoded(sessions, table.header[position], choice)
+
+
+def _recoded(sessions: Cells, spelling: str, choice: Choice) -> Cells:
+    codes = choice.recoding(SESSION, spelling)
+    recoding = {session_name(code): session_name(name) for code, name in codes.items()}
+    return np.array([recoding.get(session, session) for session in sessions], dtype=object)
+
+
 def _column(table: Table, position: int, choice: Choice) -> Column:
     spelling = table.header[position].strip()
     meanings = table.meanings.get(canonical_column(spelling), {})
     return Column(choice.key(spelling), spelling, table.file, table.columns[position], meanings)
 
 
-def _subject_position(
-    table: Table, choice: Choice, named: list[int], features: Mapping[int, list[str]]
-) -> int:
-    """The declared or conventional column, else the first that does not just number the rows."""
-    ranks = {i: choice.subject_rank(s) for i, s in enumerate(table.header) if i not in features}
-    if ranked := [(rank, i) for i, rank in ranks.items() if rank is not None]:
-        return min(ranked)[1]
+def _first_column(table: Table, named: list[int], features: Mapping[int, list[str]]) -> int:
+    """The first column that does not just number the rows, if it can hold IDs."""
     first = int(len(table.header) > 1 and _numbers_rows(table.header[0], table.columns[0]))
     cells = as_texts(table.columns[first])
     asked_for = first in features and features[first] != ["*"]
@@ -122,7 +169,7 @@ def _with_points(columns: list[Column], separator: str, choice: Choice) -> list[
     rewritten = []
     for column in columns:
         with within(column.place):
-            is_site = column.key == choice.site
-            cells = column.cells if is_site else with_points(column.cells, declared, marks)
+            is_name = column.key in (choice.site, SCANNER_KEY)
+            cells = column.cells if is_name else with_points(column.cells, declared, marks)
         rewritten.append(column.holding(cells))
     return rewritten

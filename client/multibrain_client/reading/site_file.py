@@ -1,12 +1,13 @@
 """site.toml: where a site's tables are and how it spells things. It never leaves the site."""
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
-from multibrain_core.errors import listed
-from multibrain_core.names import canonical_level, snake_case
+from multibrain_core.errors import InputError, listed
+from multibrain_core.names import canonical_level, snake_case, tidy
 from multibrain_core.policy import Policy
 from multibrain_core.study import Name, Names
 from multibrain_core.values import Value
@@ -24,6 +25,19 @@ Codes = Annotated[tuple[str, ...], BeforeValidator(_codes)]
 """One code or a list of them, in canonical spelling."""
 
 
+def _texts(given: Any) -> Any:
+    if isinstance(given, list):
+        return [_texts(item) for item in given]
+    return tidy(str(given)) if isinstance(given, str | int | float) else given
+
+
+Text = Annotated[str, BeforeValidator(_texts)]
+Ids = Annotated[tuple[str, ...] | str, BeforeValidator(_texts)]
+"""A list of subject IDs, or the name of a file of them until that is read."""
+
+Share = Annotated[float, Field(ge=0, le=1, strict=True)]
+
+
 class SitePolicy(Value):
     min_subjects: int = Field(default=FEWEST_SUBJECTS, ge=FEWEST_SUBJECTS, strict=True)
 
@@ -36,10 +50,46 @@ class SiteFile(Value):
     """The codes for a missing value, by column name or pattern. A plain list is for all."""
     decimal: Literal[".", ","] | None = None
     columns: dict[Name, Names] = Field(default_factory=dict)
-    """The study's name, or `subject`, and this site's name for it."""
+    """The study's name, or `subject`, `session` or `scanner`, and this site's name for it."""
     values: dict[Name, dict[Name, Codes]] = Field(default_factory=dict)
     """For a column, the study's level and this site's code for it."""
+    exclude: Ids = ()
+    reference: Ids = ()
+    """Known members of the reference class."""
+    expected_rates: dict[Name, Share] = Field(default_factory=dict)
+    processing: dict[Name, Text] = Field(default_factory=dict)
     policy: SitePolicy = SitePolicy()
+
+    @property
+    def id_files(self) -> dict[str, str]:
+        """The keys that name a file of IDs."""
+        lists = {"exclude": self.exclude, "reference": self.reference}
+        return {key: name for key, name in lists.items() if isinstance(name, str)}
+
+    def rates(self, classes: tuple[str, ...]) -> tuple[float, ...]:
+        """The expected share of each of a study's classes. A regression has none."""
+        shares = {canonical_level(name): share for name, share in self.expected_rates.items()}
+        if not shares or not classes:
+            return ()
+        if shares.keys() != set(map(canonical_level, classes)):
+            raise InputError(
+                f"{SITE_FILE}: [expected_rates] has {listed(self.expected_rates)}, but the study's "
+                f"classes are {listed(classes)}; give a share for each of those."
+            )
+        return tuple(shares[canonical_level(name)] / sum(shares.values()) for name in classes)
+
+    @field_validator("expected_rates")
+    @classmethod
+    def _adding_up(cls, rates: dict[str, float]) -> dict[str, float]:
+        if rates and abs(sum(rates.values()) - 1) > 0.015:
+            raise ValueError(f"adds up to {sum(rates.values()):g}; give shares that add up to 1")
+        return rates
+
+    @field_validator("processing")
+    @classmethod
+    def _comparable(cls, steps: dict[str, str]) -> dict[str, str]:
+        _check_astray(steps)
+        return {snake_case(step): value for step, value in steps.items()}
 
     @field_validator("images")
     @classmethod
@@ -54,8 +104,7 @@ class SiteFile(Value):
     @field_validator("columns")
     @classmethod
     def _one_name_each(cls, columns: dict[str, Names]) -> dict[str, Names]:
-        if astray := [name for name in columns if name in ("tables", "missing", "decimal")]:
-            raise ValueError(f"holds {listed(astray)}; move that line above the first [section]")
+        _check_astray(columns)
         if shared := _shared([{snake_case(name) for name in names} for names in columns.values()]):
             raise ValueError(f"gives {listed(shared)} two names; keep one")
         return columns
@@ -64,9 +113,16 @@ class SiteFile(Value):
     @classmethod
     def _one_level_each(cls, values: dict[str, dict[str, Codes]]) -> dict[str, dict[str, Codes]]:
         for column, levels in values.items():
+            _check_astray(levels.keys())
             if shared := _shared([set(codes) for codes in levels.values()]):
                 raise ValueError(f"gives {listed(shared)} two levels of {column!r}; keep one")
         return values
+
+
+def _check_astray(keys: Iterable[str]) -> None:
+    """TOML puts a line that is added at the foot of a file into the last section."""
+    if astray := [k for k in keys if k in ("tables", "missing", "decimal", "exclude", "reference")]:
+        raise ValueError(f"holds {listed(astray)}; move that line above the first [section]")
 
 
 def _shared(groups: list[set[str]]) -> list[str]:

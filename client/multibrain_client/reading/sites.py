@@ -9,7 +9,14 @@ import pandas as pd
 from multibrain_client.reading.bids import sidecar_of
 from multibrain_client.reading.choice import Choice
 from multibrain_client.reading.contents import Contents
-from multibrain_client.reading.folder import read_tables, settings_file, site_settings, table_files
+from multibrain_client.reading.folder import (
+    id_files,
+    read_tables,
+    settings_file,
+    site_settings,
+    table_files,
+    with_ids_read,
+)
 from multibrain_client.reading.site_file import SITE_FILE, SiteFile
 from multibrain_client.reading.splitting import split_by_site
 from multibrain_client.reading.table import from_frame, within
@@ -46,8 +53,11 @@ def read_frame(frame: pd.DataFrame, study: Study, name: str) -> Records:
 def site_files(folder: Path) -> list[Path]:
     """Every file that `read_site` reads."""
     with within(f"Site {_name(folder)!r}", ", "):
-        tables = table_files(folder, site_settings(folder))
-        return sorted(filter(None, {settings_file(folder), *tables, *map(sidecar_of, tables)}))
+        settings = site_settings(folder)
+        tables = table_files(folder, settings)
+        lists = id_files(folder, settings).values()
+        files = {settings_file(folder), *tables, *map(sidecar_of, tables), *lists}
+        return sorted(filter(None, files))
 
 
 @contextmanager
@@ -71,7 +81,7 @@ def _name(source: Path) -> str:
 
 def _contents(source: Path, study: Study, site_column: str | None = None) -> Contents:
     settings = site_settings(source)
-    choice = Choice(study, settings, site_column)
+    choice = Choice(study, with_ids_read(source, settings), site_column)
     return Contents.of(
         read_tables(source, table_files(source, settings), choice.recognised), choice
     )

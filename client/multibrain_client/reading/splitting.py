@@ -15,7 +15,6 @@ from multibrain_core.names import fold, tidy
 
 def split_by_site(contents: Contents) -> dict[str, Contents]:
     """The sites that have features, by name. A table with no site column follows its IDs."""
-    choice = contents.choice
     labels = _labels(contents)
     measured = {
         site
@@ -26,16 +25,12 @@ def split_by_site(contents: Contents) -> dict[str, Contents]:
     notes = list(contents.notes)
     if bare := sorted({site for sites in labels for site in sites} - measured):
         notes.append(f"Sites without features were left out ({listed(bare)}).")
-    used = {choice.target, *choice.covariates.values()}
     shares: dict[str, list[Part]] = {site: [] for site in sorted(measured)}
     for part, sites in zip(contents.parts, labels, strict=True):
-        rest = replace(
-            part, columns=[c for c in part.columns if c.key != choice.site or c.key in used]
-        )
         rows = pd.Series(sites).groupby(np.array(sites, dtype=object)).indices
         for site, parts in shares.items():
-            parts.append(rest.take(np.asarray(rows.get(site, []), dtype=np.intp)))
-    return {site: Contents(choice, parts, notes) for site, parts in shares.items()}
+            parts.append(part.take(np.asarray(rows.get(site, []), dtype=np.intp)))
+    return {site: replace(contents, parts=parts, notes=notes) for site, parts in shares.items()}
 
 
 def _labels(contents: Contents) -> list[list[str]]:
