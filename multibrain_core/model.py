@@ -34,6 +34,10 @@ class Model(Value):
         """What `predict` takes. A model that needs the unreduced or own columns picks those."""
         return sample.x
 
+    def coordinates(self, x: Array) -> Array | None:
+        """Each subject's place in the model's latent space, if it has one."""
+        return None
+
     def summary(self) -> dict[str, float | str]:
         """The settings and findings worth a line in the results."""
         return {}

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from multibrain_core.harmonisation import Reference
 from multibrain_core.policy import Policy
 from multibrain_core.values import Array, Indices, Mask, Value
 
@@ -74,6 +75,8 @@ class Sample:
     """(n,): what those predictions are scored against. In y one extreme label may be capped."""
     secret_normals: Callable[[int], Array] | None = None
     """k ↦ (n, k) standard normal draws from the site's secret, the same on a rerun."""
+    harmonised: Callable[[Reference], Array] | None = None
+    """The features, harmonised a scanner at a time to a reference and then reduced like x."""
 
     def __len__(self) -> int:
         return len(self.y)
@@ -91,7 +94,8 @@ class Sample:
         """Some of the subjects."""
         arrays = {name: v[rows] for name, v in vars(self).items() if isinstance(v, np.ndarray)}
         held_out = {method: predictions[rows] for method, predictions in self.held_out.items()}
-        return replace(self, **arrays, held_out=held_out, secret_normals=None)  # type: ignore[arg-type]
+        some = replace(self, secret_normals=None, harmonised=None)
+        return replace(some, **arrays, held_out=held_out)  # type: ignore[arg-type]
 
     def with_labels(self, rows: Mask | Indices) -> Self:
         """All subjects, with every label hidden except those of `rows`."""

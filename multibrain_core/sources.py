@@ -8,8 +8,10 @@ from multibrain_core.adjustment import Adjustment
 from multibrain_core.policy import VECTORS_PER_GUEST, VECTORS_PER_PERSON, Policy
 from multibrain_core.rounds import Part, Question, Roster, ask
 from multibrain_core.sample import Target
+from multibrain_core.space import Space
 from multibrain_core.statistics.base import Statistic, Total
 from multibrain_core.statistics.moments import Moments, SiteSums
+from multibrain_core.study import Study
 from multibrain_core.traits import TRAITS
 from multibrain_core.values import Array
 
@@ -37,6 +39,9 @@ class Sources:
     adjustment: Adjustment | None = None
     """Sites apply it before they compute anything, so a method need not know of it."""
     scanners_apart: bool = False
+    study: Study | None = None
+    space: Space | None = None
+    """For the methods that look behind the predictors, at the columns that they were made from."""
 
     def per_scanner(self) -> "Sources":
         """The same sources, where each of a site's scanners counts as a site."""

@@ -1,7 +1,7 @@
 """The study file: what every site is asked to take part in. It holds no site's paths."""
 
 from collections import Counter
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, StringConstraints, field_validator, model_validator
 
@@ -13,8 +13,14 @@ from multibrain_core.values import Value
 DEFAULT_METHODS = tuple(name for name, traits in TRAITS.items() if traits.default)
 METHOD_NAMES = tuple(TRAITS)
 
+
+def _one_or_more(given: object) -> object:
+    return [given] if isinstance(given, str) else given
+
+
+Export = Literal["harmonised", "harmonised-with-target", "latent"]
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
-Names = Annotated[tuple[Name, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+Names = Annotated[tuple[Name, ...], BeforeValidator(_one_or_more)]
 Level = Annotated[Name, Field(coerce_numbers_to_str=True)]
 
 
@@ -63,6 +69,10 @@ class Study(Value):
     primary: Name | None = None
     """The method named beforehand, on which the verdict is given whichever does best."""
     validation: Validation = Validation()
+    regions: dict[Name, Names] = Field(default_factory=dict)
+    """For `pls-stack`, each region's columns or patterns, where their names do not tell."""
+    export: Annotated[tuple[Export, ...], BeforeValidator(_one_or_more)] = ()
+    """Further tables that each site writes for itself."""
     regroup: bool = False
     """Form new groups, where the sites' ledgers hold earlier ones. Operators must accept it."""
     title: str = ""
@@ -102,6 +112,11 @@ class Study(Value):
             raise ValueError(f"'levels' names {listed(strays)}; add it to 'covariates' too")
         if self.own_features and self.adjust_for:
             raise ValueError("'adjust_for' needs shared features; leave out 'own_features'")
+        if set(self.export) - {"latent"} and "combat" not in self.all_methods:
+            raise ValueError("'export' asks for harmonised features; add 'combat' to 'methods'")
+        if "latent" in self.export and not any(TRAITS[name].latent for name in self.all_methods):
+            having = listed(name for name, traits in TRAITS.items() if traits.latent)
+            raise ValueError(f"'export' asks for latent coordinates; add {having} to 'methods'")
         for name in self.methods:
             if name != "all" and (reason := self._unsuited(name)):
                 raise ValueError(f"'methods' holds {name!r}, which {reason}")

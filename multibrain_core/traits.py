@@ -15,6 +15,8 @@ class Traits(NamedTuple):
     """The share of the cap on gradient vectors that it asks for, beside `pooled`'s."""
     guests: bool = False
     """Whether the site that it adapts to adds to gradient vectors."""
+    latent: bool = False
+    """Whether its model gives latent coordinates."""
 
 
 TRAITS = {
@@ -23,6 +25,6 @@ TRAITS = {
     "pooled": Traits(default=True),
     "site-models": Traits(default=True),
     "selector": Traits(default=True, vectors=0.5, guests=True),
-    "bayesian-cca": Traits(default=True),
+    "bayesian-cca": Traits(default=True, latent=True),
     "hierarchical": Traits(default=True),
 }

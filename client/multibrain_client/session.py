@@ -23,6 +23,7 @@ from multibrain_client.records import Records
 from multibrain_client.secret import Secret
 from multibrain_core.errors import FitError
 from multibrain_core.fitted import Fitted
+from multibrain_core.harmonisation import Reference
 from multibrain_core.model_file import ModelFile
 from multibrain_core.plan import Plan
 from multibrain_core.protocol import Refusal
@@ -52,6 +53,7 @@ class Session:
         own = own_typical(records, study, self.members.rows)
         self._own = own_features(records, own)[self.members.rows]
         self._held_out: dict[str, Array] = {}
+        self._harmonised: dict[bytes, Array] = {}
         self._samples: dict[tuple[tuple[int, ...], bool], Sample] = {}
 
     def follow(self, plan: Plan, gate: Gate) -> None:
@@ -135,6 +137,7 @@ class Session:
                 held_out={method: values[rows] for method, values in self._held_out.items()},
                 truth=None if as_guest else self._truth[rows],
                 secret_normals=partial(self._secret.normals, self._subjects(rows)),
+                harmonised=partial(self._harmonise, rows),
             )
         return self._samples[groups, as_guest]
 
@@ -179,8 +182,18 @@ class Session:
         columns = arrange(self.records, layout)[self.members.rows]
         return filled(columns, typical(columns, layout))
 
+    def _harmonise(self, rows: Mask, reference: Reference) -> Array:
+        """All members are harmonised once, however many folds and steps ask for some of them."""
+        assert self.space is not None
+        assert self._standard is not None
+        if (key := reference.to_bytes()) not in self._harmonised:
+            features = reference.harmonise_each(self._standard, self.members.scanner)
+            basis = self.space.basis
+            self._harmonised = {key: features if basis is None else features @ basis}
+        return self._harmonised[key][rows]
+
     def _take_up(self, x: Array) -> None:
-        self._x = x
+        self._x, self._harmonised = x, {}
         self._samples.clear()
 
     def _subjects(self, rows: Mask) -> list[str]:

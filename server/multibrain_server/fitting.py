@@ -38,6 +38,8 @@ async def fit_all(study: Study, plan: Plan, space: Space, policy: Policy) -> Fit
             policy=policy,
             fits=len(plan.groups),
             methods=study.all_methods,
+            study=study,
+            space=space,
         )
 
     folds = {fold: sources(fold) for fold in (*plan.groups, None)}

@@ -1,0 +1,100 @@
+"""ComBat (Johnson, Li, Rabinovic 2007), in the part that all sites share and the part of each.
+
+A feature is β'c + σ(γ + δ ε), where c holds a person's covariates, ε is standard normal, and the
+scanner gives γ and δ. Columns are centred over all sources, so there is no grand mean. The priors
+of γ and δ are estimated over one scanner's features, so a scanner needs only β and σ from others.
+"""
+
+from typing import Self
+
+import numpy as np
+from scipy.linalg import pinvh
+
+from multibrain_core.values import Array, Indices, Value
+
+FEWEST = 5
+"""The mean of fewer people says more about them than about their scanner."""
+
+DEGENERATE = 1e-9
+"""A variance, in units of the column's own, that is only rounding error."""
+
+MOST_ITERATIONS = 100
+CONVERGED = 1e-11
+
+
+class ScannerEffect(Value):
+    location: Array
+    """γ, a feature each."""
+    scale: Array
+    """δ."""
+
+    @classmethod
+    def none(cls, features: int) -> Self:
+        return cls(location=np.zeros(features), scale=np.ones(features))
+
+    @classmethod
+    def of(cls, residuals: Array) -> Self:
+        """Empirical Bayes, with a normal prior on γ and an inverse gamma prior on δ²."""
+        people, features = residuals.shape
+        if people < FEWEST:
+            return cls.none(features)
+        means, variances = residuals.mean(axis=0), residuals.var(axis=0, ddof=1)
+        variances[variances < DEGENERATE] = 1
+        sums_of_squares = (people - 1) * variances
+        centre, width = means.mean(), means.var(ddof=features > 1)
+        # The inverse gamma's parameters, times its variance so that they are finite if that is 0.
+        typical, doubt = variances.mean(), variances.var(ddof=features > 1)
+        shape, rate = 2 * doubt + typical**2, typical * doubt + typical**3
+        for _ in range(MOST_ITERATIONS):
+            location = (people * width * means + variances * centre) / (people * width + variances)
+            squares = sums_of_squares + people * (means - location) ** 2
+            before = variances
+            variances = (doubt * squares / 2 + rate) / (doubt * (people / 2 - 1) + shape)
+            if np.abs(variances / before - 1).max() < CONVERGED:
+                break
+        return cls(location=location, scale=np.sqrt(variances))
+
+
+class Reference(Value):
+    """What every scanner is harmonised to. Its methods take rows of features and then terms."""
+
+    slopes: Array
+    """β: (terms, features)."""
+    spread: Array
+    """σ."""
+    removed: tuple[int, ...] = ()
+    """The terms that are confounds. The effects of the others are kept."""
+
+    @classmethod
+    def of(cls, people: float, design: Array, products: Array, squares: Array) -> Self:
+        """Least squares, from the products of terms and features around each scanner's mean."""
+        slopes = pinvh(design, atol=DEGENERATE * people) @ products
+        variances = (squares - np.sum(slopes * products, axis=0)) / people
+        return cls(slopes=slopes, spread=np.sqrt(np.where(variances > DEGENERATE, variances, 1)))
+
+    def effect(self, rows: Array) -> ScannerEffect:
+        """Of the scanner that these people were scanned on."""
+        return ScannerEffect.of(self._residuals(rows))
+
+    def harmonise(self, rows: Array, effect: ScannerEffect) -> Array:
+        """The features alone."""
+        features = self._residuals(rows)
+        features -= effect.location
+        features *= self.spread / effect.scale
+        if kept := [term for term in range(len(self.slopes)) if term not in self.removed]:
+            features += rows[:, len(self.spread) :][:, kept] @ self.slopes[kept]
+        return features
+
+    def harmonise_each(self, rows: Array, scanner: Indices) -> Array:
+        """The features, with each scanner's effect estimated from its own rows."""
+        features = np.empty((len(rows), len(self.spread)))
+        for number in np.unique(scanner):
+            own = rows[scanner == number]
+            features[scanner == number] = self.harmonise(own, self.effect(own))
+        return features
+
+    def _residuals(self, rows: Array) -> Array:
+        features, terms = np.hsplit(rows, [len(self.spread)])
+        residuals = features - terms @ self.slopes
+        residuals /= self.spread
+        return residuals
