@@ -23,7 +23,7 @@ def join(
     ],
     site_dir: SiteFolder = Path(),
     proxy: Annotated[
-        str | None, typer.Option(help="As http://HOST:PORT.", show_default="$HTTPS_PROXY")
+        str | None, typer.Option(help="http://HOST:PORT, or 'none'.", show_default="$HTTPS_PROXY")
     ] = None,
 ) -> None:
     """Make this site's keys and enrol with a coordinator."""

@@ -41,14 +41,16 @@ def simulate(
     from multibrain_core.policy import OPEN
     from multibrain_core.settings import read_settings
     from multibrain_core.study import Study
-    from multibrain_simulations import deployment, simulation
+    from multibrain_simulations import simulation
 
+    federate = simulation.federate
+    if deploy:
+        from multibrain_simulations import deployment
+
+        federate = partial(deployment.federate, data, site_column)
     settings = read_settings(study, Study)
     with progress() as watch:
         records = simulation.read_sites(data, settings, site_column)
         chosen = OPEN if policy is PolicyName.OPEN else None
-        federate = (
-            partial(deployment.federate, data, site_column) if deploy else simulation.federate
-        )
         outcome = simulation.simulate(settings, records, out, chosen, watch, federate)
     show_results(outcome.results, out)

@@ -68,6 +68,6 @@ def _refusal(response: httpx.Response) -> str:
 
 
 def _cause(error: BaseException | None, kind: type[E]) -> E | None:
-    while error and not isinstance(error, kind):
-        error = error.__cause__ or error.__context__
-    return error
+    if error is None or isinstance(error, kind):
+        return error
+    return _cause(error.__cause__ or error.__context__, kind)

@@ -39,8 +39,8 @@ from flwr.supercore.primitives.asymmetric import public_key_to_bytes
 from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
-HEARTBEAT = HEARTBEAT_MIN_INTERVAL
-"""The SuperLink counts a node as gone after twice this many seconds without one."""
+HEARTBEAT_SECONDS = HEARTBEAT_MIN_INTERVAL / 2
+"""The SuperLink counts a node as gone after four of these without a heartbeat."""
 
 
 class FleetNode:
@@ -57,7 +57,7 @@ class FleetNode:
         fleet.close()
         fleet._client = client  # Flower's own would follow redirects, and takes no proxy.
         public = public_key_to_bytes(key.public_key())
-        request = ActivateNodeRequest(public_key=public, heartbeat_interval=HEARTBEAT)
+        request = ActivateNodeRequest(public_key=public, heartbeat_interval=HEARTBEAT_MIN_INTERVAL)
         node_id = fleet.ActivateNode(request).node_id
         node, closed = cls(fleet, node_id), threading.Event()
         threading.Thread(target=node._beat, args=(closed,), daemon=True).start()
@@ -104,8 +104,10 @@ class FleetNode:
 
     def _beat(self, closed: threading.Event) -> None:
         """A failure is left for the main thread to meet."""
-        request = SendNodeHeartbeatRequest(node=self._node, heartbeat_interval=HEARTBEAT)
-        while not closed.wait(HEARTBEAT / 2):
+        request = SendNodeHeartbeatRequest(
+            node=self._node, heartbeat_interval=HEARTBEAT_MIN_INTERVAL
+        )
+        while not closed.wait(HEARTBEAT_SECONDS):
             with suppress(httpx.HTTPError, RuntimeError):
                 self._fleet.SendNodeHeartbeat(request)
 

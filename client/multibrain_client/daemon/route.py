@@ -11,6 +11,7 @@ from multibrain_client.secret import Secret
 from multibrain_core.enrolment import Endpoint, Stored
 from multibrain_core.errors import InputError
 
+NO_PROXY = "none"
 TIMEOUT = httpx.Timeout(60, connect=15)
 
 
@@ -32,7 +33,8 @@ class Route(Stored):
 
     def chosen_proxy(self) -> httpx.Proxy | None:
         inherited = None if proxy_bypass(self.coordinator.address) else getproxies().get("https")
-        if not (url := self.proxy or inherited):
+        url = self.proxy or inherited
+        if not url or url == NO_PROXY:
             return None
         url = url if "://" in url else f"http://{url}"
         try:

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from typing import cast
 
 from flwr.app import Error, Message
-from flwr.app.message import remove_content_from_message
+from flwr.app.message import make_message, remove_content_from_message
 from flwr.common.constant import (
     NOOP_ACCOUNT_NAME,
     NOOP_FLWR_AID,
@@ -40,7 +40,7 @@ from flwr.supercore.object_store.in_memory_object_store import InMemoryObjectSto
 from flwr.supercore.task_identity import TaskIdentity
 from flwr.superlink.grid import InMemoryGrid
 from flwr.superlink.main import create_app
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 KEY_HEADER = FLEET_HTTP_PUBLIC_KEY_HEADER
 HEADERS = ("content-type", KEY_HEADER, FLEET_HTTP_SIGNATURE_HEADER, TIMESTAMP_HEADER)
@@ -184,7 +184,7 @@ class LinkGrid(InMemoryGrid):
             return None
         # The metadata that the SuperLink checked counts, not the copy among the objects.
         content = cast(Message, inflate_object_from_contents(root, contents)).content
-        return Message(metadata=announced.metadata, content=content)
+        return make_message(announced.metadata, content)
 
     def _forget(self, name: str) -> None:
         del self._sent[name]

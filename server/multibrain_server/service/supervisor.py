@@ -42,6 +42,7 @@ def _run(command: list[str], descriptors: tuple[int, ...]) -> int:
         command, stdin=subprocess.PIPE, pass_fds=descriptors, start_new_session=True
     ) as worker:
         try:
+            log.info("Started the SuperLink as process %d.", worker.pid)
             return worker.wait()
         finally:
             worker.kill()

@@ -30,6 +30,7 @@ MOST_STARTS = 25
 class Worker:
     def __init__(self, home: Home) -> None:
         self.home, self.link = home, SuperLink()
+        self.stopping = False
         self._taken: set[str] = set()
         self._turn = threading.Lock()
         self._connected: tuple[str, ...] = ()
@@ -53,9 +54,11 @@ class Worker:
         assert config.ssl is not None
         config.ssl.minimum_version = ssl.TLSVersion.TLSv1_3
         self._tick()
-        serving = asyncio.create_task(uvicorn.Server(config).serve([listener]))
+        server = uvicorn.Server(config)
+        serving = asyncio.create_task(server.serve([listener]))
         while not serving.done():
             await asyncio.sleep(TICK_SECONDS)
+            server.should_exit |= self.stopping
             self._tick()
         serving.result()
 

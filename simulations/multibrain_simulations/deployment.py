@@ -1,0 +1,114 @@
+"""`simulate --deploy`: the simulation's sites as daemons, and the real service as coordinator.
+
+Run as a module, this is one such daemon. It differs from `site start` only in where it reads its
+records and writes its output, since its data may be some rows of a shared table.
+"""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from multibrain_client.daemon.app import Attendant
+from multibrain_client.daemon.home import Home
+from multibrain_client.daemon.node import Daemon
+from multibrain_client.folder import data_folder
+from multibrain_client.ledger import DiffersError, Ledger, Refused
+from multibrain_client.reading import read_site, read_split
+from multibrain_client.records import Records
+from multibrain_client.site import Site
+from multibrain_core.enrolment import Stored
+from multibrain_core.errors import InputError, MultibrainError
+from multibrain_core.files import write_private
+from multibrain_core.model_file import ModelFile
+from multibrain_core.policy import Policy
+from multibrain_core.processes import as_service, interruptible
+from multibrain_core.protocol import Refusal
+from multibrain_core.study import Study
+from multibrain_server.conductor import Watcher
+from multibrain_server.engine import Outcome
+from multibrain_server.service import following
+from multibrain_server.service.jobs import Job
+from multibrain_simulations.loopback import PYTHON, Loopback
+
+ROLE = "role.json"
+
+
+class Role(Stored):
+    """What one daemon needs to stand in for a simulated site."""
+
+    data: Path
+    site_column: str | None
+    policy: Policy
+    state: Path
+    output: Path
+
+    def read(self, name: str, study: Study) -> Records:
+        if self.site_column is None:
+            records = read_site(data_folder(self.data / name), study, name)
+        else:
+            sites = read_split(self.data, self.site_column, study)
+            records = next(each for each in sites if each.site == name)
+        return replace(records, policy=self.policy)
+
+
+def federate(
+    data: Path, site_column: str | None, study: Study, sites: list[Site], watch: Watcher
+) -> Outcome:
+    """As `simulation.federate`, for sites that were read from `data`."""
+    with interruptible(), TemporaryDirectory() as temporary, Loopback(Path(temporary)) as local:
+        watch("Starting the coordinator and the sites", 0)
+        local.coordinator("serve")
+        for number, site in enumerate(sites):
+            home = Home(local.folder / str(number))
+            write_private(home.state / "secret", site.secret.material)
+            Role(
+                data=data,
+                site_column=site_column,
+                policy=site.read(study).policy,
+                state=site.state,
+                output=site.output,
+            ).save(home.folder / ROLE)
+            local.enrol(site.name, home.folder)
+        local.approve(study)
+        for name, home in local.sites.items():
+            local.start(f"site {name}", *PYTHON, __name__, home.folder)
+        return _run(local, study, sites, watch)
+
+
+def _run(local: Loopback, study: Study, sites: list[Site], watch: Watcher) -> Outcome:
+    def follow(step: str, number: int) -> None:
+        local.check()
+        watch(step if number else "Starting the coordinator and the sites", number)
+
+    out, job = local.folder / "out", Job(study=study, sites=tuple(local.sites))
+    earlier = [len(Ledger(site.state).entries()) for site in sites]
+    try:
+        results = following.run(local.home, job, out, follow)
+    except MultibrainError as error:
+        # Whoever simulates is every site's operator, and may read why it refused.
+        for site, known in zip(sites, earlier, strict=True):
+            site.failure = _failure(site, known)
+        raise next((site.failure for site in sites if site.failure), error) from None
+    return Outcome(results, {path.stem: ModelFile.load(path) for path in out.glob("models/*.npz")})
+
+
+def _failure(site: Site, known: int) -> Exception | None:
+    match Ledger(site.state).entries()[known:]:
+        case [*_, Refused(statistic=None) as refused]:
+            if refused.pin:
+                return DiffersError(refused.pin, refused.detail)
+            kind = InputError if refused.code == Refusal.INPUT.name else MultibrainError
+            return kind(refused.detail)
+    return None
+
+
+def _stand_in(home: Home) -> None:
+    role, name = Role.load(home.folder / ROLE), home.name
+    site = Site(name, lambda study: role.read(name, study), home.secret, role.state, role.output)
+    with as_service():
+        Daemon(home, Attendant(home, lambda study: site).client_app()).run()
+
+
+if __name__ == "__main__":
+    _stand_in(Home(Path(sys.argv[1])))

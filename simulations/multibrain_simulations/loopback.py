@@ -1,0 +1,169 @@
+"""A coordinator and its sites as separate processes on this machine."""
+
+import asyncio
+import os
+import random
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from multibrain_client.daemon import home as site_home
+from multibrain_client.daemon.joining import join
+from multibrain_client.daemon.route import NO_PROXY
+from multibrain_core.enrolment import Invitation, Offer
+from multibrain_core.errors import MultibrainError
+from multibrain_core.files import folder_name
+from multibrain_core.locks import sole_use
+from multibrain_core.study import Study
+from multibrain_server.service.home import Home
+
+if TYPE_CHECKING:
+    from multibrain_server.service.superlink import SuperLink
+
+HOST = "127.0.0.1"
+PYTHON = sys.executable, "-P", "-m"
+MULTIBRAIN = *PYTHON, "multibrain"
+PATIENCE = 600
+"""Seconds, enough for many processes to start on a busy machine."""
+
+
+def free_port() -> int:
+    """One below the ports of outgoing connections, which could take it before it is used."""
+    while True:
+        port = random.SystemRandom().randrange(15000, 32000)
+        with suppress(OSError), socket.create_server((HOST, port)):
+            return port
+
+
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((HOST, port)) == 0
+
+
+class Processes:
+    """Named processes that log to one folder, and end with the `with` block."""
+
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self.folder = folder
+        self.environment = os.environ | {"OMP_NUM_THREADS": "1"}
+        self.running: dict[str, subprocess.Popen[bytes]] = {}
+        self._commands: dict[str, list[str]] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop(*self.running)
+
+    def start(self, name: str, *command: object) -> None:
+        """Without a command, start the process of this name again."""
+        self._commands[name] = [str(word) for word in command] or self._commands[name]
+        with self._log(name).open("ab") as log:
+            self.running[name] = subprocess.Popen(
+                self._commands[name],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=self.environment,
+                start_new_session=True,  # Ctrl-C reaches only us, and we end them in order.
+            )
+
+    def stop(self, *names: str) -> None:
+        for name in names:
+            self.running[name].terminate()
+        for name in names:
+            with suppress(subprocess.TimeoutExpired):
+                self.running[name].wait(30)
+            self.kill(name)
+
+    def kill(self, name: str) -> None:
+        self.running[name].kill()
+        self.running.pop(name).wait()
+
+    def finish(self, name: str) -> int:
+        """Wait for a process that ends by itself, and return its status."""
+        self.until(lambda: self.running[name].poll() is not None, ending=name)
+        return self.running.pop(name).returncode
+
+    def until(self, condition: Callable[[], object], ending: str | None = None) -> None:
+        give_up = time.monotonic() + PATIENCE
+        while not condition():
+            self.check(ending)
+            if time.monotonic() > give_up:
+                logs = "\n".join(f"{name}: {self.log(name)[-500:]}" for name in self.running)
+                raise MultibrainError(f"Gave up waiting after {PATIENCE} seconds.\n{logs}")
+            time.sleep(0.02)
+
+    def check(self, ending: str | None = None) -> None:
+        for name, process in self.running.items():
+            if name != ending and process.poll():
+                raise MultibrainError(f"The process of {name} failed:\n{self.log(name)[-2000:]}")
+
+    def log(self, name: str) -> str:
+        return self._log(name).read_text(errors="replace")
+
+    def _log(self, name: str) -> Path:
+        return self.folder / f"{folder_name(name)}.log"
+
+
+class Loopback(Processes):
+    """A federation whose processes are called "serve" and "site NAME"."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        self.home = Home.create(folder / "coordinator", HOST, free_port())
+        self.sites: dict[str, site_home.Home] = {}
+
+    def coordinator(self, command: str, *arguments: object) -> None:
+        state = "--state", self.home.folder
+        self.start(command, *MULTIBRAIN, "coordinator", command, *arguments, *state)
+
+    def invite(self, name: str) -> Invitation:
+        path = self.folder / f"{folder_name(name)}.invitation"
+        self.home.members.invite(name, self.home.endpoint, path)
+        return Invitation.load(path)
+
+    def enrol(self, name: str, folder: Path) -> None:
+        self.until(lambda: is_listening(self.home.endpoint.port))
+        self.sites[name] = site_home.Home(folder)
+        join(self.invite(name), self.sites[name], NO_PROXY)
+
+    def start_site(self, name: str) -> None:
+        self.start(f"site {name}", *MULTIBRAIN, "site", "start", self.sites[name].folder)
+
+    def approve(self, study: Study) -> None:
+        approve_everywhere(study, self.sites.values())
+
+
+@contextmanager
+def serving_here(home: Home) -> Iterator["SuperLink"]:
+    """The service in a thread, for those who send messages of their own through its SuperLink."""
+    from multibrain_server.service.worker import Worker  # The web framework is slow to import.
+
+    worker = Worker(home)
+    with (
+        sole_use(home.lock, "The coordinator"),
+        socket.create_server((HOST, home.endpoint.port)) as port,
+    ):
+        thread = threading.Thread(target=lambda: asyncio.run(worker.serve(port)), daemon=True)
+        thread.start()
+        try:
+            yield worker.link
+        finally:
+            worker.stopping = True
+            thread.join()
+
+
+def approve_everywhere(study: Study, homes: Iterable[site_home.Home]) -> None:
+    """Whoever runs all sites on one machine is the operator of each."""
+    sites = {home.name: home for home in homes}
+    offer = Offer(study=study, keys={name: home.secret.public_key for name, home in sites.items()})
+    for home in sites.values():
+        home.approvals.approve(offer)
