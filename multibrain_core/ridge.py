@@ -1,4 +1,4 @@
-"""Ridge regression from second moments, with its penalty chosen on held-out groups."""
+"""Ridge regression from second moments."""
 
 from dataclasses import dataclass
 
@@ -65,26 +65,23 @@ class Ridge:
 
     @classmethod
     def tuned(cls, groups: list[Moments], predictors: int) -> "Ridge":
-        """Choose the penalty by holding out each group, or else by GCV.
+        """Choose the penalty by GCV, and hold out each group to see what a new site adds.
 
-        A group is held out only if the others have every class, or more than one value.
+        A fold has only two groups. Choosing on one after fitting on the other is noisier than GCV,
+        and did worse on generated cohorts.
         """
         pooled = Moments.pool(groups)
         path = RidgePath.of(pooled, predictors)
-        folds = [g for g in groups if len(groups) > 1 and _varies(pooled.without(g), predictors)]
-        if not folds:
-            errors = np.array([path.generalised_error(p) for p in PENALTIES * pooled.people])
-        else:
-            errors = np.zeros(len(PENALTIES))
-            held_out = sum(group.people for group in folds)
-            for group in folds:
-                rest = RidgePath.of(pooled.without(group), predictors)
-                fits = map(rest.fit, PENALTIES * rest.moments.people)
-                errors += [squared_error(group, *fit) / held_out for fit in fits]
-        penalty = PENALTIES[errors.argmin()] * pooled.people
+        penalty = min(PENALTIES * pooled.people, key=path.generalised_error)
         within = path.generalised_error(penalty)
-        return cls(path, penalty, within, max(errors.min(), within))
+        error, people = 0.0, 0.0
+        for group in groups if len(groups) > 1 else ():
+            if _varies(rest := pooled.without(group), predictors):
+                error += squared_error(group, *RidgePath.of(rest, predictors).fit(penalty))
+                people += group.people
+        return cls(path, penalty, within, max(error / max(people, 1), within))
 
 
 def _varies(moments: Moments, predictors: int) -> bool:
+    """Whether these people have every class, or more than one value of the target."""
     return bool(np.all(np.diag(moments.scatter)[predictors:] > 1e-9 * moments.people))

@@ -53,7 +53,7 @@ class Finished:
     def table(self, site, method, name="validation"):
         """A site's validation.csv or predictions.csv for one method, indexed by subject."""
         path = self.folder / "sites" / folder_name(site) / f"{name}.csv"
-        frame = pd.read_csv(path, dtype={"subject": str}, float_precision="round_trip")
+        frame = pd.read_csv(path, dtype={"subject": str})
         return frame[frame.method == method].drop(columns="method").set_index("subject")
 
 

@@ -7,6 +7,7 @@ this site's data, so for the other members of a group it relies on the counts in
 from typing import Any
 
 import numpy as np
+from pydantic import Field
 
 from multibrain_core.plan import Plan
 from multibrain_core.policy import (
@@ -41,11 +42,8 @@ def require(condition: object, code: Refusal, detail: str) -> None:
 
 
 class Spending(Value):
-    """The vectors released so far in a study, for each person behind them."""
-
-    basis: float = 0
-    gradients: float = 0
-    as_guest: float = 0
+    vectors: dict[str, float] = Field(default_factory=dict)
+    """Released so far in a study, for each person behind them. Each part has its own accounts."""
     fitting: bool = False
     """Whether anything has left in the predictors' space, which is fixed from then on."""
 
@@ -117,17 +115,22 @@ class Gate:
             require(dimensions + sample.target.width <= room, Refusal.RANK, detail)
         if not (vectors := statistic.vectors(dimensions)):
             return
+        each = vectors / plan.people(roster)
         charges = {}
-        if statistic.stage is Stage.REDUCING:
-            charges["basis"] = vectors / plan.people(roster), 1 / PEOPLE_PER_DIMENSION
-        elif sample.is_source:
-            charges["gradients"] = vectors / plan.people(roster), VECTORS_PER_PERSON
-        if roster.guest and roster.guest.site == self.site:
-            charges["as_guest"] = vectors / roster.guest.people, VECTORS_PER_GUEST
+        for part in filter(roster.holds, plan.parts_of(self.site)):
+            if statistic.stage is Stage.REDUCING:
+                charges["basis vectors"] = each, 1 / PEOPLE_PER_DIMENSION
+            elif part == roster.guest:
+                charges[f"vectors as guest {part.group}"] = vectors / part.people, VECTORS_PER_GUEST
+            else:
+                charges[f"gradient vectors of group {part.group}"] = each, VECTORS_PER_PERSON
+        spent = dict(self.spending.vectors)
         for account, (charge, cap) in charges.items():
-            spent = getattr(self.spending, account) + charge
-            require(spent <= cap + ROUNDING, Refusal.RANK, f"the cap on {account} vectors is spent")
-            self.spending = self.spending.replace(**{account: spent})
+            spent[account] = spent.get(account, 0) + charge
+            require(
+                spent[account] <= cap + ROUNDING, Refusal.RANK, f"the cap on {account} is spent"
+            )
+        self.spending = self.spending.replace(vectors=spent)
 
 
 def _reach(roster: Roster, plan: Plan) -> Reach:

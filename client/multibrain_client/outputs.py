@@ -78,5 +78,5 @@ def reading_notes(records: Records) -> Iterator[str]:
     if left_out := np.sum(~rows):
         yield f"{left_out} subjects lack over half of their features, and were left out."
     frames = records.features, records.covariates
-    if cells := sum(frame[rows].isna().to_numpy().sum() for frame in frames):
+    if cells := sum(np.count_nonzero(frame[rows].isna()) for frame in frames):
         yield f"{cells} missing values were filled with this site's mean or usual level."

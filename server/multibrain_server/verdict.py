@@ -56,9 +56,8 @@ def judge(scored: Scored, primary: str | None) -> tuple[Verdict, tuple[Differenc
     if named:
         outcome = "clearly beats" if "mean" in beaten else "does not clearly beat"
         sentences = [f"{method}, the method named beforehand, {outcome} mean."]
-        sentences += [f"Held-out people were predicted clearly better by {_and(better)}."] * bool(
-            better
-        )
+        if better:
+            sentences.append(f"Held-out people were predicted clearly better by {_and(better)}.")
     elif "mean" in beaten:
         sentences = [
             f"Use {method}: it did best on held-out people, and clearly beats mean.",

@@ -8,7 +8,7 @@ where the scanner of site s gives the offset and the scale. None of it comes fro
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -44,6 +44,17 @@ REALISTIC = Shifts(scanner_offset=1, scanner_scale=1, population=1, class_rates=
 
 
 @dataclass(frozen=True)
+class Disease:
+    """One disease in stages, where by default each class but the first is a disease of its own."""
+
+    severity: tuple[float, ...]
+    """For each class, the share of the full atrophy."""
+    years_older: tuple[float, ...]
+    rates: dict[str, tuple[float, ...]]
+    """The class rates at some sites."""
+
+
+@dataclass(frozen=True)
 class SiteTruth:
     offset: Array
     scale: Array
@@ -76,6 +87,7 @@ def generate(
     regions: int = 20,
     classes: Sequence[str] = ("control", "patient"),
     seed: int = 0,
+    disease: Disease | None = None,
 ) -> Cohort:
     """Switching one shift changes nothing else: every draw is made whether it is used or not."""
     if not isinstance(sizes, dict):
@@ -100,12 +112,18 @@ def generate(
             ageing=ageing,
             atrophy=atrophy,
         )
+        if disease:
+            rates = np.array(disease.rates.get(site, truth.class_rates))
+            truth = replace(
+                truth, class_rates=rates, atrophy=np.outer(disease.severity, atrophy[1])
+            )
         spread = AGE_SPREAD * np.exp(shifts.population * rng.normal(-0.2, 0.3))
         age = np.maximum(truth.mean_age + spread * rng.standard_normal(size), 18)
         diagnosis = np.searchsorted(np.cumsum(truth.class_rates)[:-1], rng.random(size))
+        age += np.array(disease.years_older)[diagnosis] if disease else 0
         variation = rng.standard_normal((size, FACTORS)) @ loadings
         variation += rng.normal(0, NOISE, (size, regions))
-        change = np.outer(age - MEAN_AGE, ageing) + atrophy[diagnosis] + variation
+        change = np.outer(age - MEAN_AGE, ageing) + truth.atrophy[diagnosis] + variation
         thickness = anatomy + truth.scale * change + truth.offset
         people = {
             "subject": [f"{site}-{number:04}" for number in range(size)],

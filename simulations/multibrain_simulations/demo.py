@@ -1,25 +1,35 @@
-"""The demo's input: a generated, Alzheimer's-like cohort, laid out as a user's files would be."""
+"""The demo's input: a generated consortium, laid out as a user's files would be."""
 
 from pathlib import Path
 
+from multibrain_core.errors import InputError
 from multibrain_core.files import write_whole
-from multibrain_simulations.cohort import generate
-
-SIZES = {"north": 220, "east": 130, "south": 110, "west": 90, "harbour": 60, "hill": 45, "new": 40}
+from multibrain_simulations.consortium import NEWCOMER, consortium
 
 STUDY = """\
 title = "Demo: a generated Alzheimer's-like cohort, with no real people"
 target = "diagnosis"
 classes = ["control", "alzheimers"]
+predict_only = ["MCI"]
 features = ["*_thickness"]
-covariates = ["age", "sex"]
+adjust_for = ["age", "sex"]
+reference = "control"
+primary = "hierarchical"
 """
+
+FREESURFER = {"north": "7.4", "east": "7.4", "south": "6.0", "hill": "7.4", NEWCOMER: "7.4"}
 
 
 def write_demo(folder: Path) -> tuple[Path, Path]:
-    """Write the study and its sites, of which `new` has no diagnoses, and return their paths."""
+    """Write the study and its sites, and return their paths."""
     study, data = folder / "study.toml", folder / "data"
-    cohort = generate(SIZES, regions=34, classes=("control", "alzheimers"))
-    cohort.write(data, hidden={"new": "diagnosis"})
+    earlier_demo = study.is_file() and study.read_bytes() == STUDY.encode()
+    if not earlier_demo and (study.exists() or data.exists() or folder.is_file()):
+        raise InputError(
+            f"The demo would overwrite your own files in {folder}; give another --out."
+        )
     write_whole(study, STUDY.encode())
+    consortium().write(data, hidden={NEWCOMER: "diagnosis"})
+    for site, version in FREESURFER.items():
+        write_whole(data / site / "site.toml", f'[processing]\nFreeSurfer = "{version}"\n'.encode())
     return study, data

@@ -1,0 +1,47 @@
+"""Stand in for a coordinator that sets a study up properly and then asks what it likes."""
+
+from dataclasses import dataclass
+
+from helpers import make_sites
+
+from multibrain_client.app import client_app
+from multibrain_core.plan import Plan
+from multibrain_core.protocol import Request
+from multibrain_core.space import Space
+from multibrain_server.conductor import Conductor
+from multibrain_server.link import Link
+from multibrain_server.planner import settle
+from multibrain_server.reduction import reduce
+from multibrain_server.scaling import standardise
+from multibrain_simulations.grid import LocalGrid
+
+
+@dataclass
+class Prepared:
+    conductor: Conductor
+    plan: Plan
+    space: Space
+    sites: list
+
+    def shares(self, statistic, roster=None):
+        """Each site's share of a total, or its refusal."""
+        request = Request(index=0, statistic=statistic, roster=roster or self.plan.everyone)
+        return self.conductor.send([request])[0]
+
+    def answers(self, statistic, roster=None):
+        """The refusals that a request meets, with None for an answer."""
+        return {s if isinstance(s, str) else None for s in self.shares(statistic, roster).values()}
+
+
+def connect(study, tables, folder, policy=None):
+    sites = make_sites(study, tables, folder, policy)
+    return Conductor(Link(LocalGrid(map(client_app, sites))), lambda *_: None), sites
+
+
+def prepare(study, tables, folder, policy=None, reduced=True):
+    conductor, sites = connect(study, tables, folder, policy)
+    settled = conductor.drive(settle(study, conductor.open(study), conductor))
+    space, _ = conductor.drive(standardise(study, settled))
+    if reduced:
+        space, _ = conductor.drive(reduce(space, settled.plan, settled.policy, conductor))
+    return Prepared(conductor, settled.plan, space, sites)
