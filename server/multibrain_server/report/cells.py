@@ -1,7 +1,6 @@
 """How numbers and names are written for a reader."""
 
 from collections.abc import Iterable
-from math import floor, log10
 
 from multibrain_core.study import Range
 
@@ -28,7 +27,8 @@ MOST_DECIMALS = 6
 
 def decimals(size: float, digits: int = 3) -> int:
     """The decimal places that show this many digits of a number of this size."""
-    return max(digits - 1 - floor(log10(abs(size))), 0) if size else digits - 1
+    _, exponent = f"{size:.{digits - 1}e}".split("e")
+    return max(digits - 1 - int(exponent), 0)
 
 
 def fixed(value: float, places: int = 0) -> str:
@@ -60,6 +60,10 @@ def prose(names: Iterable[str]) -> str:
     """a, b and c."""
     *first, last = list(names) or [""]
     return f"{', '.join(first)} and {last}" if first else last
+
+
+def sentence(phrase: str) -> str:
+    return f"{phrase[:1].upper()}{phrase[1:]}."
 
 
 def condition(rule: tuple[str, ...] | Range) -> str:

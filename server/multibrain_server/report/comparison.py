@@ -20,6 +20,11 @@ def featured(results: Results) -> list[str]:
     return [name for name in names if name in results.ranked]
 
 
+def at_site(results: Results, site: str) -> list[Scores]:
+    """Each method's scores there, in the order of the overall ranking."""
+    return [method.sites[site] for method in results.ranked.values()]
+
+
 def differences(results: Results) -> dict[tuple[str, str], Difference]:
     """The first method's loss minus the second's, for each pair in both orders."""
     both = [*results.differences, *map(_reversed, results.differences)]

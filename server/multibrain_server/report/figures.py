@@ -1,6 +1,8 @@
 """The report's figures. One that does not apply to a study is None."""
 
+from collections.abc import Sequence
 from math import ceil
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -19,7 +21,7 @@ from multibrain_server.report.effects import (
     size_interval,
     strongest,
 )
-from multibrain_server.results import CONFIDENCE, Results
+from multibrain_server.results import Interval, Results
 
 PANEL, PANEL_MARGIN = 2.9, 0.6
 
@@ -33,9 +35,8 @@ def differences(results: Results) -> Figure | None:
     axes.axvline(0, color=GREY, linewidth=0.8)
     pairs, y = list(others.values()), range(len(others))
     if over_sites := [each.over_sites for each in pairs if each.over_sites]:
-        axes.hlines(y, *np.transpose(over_sites), SKY, linewidth=6, alpha=0.6, label="over sites")
-    over_people = np.transpose([each.over_people for each in pairs])
-    axes.hlines(y, *over_people, BLUE, linewidth=1.5, label=f"{CONFIDENCE:.0%} over people")
+        _intervals(axes, y, over_sites, color=SKY, linewidth=6, alpha=0.6, label="over sites")
+    _intervals(axes, y, [each.over_people for each in pairs], color=BLUE, label="over people")
     axes.plot([each.estimate for each in pairs], y, "o", color=BLUE)
     return with_legend(axes)
 
@@ -67,7 +68,7 @@ def _by_site(results: Results, score: str, quantity: str) -> Axes:
     axes = drawing.rows(names, quantity, legend_rows=ceil(len(methods) / 2))
     for rank, method in enumerate(methods):
         values = [getattr(results.methods[method].sites[site], score) for site in sites]
-        colour, marker, _ = LOOKS.get(method, LEADING)
+        colour, marker, _ = LOOKS[method] if rank else LEADING
         fill = "none" if rank else colour
         axes.plot(values, range(len(sites)), marker, color=colour, mfc=fill, label=method)
     return axes
@@ -93,9 +94,10 @@ def _curves(axes: Axes, results: Results, level: str) -> None:
     axes.set(xlabel="1 − specificity", ylabel="Sensitivity", xlim=(-0.01, 1), ylim=(0, 1.01))
     axes.set_title(label(title), y=1)
     for rank, method in enumerate(featured(results)):
-        curve, (colour, _, dashes) = results.methods[method].roc[level], LOOKS.get(method, LEADING)
+        curve = results.methods[method].roc[level]
+        colour, _, dashes = LOOKS[method] if rank else LEADING
         x, y = 1 - np.array([1, *curve.specificity, 0]), [0, *curve.sensitivity, 1]
-        axes.plot(x, y, dashes if rank else "-", color=colour, label=method, zorder=9 - rank)
+        axes.plot(x, y, dashes, color=colour, label=method, zorder=9 - rank)
 
 
 def effects(results: Results) -> Figure | None:
@@ -107,11 +109,15 @@ def effects(results: Results) -> Figure | None:
     axes.axvline(0, color=GREY, linewidth=0.8)
     for passed, sign, colour, fill in (True, "<", BLUE, BLUE), (False, "≥", GREY, "white"):
         if y := [row for row, each in enumerate(shown) if discovered(each) == passed]:
-            intervals = np.transpose([size_interval(shown[row]) for row in y])
-            axes.hlines(y, *intervals, colour, linewidth=1.5)
+            _intervals(axes, y, [size_interval(shown[row]) for row in y], color=colour)
             sizes, name = [shown[row].size for row in y], f"q {sign} {FALSE_DISCOVERY_RATE}"
             axes.plot(sizes, y, "o", color=colour, mfc=fill, label=name)
     return with_legend(axes)
+
+
+def _intervals(axes: Axes, y: Sequence[int], intervals: list[Interval], **look: Any) -> None:
+    lower, upper = np.transpose(intervals)
+    axes.hlines(y, lower, upper, **look)
 
 
 FIGURES = {

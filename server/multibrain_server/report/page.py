@@ -1,13 +1,16 @@
 """Fill in the templates of report.html."""
 
+import re
 from importlib.metadata import version
 from inspect import getmembers, isfunction
 from platform import python_version
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
 from multibrain_core.model import COVERAGE
 from multibrain_core.statistics.catalogue import DESCRIPTIONS
+from multibrain_core.study import METHOD_NAMES
 from multibrain_server.caveats import caveats
 from multibrain_server.report import cells, comparison, effects, people
 from multibrain_server.results import CONFIDENCE, Results
@@ -30,7 +33,18 @@ METHOD_PHRASES = {
     "kema": "kernel manifold alignment (Tuia and Camps-Valls 2016)",
     "kernel-matching": "semi-supervised kernel matching (Xiao and Guo 2012)",
 }
-"""For the methods paragraph. A method that is not here goes by its name alone."""
+"""What each method is. One that is not here goes by its name alone."""
+
+
+def _marked(sentence: str) -> Markup:
+    """Set off the methods' names in the verdict, where "mean" would read as a word."""
+    names = "|".join(METHOD_NAMES)
+    pieces = re.split(rf"(?<!the )(?<![\w-])({names})(?![\w-])", sentence)
+    return Markup().join(_named(piece) if i % 2 else piece for i, piece in enumerate(pieces))
+
+
+def _named(method: str) -> Markup:
+    return Markup('<span class="method">{}</span>').format(method)
 
 
 def page(results: Results, figures: dict[str, str]) -> str:
@@ -41,7 +55,8 @@ def page(results: Results, figures: dict[str, str]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= dict(getmembers(cells, isfunction), label=cells.SCORE_LABELS.get)
+    environment.filters |= dict(getmembers(cells, isfunction))
+    environment.filters |= {"label": cells.SCORE_LABELS.get, "named": _named, "marked": _marked}
     best, sources = next(iter(results.ranked.values())), people.sources(results)
     environment.globals |= {
         "cells": cells,

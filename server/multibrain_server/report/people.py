@@ -35,7 +35,8 @@ def described(results: Results) -> dict[str, list[str]]:
     columns = {}
     for name in rows[0].numbers:
         spreads = [row.numbers[name] for row in rows]
-        places = decimals(max((each.sd for each in spreads if each), default=0), digits=2)
+        widest = max((each.sd for each in spreads if each), default=0)
+        places = decimals(widest / 3, digits=2)
         columns[f"{name}, mean (SD)"] = [
             f"{fixed(each.mean, places)} ({fixed(each.sd, places)})" if each else WITHHELD
             for each in spreads
@@ -56,10 +57,11 @@ def reasons_left_out(results: Results) -> list[str]:
 
 
 def flow(site: SiteResult, reasons: list[str]) -> dict[str, Cell]:
-    """How many were left out for each reason, and how many contributed."""
+    """How many scans were read, were left out for each reason, and contributed."""
     counts = {reason: site.left_out.get(reason, 0) if site.people else None for reason in reasons}
     counts["contributed"] = site.people
-    return {step: WITHHELD if count is None else count for step, count in counts.items()}
+    read = None if None in counts.values() else sum(filter(None, counts.values()))
+    return {step: WITHHELD if n is None else n for step, n in ({"read": read} | counts).items()}
 
 
 def processing_steps(results: Results) -> list[str]:
