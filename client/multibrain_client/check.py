@@ -21,10 +21,10 @@ from multibrain_core.statistics.screening import is_flat, is_wild
 from multibrain_core.study import Study
 
 READABLE = {
-    Reach.SITE: "No: readable for this site",
-    Reach.GROUP: "Yes, within the group",
-    Reach.SOURCES: "Yes, over all groups or all but one",
-    Reach.EVERYONE: "Yes, over all groups",
+    Reach.SITE: "Would leave unmasked, readable for this site",
+    Reach.GROUP: "Would leave masked, readable only as a total over the site's group",
+    Reach.SOURCES: "Would leave masked, readable only as a total over all groups or all but one",
+    Reach.EVERYONE: "Would leave masked, readable only as a total over all groups",
 }
 
 
@@ -32,9 +32,6 @@ READABLE = {
 class Check:
     site: str
     sections: dict[str, list[str]]
-    releases: list[tuple[str, str]]
-    """What would leave, and whether it is masked."""
-    ledger: list[str]
 
     def page(self) -> str:
         pages = Environment(loader=PackageLoader("multibrain_client", "."), autoescape=True)
@@ -53,8 +50,10 @@ def check_study(study: Study, folder: Path, name: str | None = None) -> Check:
         ],
         "People": list(_people(members, frozen_name(folder))),
         "Columns": list(_columns(members)),
+        **_releases(members),
+        "Earlier studies": list(_ledger(members, folder)),
     }
-    return Check(name, sections, list(_releases(members)), list(_ledger(members, folder)))
+    return Check(name, sections)
 
 
 def _people(members: ContributingSet, frozen: str | None) -> Iterator[str]:
@@ -96,20 +95,23 @@ def _columns(members: ContributingSet) -> Iterator[str]:
         )
 
 
-def _releases(members: ContributingSet) -> Iterator[tuple[str, str]]:
-    yield "The site's name, its policy and its public key.", "No"
-    if not len(members):
-        return
-    yield (
-        "The number of people, a keyed digest of who they are, and the columns' names and rough "
-        "sizes. The processing that site.toml declares. Counts by class, scanner and reason for "
-        "leaving out, and the names of levels, where each has enough people.",
-        "No",
-    )
-    for statistic in STATISTICS:
+def _releases(members: ContributingSet) -> dict[str, list[str]]:
+    releases: dict[Reach, list[str]] = {reach: [] for reach in Reach}
+    releases[Reach.SITE].append("The site's name, its policy and its public key.")
+    if len(members):
+        releases[Reach.SITE] += [
+            "The number of people, and a keyed digest of who they are.",
+            "The columns' names and rough sizes, and the processing that site.toml declares.",
+            "Counts by class, scanner and reason for leaving out, and the names of levels, "
+            "where each has enough people.",
+        ]
+    for statistic in STATISTICS if len(members) else ():
         if statistic.serves(members.study) and (members.labelled or statistic.takes_guest):
             when = " Only if the features must be reduced." * issubclass(statistic, OverFeatures)
-            yield DESCRIPTIONS[statistic.name()] + when, READABLE[statistic.reach]
+            releases[statistic.reach].append(DESCRIPTIONS[statistic.name()] + when)
+    if releases[Reach.GROUP]:
+        releases[Reach.GROUP].append("If the site is a group by itself, these totals are its own.")
+    return {READABLE[reach]: lines for reach, lines in releases.items() if lines}
 
 
 def _ledger(members: ContributingSet, folder: Path) -> Iterator[str]:

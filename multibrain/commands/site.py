@@ -1,6 +1,7 @@
 """`check`, and the `site` commands that concern what a site releases."""
 
 from pathlib import Path
+from textwrap import fill
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -36,25 +37,10 @@ def check(
 
 
 def show_check(found: "Check") -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.padding import Padding
-    from rich.table import Table
-
-    console = Console(markup=False, highlight=False, emoji=False)
-    table = Table("What would leave", "Masked", box=box.HORIZONTALS, show_lines=True)
-    for row in found.releases:
-        table.add_row(*row)
-    for heading, sentences in (found.sections | {"Earlier studies": found.ledger}).items():
-        console.print(heading, style="bold")
-        console.print(Padding("\n".join(map(_inert, sentences)), (0, 0, 1, 2), expand=False))
-    console.print(table)
-    console.print("A site that is a group by itself has no one to mask with.")
-
-
-def _inert(text: str) -> str:
-    """A study's words may be a coordinator's, and must not be able to redraw the screen."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    for heading, sentences in found.sections.items():
+        typer.secho(f"\n{heading}", bold=True)
+        for sentence in sentences:
+            typer.echo(fill(sentence, 100, initial_indent="  - ", subsequent_indent="    "))
 
 
 @app.command()

@@ -51,6 +51,8 @@ class Verdict(Value):
     method: str
     named_beforehand: bool
     beats_mean: bool
+    scans_add: bool = True
+    """False if it does not beat the covariates and confounds alone."""
     within_noise: tuple[str, ...]
     """The methods that it is not clearly different from."""
     sentence: str

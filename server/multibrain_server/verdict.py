@@ -8,6 +8,8 @@ from scipy.stats import t
 from multibrain_server.results import CONFIDENCE, Difference, Interval, Verdict
 from multibrain_server.scoring import Scored
 
+BASELINES = ("mean", "covariates")
+
 
 def difference(scored: Scored, method: str, against: str) -> Difference:
     """Paired over people, and over sites.
@@ -49,37 +51,53 @@ def judge(scored: Scored, primary: str | None) -> tuple[Verdict, tuple[Differenc
     )
     named = primary in ranked
     method = primary if primary and named else ranked[0]
-    beaten = [d.method for d in differences if d.against == method and d.clear]
+    leads = {d.method: d for d in differences if d.against == method}
     better = tuple(d.against for d in differences if d.method == method and d.clear)
+    beaten = [name for name, lead in leads.items() if lead.clear]
     close = tuple(name for name in ranked if name not in (method, *beaten, *better))
+    beats_mean = _leads_here(leads.get("mean"))
+    scans_add = "covariates" not in ranked or _leads_here(leads.get("covariates"))
 
     if named:
-        outcome = "clearly beats" if "mean" in beaten else "does not clearly beat"
-        sentences = [f"{method}, the method named beforehand, {outcome} mean."]
-        if better:
-            sentences.append(f"Held-out people were predicted clearly better by {_and(better)}.")
-    elif "mean" in beaten:
+        sentences = [f"{method}, the method named beforehand, {_against_mean(leads.get('mean'))}."]
+    elif beats_mean:
         sentences = [
-            f"Use {method}: it did best on held-out people, and clearly beats mean.",
-            "It was picked after seeing the scores, which flatters its own a little.",
+            f"Use {method}: it did best on held-out people, and {_against_mean(leads['mean'])}."
         ]
     else:
         sentences = [
             "No method clearly beats mean, which ignores the scans: "
             "these data do not show that the target can be predicted."
         ]
-    if "mean" in beaten and close:
-        sentences.insert(1, f"Its difference from {_and(close)} is within noise.")
-    if "mean" in beaten and "covariates" in ranked and "covariates" not in beaten:
+    if better:
+        sentences.append(f"Held-out people were predicted clearly better by {_and(better)}.")
+    if beats_mean and (rivals := tuple(name for name in close if name not in BASELINES)):
+        sentences.append(f"Its difference from {_and(rivals)} is within noise.")
+    if beats_mean and not scans_add:
         sentences.append("The scans add nothing clear to the covariates and confounds alone.")
+    if beats_mean and not named:
+        sentences.append("It was picked after seeing the scores, which flatters its own a little.")
     verdict = Verdict(
-        method=method if named or "mean" in beaten else "mean",
+        method=method if named or beats_mean else "mean",
         named_beforehand=named,
-        beats_mean="mean" in beaten,
+        beats_mean=beats_mean,
+        scans_add=scans_add,
         within_noise=close,
         sentence=" ".join(sentences),
     )
     return verdict, differences
+
+
+def _leads_here(lead: Difference | None) -> bool:
+    return lead is not None and _excludes_zero(lead.over_people)
+
+
+def _against_mean(lead: Difference | None) -> str:
+    if lead and lead.clear:
+        return "clearly beats mean"
+    if _leads_here(lead):
+        return "beats mean here, though these sites are too few or too varied to promise that elsewhere"
+    return "does not clearly beat mean"
 
 
 def _interval(estimate: float, variance: float, freedom: float) -> Interval:

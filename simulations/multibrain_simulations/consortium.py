@@ -30,6 +30,7 @@ def consortium(
     rates: Mapping[str, tuple[float, ...]] = RATES,
     shifts: Shifts = REALISTIC,
     regions: int = 24,
+    sizes: Mapping[str, int] = SCANNERS,
 ) -> Cohort:
     """One table a hospital with a row a scan, and the truth for each scanner."""
     disease = Disease(
@@ -37,7 +38,7 @@ def consortium(
         years_older=(0, years_older, years_older / 2),
         rates=dict(rates),
     )
-    cohort = generate(SCANNERS, shifts, regions, CLASSES, seed, disease)
+    cohort = generate(dict(sizes), shifts, regions, CLASSES, seed, disease)
     rng = np.random.default_rng(seed)
     hospitals: dict[str, list[pd.DataFrame]] = {}
     for name, first in cohort.tables.items():

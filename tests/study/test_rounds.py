@@ -1,4 +1,5 @@
 from copy import copy
+from functools import partial
 
 import numpy as np
 import pytest
@@ -64,7 +65,7 @@ def test_a_site_that_keeps_nothing_in_memory_gives_the_same_results(tmp_path):
     study, tables = age_study(methods="pooled"), generate([40] * 4, regions=30).tables
     sites = make_sites(study, tables, tmp_path / "forgetful")
     for site in sites:
-        site.answer = lambda *given, unused=copy(site): copy(unused).answer(*given)
+        site.answer = partial(lambda unused, *given: copy(unused).answer(*given), copy(site))
     assert federate(study, sites).results == run(study, tables, tmp_path).results
 
 
