@@ -18,6 +18,9 @@ class Fitted(Value):
     def predict(self, sample: Sample) -> Array:
         return self.model.predict(self.model.inputs(self._adjusted(sample)))
 
+    def coordinates(self, sample: Sample) -> Array | None:
+        return self.model.coordinates(self.model.inputs(self._adjusted(sample)))
+
     def remarks(self, sample: Sample) -> list[str]:
         return self.model.remarks(self._adjusted(sample))
 

@@ -19,7 +19,8 @@ DEGENERATE = 1e-9
 """A variance, in units of the column's own, that is only rounding error."""
 
 MOST_ITERATIONS = 100
-CONVERGED = 1e-11
+CONVERGED = 1e-4
+"""neuroCombat's rule, so that the two agree: the relative change of every positive estimate."""
 
 
 class ScannerEffect(Value):
@@ -45,12 +46,15 @@ class ScannerEffect(Value):
         # The inverse gamma's parameters, times its variance so that they are finite if that is 0.
         typical, doubt = variances.mean(), variances.var(ddof=features > 1)
         shape, rate = 2 * doubt + typical**2, typical * doubt + typical**3
+        location = means
         for _ in range(MOST_ITERATIONS):
+            before = np.array([location, variances])
             location = (people * width * means + variances * centre) / (people * width + variances)
             squares = sums_of_squares + people * (means - location) ** 2
-            before = variances
             variances = (doubt * squares / 2 + rate) / (doubt * (people / 2 - 1) + shape)
-            if np.abs(variances / before - 1).max() < CONVERGED:
+            if np.all(
+                (np.abs([location, variances] - before) <= CONVERGED * before) | (before <= 0)
+            ):
                 break
         return cls(location=location, scale=np.sqrt(variances))
 

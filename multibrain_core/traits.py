@@ -23,6 +23,7 @@ TRAITS = {
     "mean": Traits(default=True, own_features=True),
     "covariates": Traits(own_features=True),
     "pooled": Traits(default=True),
+    "combat": Traits(default=True, vectors=0.1),
     "site-models": Traits(default=True),
     "selector": Traits(default=True, vectors=0.5, guests=True),
     "bayesian-cca": Traits(default=True, latent=True),

@@ -20,6 +20,7 @@ from multibrain_core.protocol import Refusal
 from multibrain_core.rounds import Roster
 from multibrain_core.sample import Sample
 from multibrain_core.statistics.base import Reach, Stage, Statistic
+from multibrain_core.statistics.embedding import NUMBERS_PER_PERSON, MeanEmbedding
 from multibrain_core.statistics.moments import SecondMoments
 from multibrain_core.statistics.screening import is_flat, is_wild, measured
 from multibrain_core.study import Study
@@ -44,6 +45,8 @@ def require(condition: object, code: Refusal, detail: str) -> None:
 class Spending(Value):
     vectors: dict[str, float] = Field(default_factory=dict)
     """Released so far in a study, for each person behind them. Each part has its own accounts."""
+    embedding: float = 0
+    """The same for the single numbers of mean embeddings."""
     fitting: bool = False
     """Whether anything has left in the predictors' space, which is fixed from then on."""
 
@@ -97,7 +100,7 @@ class Gate:
     ) -> None:
         detail = f"{statistic.kind} may not be read over so small a set"
         require(_reach(roster, plan) >= statistic.reach, Refusal.COUNT, detail)
-        people = plan.people(roster.replace(guest=None))
+        people = plan.people(roster.replace(guest=None) if roster.groups else roster)
         effective = statistic.effective_size(people) + ROUNDING
         detail = f"the weights of {statistic.kind} could rest on {effective:.1f} people"
         require(effective >= self.policy.min_subjects, Refusal.COUNT, detail)
@@ -113,6 +116,10 @@ class Gate:
             room = min(map(plan.group_people, roster.groups)) / PEOPLE_PER_DIMENSION
             detail = f"a matrix of this group may have {room:.0f} dimensions"
             require(dimensions + sample.target.width <= room, Refusal.RANK, detail)
+        if isinstance(statistic, MeanEmbedding):
+            length = self.spending.embedding + statistic.length / plan.people(roster)
+            require(length <= NUMBERS_PER_PERSON + ROUNDING, Refusal.RANK, "too long an embedding")
+            self.spending = self.spending.replace(embedding=length)
         if not (vectors := statistic.vectors(dimensions)):
             return
         each = vectors / plan.people(roster)
@@ -134,7 +141,7 @@ class Gate:
 
 
 def _reach(roster: Roster, plan: Plan) -> Reach:
-    if roster.site is not None:
+    if roster.site is not None or not roster.groups:
         return Reach.SITE
     left_out = len(set(plan.groups) - set(roster.groups))
     return {0: Reach.EVERYONE, 1: Reach.SOURCES}.get(left_out, Reach.GROUP)

@@ -3,10 +3,12 @@
 from dataclasses import dataclass, replace
 from hashlib import sha256
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 
 from multibrain_client.columns import check_units, usable
+from multibrain_client.exports import FILES, write_exports
 from multibrain_client.outputs import Rows, reading_notes, write_predictions
 from multibrain_client.predicting import Predicted, predict_site
 from multibrain_client.reading import read_site, site_files
@@ -15,6 +17,7 @@ from multibrain_core.errors import InputError
 from multibrain_core.model_file import ModelFile
 from multibrain_core.scores import Scores
 from multibrain_core.statistics.scores import ClassScores, Losses, RegressionScores
+from multibrain_core.study import Export
 
 
 def predict_folder(model: Path, folder: Path, out: Path, save_adapted: Path | None) -> list[str]:
@@ -30,6 +33,21 @@ def predict_folder(model: Path, folder: Path, out: Path, save_adapted: Path | No
         result.adapted.save(save_adapted)
     done = f"Wrote {len(result.subjects)} predictions to {out}."
     return [*reading_notes(records), _how(file, result), *result.remarks, done]
+
+
+def export_folder(model: Path, folder: Path, out: Path) -> list[str]:
+    """Write the harmonised features or latent coordinates that a model gives a site's subjects."""
+    file, records = _open(model, folder)
+    inputs = {path.resolve() for path in (folder, *site_files(folder))}
+    if inputs & {path.resolve() for path in (out, *(out / name for name in FILES))}:
+        raise InputError(f"Tables in {out} would be read as the site's data; name another folder.")
+    result = predict_site(file, records)
+    if not (written := write_exports(out, records, [result], get_args(Export))):
+        raise InputError(
+            f"{model} gives neither harmonised features nor latent coordinates; "
+            "use the model of combat or bayesian-cca."
+        )
+    return [*reading_notes(records), *written]
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from multibrain_client.columns import usable
+from multibrain_client.exports import FILES, write_exports
 from multibrain_client.predicting import Predicted, predict_site
 from multibrain_client.records import Records
 from multibrain_core.files import write_table, write_whole
@@ -67,6 +68,9 @@ def write_results(
             adapted[method].save(path)
         else:
             path.unlink(missing_ok=True)
+    for name in FILES:
+        (folder / name).unlink(missing_ok=True)
+    notes = [*notes, *write_exports(folder, records, results, files[0].study.export)]
     notes = [*reading_notes(records), *notes, *(line for r in results for line in r.remarks)]
     write_whole(folder / "notes.txt", "".join(f"{n}\n" for n in dict.fromkeys(notes)).encode())
 

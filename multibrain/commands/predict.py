@@ -1,4 +1,4 @@
-"""`predict` and `evaluate`: use a saved model at a site, offline."""
+"""`predict`, `export` and `evaluate`: use a saved model at a site, offline."""
 
 from pathlib import Path
 from typing import Annotated
@@ -19,6 +19,18 @@ def predict(
     from multibrain_client.offline import predict_folder
 
     for sentence in predict_folder(model, site_dir, out, save_adapted):
+        typer.echo(sentence)
+
+
+def export(
+    model: Annotated[Path, typer.Argument(help="A file from a study's models folder.")],
+    site_dir: Annotated[Path, typer.Argument(help="The site's folder.")],
+    out: Annotated[Path, typer.Option(help="The folder to write the tables in.")],
+) -> None:
+    """Write a site's harmonised features or latent coordinates, offline."""
+    from multibrain_client.offline import export_folder
+
+    for sentence in export_folder(model, site_dir, out):
         typer.echo(sentence)
 
 

@@ -6,11 +6,20 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from multibrain_core.linear import Linear
-from multibrain_core.methods import bayesian_cca, hierarchical, mean, pooled, selector, site_models
+from multibrain_core.methods import (
+    bayesian_cca,
+    combat,
+    hierarchical,
+    mean,
+    pooled,
+    selector,
+    site_models,
+)
 from multibrain_core.sources import Sources
 
 AnyModel = Annotated[
     Linear
+    | combat.Combat
     | site_models.SiteModels
     | selector.Selector
     | bayesian_cca.BayesianCCA
@@ -23,6 +32,7 @@ METHODS: dict[str, Callable[[Sources], Coroutine[Any, Any, AnyModel]]] = {
     "mean": mean.fit,
     "covariates": pooled.fit_covariates,
     "pooled": pooled.fit,
+    "combat": combat.fit,
     "site-models": site_models.fit,
     "selector": selector.fit,
     "bayesian-cca": bayesian_cca.fit,

@@ -7,7 +7,9 @@ from pydantic import Field
 from multibrain_core.statistics.basis import FeatureProducts, ProductsAlong, Sketch
 from multibrain_core.statistics.confounds import ConfoundProducts
 from multibrain_core.statistics.description import Demographics, WithinScanners
+from multibrain_core.statistics.embedding import EmbeddingDistance, MeanEmbedding
 from multibrain_core.statistics.gradient import LogisticGradient, LogisticResiduals
+from multibrain_core.statistics.harmonised import HarmonisedGradient, HarmonisedResiduals
 from multibrain_core.statistics.moments import SecondMoments, SiteSums
 from multibrain_core.statistics.scores import (
     ClassScores,
@@ -47,6 +49,8 @@ _Listed = (
     | SelectorGradient
     | WeightedResiduals
     | WeightedGradient
+    | HarmonisedResiduals
+    | HarmonisedGradient
     | Losses
     | PairedLosses
     | RegressionScores
@@ -55,6 +59,8 @@ _Listed = (
     | ConfoundProducts
     | Demographics
     | WithinScanners
+    | MeanEmbedding
+    | EmbeddingDistance
 )
 
 AnyStatistic = Annotated[_Listed, Field(discriminator="kind")]

@@ -11,7 +11,7 @@ from multibrain_core.plan import Plan
 from multibrain_core.protocol import Census, Closing, HeldOut
 from multibrain_core.rounds import Roster, together
 from multibrain_core.study import Study
-from multibrain_server import tables
+from multibrain_server import site_differences, tables
 from multibrain_server.conductor import Conductor, Watcher
 from multibrain_server.fitting import fit_all
 from multibrain_server.link import Link
@@ -52,15 +52,20 @@ async def _study(study: Study, conductor: Conductor) -> Outcome:
         fit_all(study, plan, space, policy),
         tables.demographics(study, plan, space),
         tables.effects(study, plan, space),
+        site_differences.embed(study, plan, space),
     ]
-    fits, demographics, (effects, confounding) = await together(steps)
+    fits, demographics, (effects, confounding), embedded = await together(steps)
     if "mean" in fits.failures:
         raise FitError(fits.failures["mean"])
 
     conductor.step = "Validating at held-out sites"
     for group, models in fits.without.items():
         conductor.tell(HeldOut(group=group, models=models), plan.sites(Roster(groups=(group,))))
-    scored = await score(tuple(fits.final), plan, space.target, censuses, policy)
+    steps = [
+        score(tuple(fits.final), plan, space.target, censuses, policy),
+        site_differences.compare(embedded, plan),
+    ]
+    scored, between_sites = await together(steps)
     verdict, differences = judge(scored, study.primary)
     final = {name: fit for name, fit in fits.final.items() if not scored.methods[name].failure}
 
@@ -95,6 +100,7 @@ async def _study(study: Study, conductor: Conductor) -> Outcome:
         verdict=verdict,
         effects=effects,
         confounding=confounding,
+        site_differences=between_sites,
         released=conductor.released,
     )
     return Outcome(results, files)

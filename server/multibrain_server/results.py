@@ -107,6 +107,24 @@ class Confounding(Value):
     p: float
 
 
+class SiteDifference(Value):
+    """The two-sample test of a site's features against those of the other sources."""
+
+    mmd: float
+    """The unbiased estimate of the squared maximum mean discrepancy, so it can be below 0."""
+    p: float
+    differs: bool
+    """At the 5% level, after Holm's correction for the number of sites."""
+
+
+class SiteDifferences(Value):
+    features: int
+    """The number of random Fourier features."""
+    before: dict[str, SiteDifference]
+    after: dict[str, SiteDifference]
+    """After ComBat, if it is among the methods. It was fitted on these people, so p is too high."""
+
+
 class Results(Value):
     format: Literal[1] = 1
     version: str = __version__
@@ -125,6 +143,7 @@ class Results(Value):
     verdict: Verdict
     effects: tuple[Effect, ...]
     confounding: Confounding
+    site_differences: SiteDifferences | None = None
     released: dict[str, int]
     """How many numbers the coordinator could read, for each statistic."""
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from multibrain_client.app import client_app
+from multibrain_client.exports import FILES
 from multibrain_client.folder import STATE, data_folder
 from multibrain_client.ledger import DiffersError
 from multibrain_client.reading import read_site, read_split
@@ -103,9 +104,7 @@ def _publish(stage: Path, out: Path) -> None:
     """Move the sites' output into place, and remove an earlier study's that would pass for it."""
     written = _copy(stage, out)
     for adapted in out.glob("sites/*/adapted"):
-        own = (
-            adapted.with_name(name) for name in ("validation.csv", "predictions.csv", "notes.txt")
-        )
+        own = map(adapted.with_name, ("validation.csv", "predictions.csv", "notes.txt", *FILES))
         for earlier in (*adapted.glob("*.npz"), *own):
             if earlier.relative_to(out) not in written:
                 earlier.unlink(missing_ok=True)
