@@ -1,6 +1,7 @@
 """Write results so that a failure leaves the earlier ones whole."""
 
 import csv
+import os
 from collections.abc import Iterable
 from io import StringIO
 from pathlib import Path
@@ -41,4 +42,6 @@ def write_private(path: Path, content: bytes) -> None:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with NamedTemporaryFile(dir=path.parent, prefix=".", delete=False) as partial:
         partial.write(content)
+        partial.flush()
+        os.fsync(partial.fileno())
     Path(partial.name).replace(path)

@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -65,6 +66,11 @@ class Processes:
     def start(self, name: str, *command: object) -> None:
         """Without a command, start the process of this name again."""
         self._commands[name] = [str(word) for word in command] or self._commands[name]
+        # In a thread, so that Ctrl-C cannot fall between starting a process and noting it.
+        with ThreadPoolExecutor() as pool:
+            pool.submit(self._spawn, name).result()
+
+    def _spawn(self, name: str) -> None:
         with self._log(name).open("ab") as log:
             self.running[name] = subprocess.Popen(
                 self._commands[name],

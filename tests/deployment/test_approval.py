@@ -1,5 +1,6 @@
 """The deployed apps on an in-process Grid: consent, keys, names and versions."""
 
+import os
 from itertools import count
 
 import pytest
@@ -132,7 +133,17 @@ def test_a_changed_masking_key_needs_a_new_approval(consortium, homes):
         attempt(consortium.study, homes)
 
 
-def test_with_two_studies_waiting_the_operator_names_one(consortium, homes):
+def test_a_study_that_is_no_longer_offered_is_not_in_the_way(consortium, homes):
+    approvals = homes["east"].approvals
+    approvals.receive(Offer(study=consortium.study.replace(seed=1), keys={}))
+    os.utime(next(homes["east"].state.glob("offered/*")), (0, 0))
+    assert approvals.waiting().study.seed == 1
+    approvals.receive(Offer(study=consortium.study, keys={}))
+    assert approvals.waiting().study == consortium.study
+
+
+def test_with_two_studies_waiting_the_operator_names_one(consortium, homes, monkeypatch):
+    monkeypatch.setattr("multibrain_client.daemon.approvals.CURRENT_SECONDS", 3600)
     other = consortium.study.replace(title="\x1b[2J")
     for study in (consortium.study, other):
         with pytest.raises(WaitsError):

@@ -13,6 +13,14 @@ from multibrain_simulations.loopback import MULTIBRAIN, Processes
 STUDY = 'target = "age"\nfeatures = ["*_thickness"]\nmethods = ["pooled"]\n'
 
 
+@pytest.fixture(autouse=True)
+def ctrl_c_works():
+    """A shell's background job ignores SIGINT, and so would the processes that it starts."""
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, earlier)
+
+
 @pytest.mark.parametrize(("seed", "victim"), [(2, "site"), (1, "serve")])
 def test_a_kill_ends_in_the_undisturbed_result(tmp_path, survivors, seed, victim):
     found = trial(seed, tmp_path, STUDY)

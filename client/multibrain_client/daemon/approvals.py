@@ -1,5 +1,6 @@
 """What the operator has agreed to. An approval covers one study, its sites and their keys."""
 
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,6 +8,9 @@ from pydantic import Field
 
 from multibrain_core.enrolment import Offer, Stored, study_id
 from multibrain_core.errors import InputError, listed
+
+CURRENT_SECONDS = 30
+"""A coordinator repeats an offer for as long as it waits. An older one has likely been dropped."""
 
 
 class Pins(Stored):
@@ -27,6 +31,7 @@ class Approvals:
         """Keep an offer for the operator to see, and say whether it is news."""
         path = self._path("offered", offer)
         if offer in Offer.load_readable([path]):
+            path.touch()
             return False
         offer.save(path)
         return True
@@ -51,7 +56,11 @@ class Approvals:
         if name in offers:
             return offers[name]
         undecided = {key: offer for key, offer in offers.items() if not self.allows(offer)}
-        return _pick(undecided, name, "waiting for approval")
+        current = {key: offer for key, offer in undecided.items() if self._is_current(offer)}
+        return _pick(current or undecided, name, "waiting for approval")
+
+    def _is_current(self, offer: Offer) -> bool:
+        return time.time() - self._path("offered", offer).stat().st_mtime < CURRENT_SECONDS
 
     def _offers(self, kind: str) -> dict[str, Offer]:
         offers = Offer.load_readable(self.folder.glob(f"{kind}/*.json"))

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from contextlib import AbstractContextManager, nullcontext
+from threading import Lock
 
 from flwr.serverapp import Grid
 
@@ -22,15 +22,15 @@ CURABLE = (Refusal.LOST, Refusal.UNAPPROVED)
 """After these the study starts again. It is deterministic, so sites release the same totals."""
 
 
-def conduct(
-    grid: Grid, job: Job, watch: Watcher, turn: AbstractContextManager[object] | None = None
-) -> Outcome:
+def conduct(grid: Grid, job: Job, watch: Watcher, turn: "Lock | None" = None) -> Outcome:
     """`turn` is held while the study computes, and not while it waits for approval."""
+    turn = turn or Lock()
     for _ in range(MOST_ATTEMPTS):
         link = _convene(grid, job, watch)
-        watch("Starting, once no other study is computing", 0)
+        if turn.locked():
+            watch("Waiting for another study to end", 0)
         try:
-            with turn or nullcontext():
+            with turn:
                 return run_study(link, job.study, watch)
         except SiteRefusedError as refusal:
             if refusal.code not in CURABLE:
