@@ -1,7 +1,6 @@
 """A site's lasting secret, and the three things that derive from it."""
 
 import hmac
-import os
 import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -11,7 +10,11 @@ from typing import Self
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
+from multibrain_core.errors import InputError
+from multibrain_core.files import write_private
 from multibrain_core.values import Array
+
+SECRET_BYTES = 32
 
 
 @dataclass(frozen=True)
@@ -22,12 +25,10 @@ class Secret:
     def kept_in(cls, path: Path) -> Self:
         """The secret in this file, which is made on first use and is private to its owner."""
         if not path.exists():
-            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with os.fdopen(
-                os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb"
-            ) as file:
-                file.write(secrets.token_bytes(32))
-        return cls(path.read_bytes())
+            write_private(path, secrets.token_bytes(SECRET_BYTES))
+        if len(material := path.read_bytes()) != SECRET_BYTES:
+            raise InputError(f"{path} is damaged; restore it from a backup.")
+        return cls(material)
 
     def digest(self, purpose: str, data: bytes = b"") -> bytes:
         """A keyed digest: nobody else can test a guess against it."""

@@ -12,7 +12,7 @@ from multibrain_client.daemon.app import Attendant
 from multibrain_client.daemon.home import Home
 from multibrain_client.ledger import Ledger, Released
 from multibrain_core.enrolment import OFFER_TYPE, Offer, study_id
-from multibrain_core.errors import MultibrainError
+from multibrain_core.errors import InputError, MultibrainError
 from multibrain_core.protocol import Refusal
 from multibrain_server.conductor import SiteRefusedError
 from multibrain_server.engine import run_study
@@ -131,6 +131,12 @@ def test_a_changed_masking_key_needs_a_new_approval(consortium, homes):
     assert [line.split()[0] for line in shown if line.endswith("CHANGED")] == ["'east'"]
     with pytest.raises(WaitsError, match="for 'east', 'south' to"):
         attempt(consortium.study, homes)
+
+
+def test_an_emptied_secret_is_not_used_as_a_key(consortium, homes):
+    (homes["east"].state / "secret").write_bytes(b"")
+    with pytest.raises(InputError, match="damaged"):
+        homes["east"].site(study_id(consortium.study))
 
 
 def test_a_study_that_is_no_longer_offered_is_not_in_the_way(consortium, homes):
