@@ -86,6 +86,7 @@ def _discriminant(rates: Array, error: Array) -> tuple[Array, Array]:
     reduces to (diag(rates) − C)⁻¹, which exists even where nothing is predicted.
     """
     variance = np.diag(rates) - np.outer(rates, rates)
-    explained = (1 - LEAST_ERROR) * (variance - error)
+    values, vectors = np.linalg.eigh(variance - error)
+    explained = (1 - LEAST_ERROR) * (vectors * values.clip(0)) @ vectors.T
     slopes = inv(np.diag(rates) - explained)
     return slopes, np.log(rates) - np.diag(explained @ slopes) / (2 * rates)

@@ -8,14 +8,14 @@ Variational Bayes keeps q(z) q(W), with point estimates of relevance and noise. 
 same linear map of the person's row, so the updates need the rows' scatter and nothing else.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from scipy.linalg import inv
 
 from multibrain_core.errors import FitError
-from multibrain_core.values import Array
+from multibrain_core.values import Array, Mask
 
 SWEEPS = 100
 """A fixed number, so that the result is a smooth function of the scatter."""
@@ -23,8 +23,8 @@ SWEEPS = 100
 FIRST_NOISE = 0.05
 """Noise starts at this share of a view's variance: a factor can die later, but none is born."""
 
-UNUSED = 1e-8
-"""A factor is dropped when E[z] varies less than this between people."""
+WEAK = 0.2
+"""A factor may be dropped when E[z] varies less than this between people."""
 
 DAMPING = 0.1
 """Steadies the rotation of two factors that the views can hardly tell apart."""
@@ -151,15 +151,31 @@ class Factors:
         self.squares = projection.T @ self.cross + self.people * self.covariance
 
     def drop_unused(self) -> None:
-        used = np.diag(self.squares) / self.people - np.diag(self.covariance) > UNUSED
-        if used.all():
-            return
-        block = np.ix_(used, used)
-        for view in self.views:
-            view.relevance, view.loadings = view.relevance[used], view.loadings[:, used]
-            view.covariance = view.covariance[block]
-        self.cross = self.cross[:, used]
-        self.squares, self.covariance = self.squares[block], self.covariance[block]
+        """Drop the weakest factor while that raises the bound. Left alone, it would fade slowly."""
+        while self.count:
+            strengths = np.diag(self.squares) / self.people - np.diag(self.covariance)
+            if strengths.min() > WEAK:
+                return
+            fewer = self._only(np.arange(self.count) != strengths.argmin())
+            if fewer.bound() < self.bound():
+                return
+            vars(self).update(vars(fewer))
+
+    def _only(self, kept: Mask) -> Self:
+        block = np.ix_(kept, kept)
+        views = [
+            replace(
+                view,
+                relevance=view.relevance[kept],
+                loadings=view.loadings[:, kept],
+                covariance=view.covariance[block],
+            )
+            for view in self.views
+        ]
+        squares, covariance = self.squares[block], self.covariance[block]
+        return replace(
+            self, views=views, cross=self.cross[:, kept], squares=squares, covariance=covariance
+        )
 
     def bound(self) -> float:
         """The lower bound on the log evidence."""

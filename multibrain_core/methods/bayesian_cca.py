@@ -34,8 +34,8 @@ MOST_FACTORS = 40
 MOST_FOLDS = 3
 
 LEAST_NOISE = 1e-3
-LEAST_SITE_NOISE = 0.5
-"""Shares of a view's variance. Factors could fit the site exactly, and would do little else."""
+LEAST_SITE_NOISE = 1.0
+"""Shares of a view's variance. With less, factors would be spent on fitting the site alone."""
 
 NEGLIGIBLE = 1e-9
 """A share of the target's variance that is not worth predicting."""
@@ -211,8 +211,8 @@ def _arrangement(loadings: Array) -> Array:
 
 
 def _explained(factors: Factors, columns: slice) -> float:
-    """The share of the image's variance that these columns predict through the factors."""
-    image = factors.views[0]
-    cross = factors.cross[columns] @ image.loadings.T
+    """The share of the image's variance that a regression on these columns explains."""
+    image = factors.views[0].columns
+    cross = factors.scatter[columns, image]
     slopes = np.linalg.lstsq(factors.scatter[columns, columns], cross, rcond=NEGLIGIBLE)[0]
-    return np.vdot(cross, slopes) / np.diag(factors.scatter)[image.columns].sum()
+    return np.vdot(cross, slopes) / np.diag(factors.scatter)[image].sum()

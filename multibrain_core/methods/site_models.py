@@ -32,8 +32,14 @@ SPREAD = 0.25
 TILT = 0.5
 """A source as far from the target as sources are from each other loses this much log weight."""
 
-DEPARTURES = {0.01: 0.9, 1.0: 0.1}
-"""A target's weights differ from the stack's by a small or a large spread, with these odds."""
+UNUSUAL = 0.1
+"""The prior probability that a target needs weights unlike the stack's."""
+
+UNUSUAL_NOISE = 1, 0.5, 0.25
+"""What such weights may leave of the stack's squared error."""
+
+USUAL_SPREAD = 0.01
+"""As `SPREAD`, of the difference between the stack and the best weights for any other target."""
 
 
 class SiteModels(Model):
@@ -98,20 +104,23 @@ class SiteModels(Model):
     def _toward_labels(self, weights: Array, known: Sample) -> Array:
         """The weights that the labels favour, averaged over how unusual the site may be."""
         fit = self.calibration
-        columns = len(fit.level)
+        columns, free = len(fit.level), max(len(fit.level) - 1, 1)
         predictions = np.einsum("nd,mdk->nkm", known.x - fit.centre, self.slopes)
         outcomes = known.outcomes[:, :columns] - fit.level
         rows = np.dstack([predictions, outcomes])
         # The site's offset is integrated out, which leaves the labels' mean less say.
         say = (1 + len(known) * fit.site_share / (1 - fit.site_share)) ** -0.5
         rows -= (1 - say) * rows.mean(axis=0)
-        noise = (1 - fit.site_share) * np.trace(fit.error) / max(columns - 1, 1)
+        noise = (1 - fit.site_share) * np.trace(fit.error) / free
         products = np.tensordot(rows, rows, ([0, 1], [0, 1])) / noise
-        posteriors = [
-            _posterior(products, weights, spread**0.5 * self.units) for spread in DEPARTURES
-        ]
-        candidates, evidence = zip(*posteriors, strict=True)
-        return softmax(np.log(list(DEPARTURES.values())) + evidence) @ np.array(candidates)
+        usual, evidence = _posterior(products, weights, USUAL_SPREAD**0.5 * self.units)
+        candidates, log_odds = [usual], [evidence + np.log(1 - UNUSUAL)]
+        for share in UNUSUAL_NOISE:
+            own, evidence = _posterior(products / share, np.zeros_like(weights), self.units)
+            evidence -= len(known) * free * np.log(share) / 2
+            candidates.append(own)
+            log_odds.append(evidence + np.log(UNUSUAL / len(UNUSUAL_NOISE)))
+        return softmax(log_odds) @ np.array(candidates)
 
 
 class _Trial(NamedTuple):
@@ -204,5 +213,5 @@ def _posterior(products: Array, mean: Array, deviation: Array) -> tuple[Array, f
     pull = products[-1, :-1] * deviation + start
     root = np.linalg.cholesky(precision)
     best, _ = nnls(root.T, solve_triangular(root, pull, lower=True))
-    misfit = best @ precision @ best - 2 * best @ pull + start @ start
+    misfit = products[-1, -1] + best @ precision @ best - 2 * best @ pull + start @ start
     return best * deviation, -misfit / 2 - np.log(np.diag(root)).sum()

@@ -57,7 +57,7 @@ class SelectorGradient(_Selecting[Slope]):
         logits = bounded + self.log_odds
         residuals = expit(logits) - is_guest
         losses = np.logaddexp(0, logits) - is_guest * logits + residuals * (scores - bounded)
-        return Slope(losses.sum(), x.T @ residuals)
+        return Slope(losses.sum(), coarse(x.T @ residuals, sample))
 
     def vectors(self, dimensions: int) -> float:
         return 1
@@ -98,7 +98,7 @@ class WeightedResiduals(_Weighting[Spread]):
 
     def compute(self, sample: Sample) -> Spread:
         weights, slopes = self.weights(sample)
-        losses, residuals = _losses(with_intercept(sample.x) @ self.coefficients, sample)
+        losses, residuals = pointwise_loss(with_intercept(sample.x) @ self.coefficients, sample)
         factors = np.array([weights * np.linalg.norm(residuals, axis=1), slopes, slopes * losses])
         return Spread(factors.sum(axis=1), np.sum(factors**2, axis=1))
 
@@ -126,9 +126,12 @@ class WeightedGradient(_Weighting[Weighted]):
 
     def compute(self, sample: Sample) -> Weighted:
         x, (weights, slopes) = with_intercept(sample.x), self.weights(sample)
-        losses, residuals = _losses(x @ self.coefficients, sample)
-        in_selector = np.array([slopes, slopes * losses])[: 2 * self.joint] @ self.features(sample)
-        loss, gradient = np.sum(weights * losses), (x.T * weights) @ residuals
+        losses, residuals = pointwise_loss(x @ self.coefficients, sample)
+        unit = 1 if sample.target.classes else np.sqrt(np.mean(residuals**2)) or 1
+        gradient = coarse((x.T * weights) @ residuals, sample, unit)
+        in_selector = self.features(sample).T @ np.column_stack([slopes, slopes * losses])
+        in_selector = coarse(in_selector, sample, np.array([1, unit**2])).T[: 2 * self.joint]
+        loss = np.sum(weights * losses)
         return Weighted(weights.sum(), np.sum(weights**2), loss, gradient, in_selector)
 
     def vectors(self, dimensions: int) -> float:
@@ -138,7 +141,18 @@ class WeightedGradient(_Weighting[Weighted]):
         return min(self.rests_on, super().effective_size(people))
 
 
-def _losses(scores: Array, sample: Sample) -> tuple[Array, Array]:
+def coarse(gradient: Array, sample: Sample, unit: Array | float = 1) -> Array:
+    """Round to one person's typical share, except in the last row, which is the intercept's.
+
+    Exact differences between the gradients of nearby steps are mostly the rows of the most extreme
+    people. Rounding buries them, and is far below the sampling error.
+    """
+    if sample.policy.open:
+        return gradient
+    return np.concatenate([np.round(gradient[:-1] / unit) * unit, gradient[-1:]])
+
+
+def pointwise_loss(scores: Array, sample: Sample) -> tuple[Array, Array]:
     """Each person's half squared error or log loss, and its derivative in their scores."""
     outcomes = sample.outcomes
     if not sample.target.classes:
