@@ -10,7 +10,7 @@ PEOPLE_PER_DIMENSION = 3
 PEOPLE_PER_DEGREE_OF_FREEDOM = 10
 """Rule 2: a site's own model has at most n/10 degrees of freedom."""
 
-VECTORS_PER_PERSON = 2.0
+VECTORS_PER_PERSON = 0.5
 """Rule 2: the gradient vectors of a study, for each person behind them (docs/privacy.md)."""
 
 VECTORS_PER_GUEST = 0.5
