@@ -23,7 +23,7 @@ LATENT = "latent-{}.csv"
 FILES = (HARMONISED, WITH_TARGET, *map(LATENT.format, METHOD_NAMES))
 
 CAVEATS = {
-    HARMONISED: f" It leaves out scanners with fewer than {FEWEST}, and columns that were set aside.",
+    HARMONISED: f" It leaves out scanners of under {FEWEST}, and columns that were set aside.",
     WITH_TARGET: " It needs their labels and holds them: it suits group analyses, and any "
     "prediction from it would look too good.",
 }

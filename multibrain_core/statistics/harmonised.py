@@ -12,7 +12,7 @@ from multibrain_core.harmonisation import Reference
 from multibrain_core.sample import Sample
 from multibrain_core.statistics.base import Reach, Statistic, Total
 from multibrain_core.statistics.gradient import Concentration, Slope, with_intercept
-from multibrain_core.statistics.selection import pointwise_loss
+from multibrain_core.statistics.selection import coarse, pointwise_loss
 from multibrain_core.values import Array
 
 
@@ -62,7 +62,8 @@ class HarmonisedGradient(_OnHarmonised[Slope]):
 
     def compute(self, sample: Sample) -> Slope:
         x, losses, residuals = self.errors(sample)
-        return Slope(losses.sum(), x.T @ residuals)
+        unit = 1 if sample.target.classes else np.sqrt(np.mean(residuals**2)) or 1
+        return Slope(losses.sum(), coarse(x.T @ residuals, sample, unit))
 
     def vectors(self, dimensions: int) -> float:
         return self.coefficients.shape[1]
