@@ -9,7 +9,7 @@ from multibrain_client.reading.table import Cells
 from multibrain_core.errors import InputError
 
 _GAPS = " '\u2019\u00a0\u202f"
-_NOT_PLAIN = re.compile(rf"\d[,{_GAPS}]\d|\.\d{{3}}\.\d")
+_NOT_PLAIN = (re.compile(rf"[,{_GAPS}](?<=\d.)\d"), re.compile(r"\.\d{3}\.\d"))
 _EITHER = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
 """1,234 or 1.234: a little over one, or over a thousand."""
 
@@ -23,9 +23,9 @@ _TO_PLAIN = {mark: str.maketrans(mark, ".", other + _GAPS) for mark, other in ("
 
 
 def all_plain(columns: Sequence[Cells]) -> bool:
-    """Whether no cell needs rewriting. Quick, since this is the usual case."""
+    """Whether no cell can need rewriting. Quick, since this is the usual case."""
     texts = ("\n".join(cells) for cells in columns if cells.dtype == object)
-    return not any(_NOT_PLAIN.search(text) for text in texts)
+    return not any(sign.search(text) for text in texts for sign in _NOT_PLAIN)
 
 
 def proven_marks(cells: Cells) -> set[str]:
