@@ -14,9 +14,9 @@ from multibrain_core.values import Array
 
 PLAIN, LOG = 0, 1
 
-BEND = 0.3
+BEND = 0.2
 """The prior standard deviation of the link's bend: 1 is the way from plain to log."""
-SLOPES_DIFFER = 0.3
+SLOPES_DIFFER = 0.45
 """Between sites, relative to the slope."""
 CURVED = 1.5
 """Further than this from the sources' mean, the link continues at its average slope."""

@@ -26,9 +26,12 @@ SIZES = np.linspace(-2.5, 2.5, 15)
 SIZE_PRIOR = -3.5 * np.log1p((SIZES / 0.45) ** 2 / 6)
 """Log ratios of a true standard deviation to its guess, under a Student prior."""
 
-OFFSET_SHARES = np.array([0.02, 0.2, 0.4, 0.6, 0.75, 0.9, 0.97])
-POPULATION_SHARES = np.array([0.01, 0.03, 0.1, 0.2, 0.4, 0.7])
+SHARES = np.array([0.03, 0.1, 0.25, 0.4, 0.6, 0.8])
 """Equally likely shares of the variance between sites that the rest of the mean explains."""
+
+ODD_THROUGHOUT = 0.7
+"""A scanner that is unusual in other directions is likely so in the score's. This share of its
+offset's variance follows the size of the rest of its mean."""
 
 SCALE_FROM_FEATURES = 0.6
 """The power of the features' spread at a site that the score's noise follows."""
@@ -82,17 +85,24 @@ class Rest:
 
     def explain_offsets(self, offsets: Array, terms: Array) -> Explained:
         """`terms` (sites, k) are errors of the link, each with a standard normal coefficient."""
-        noise = 1 / self.sites.people
-        return self._explain(offsets, noise, terms, self.offset_variance, OFFSET_SHARES)
+        sizes = np.sum(self.coordinates**2, axis=1) + TINY
+        oddness = 1 + ODD_THROUGHOUT * (sizes / sizes.mean() - 1)
+        return self._explain(offsets, self.offset_variance, terms, oddness, 1 / self.sites.people)
 
     def explain_populations(self, means: Array, guess: float) -> tuple[Explained, float]:
         """The regression of the sites' mean link, and its variance if nothing explained it."""
-        noise, terms = np.zeros(len(means)), np.zeros((len(means), 0))
-        alone = self._explain(means, noise, terms, guess, np.array([TINY]))
-        return self._explain(means, noise, terms, guess, POPULATION_SHARES), alone.variance
+        terms = np.zeros((len(means), 0))
+        unexplained = self._explain(means, guess, terms, shares=np.array([TINY]))
+        return self._explain(means, guess, terms), unexplained.variance
 
     def _explain(
-        self, values: Array, noise: Array, terms: Array, guess: float, shares: Array
+        self,
+        values: Array,
+        guess: float,
+        terms: Array,
+        oddness: Array | float = 1,
+        noise: Array | float = 0,
+        shares: Array = SHARES,
     ) -> Explained:
         """Average over the total variance and the explained share, by marginal likelihood."""
         count, rank = self.coordinates.shape
@@ -101,7 +111,7 @@ class Rest:
         design = np.column_stack([self.coordinates, terms, np.ones(count)])
         total = np.repeat(guess * np.exp(2 * SIZES), len(shares))[:, None]
         explained = total * np.tile(shares, len(SIZES))[:, None]
-        errors = total - explained + noise
+        errors = (total - explained) * oddness * np.ones(count) + noise
         priors = np.ones((len(total), len(design.T)))
         priors[:, :rank], priors[:, -1] = 1 / explained, 0
 

@@ -27,7 +27,7 @@ The guess counts for `GUESS_WORTH` sites."""
 
 NOVELTY = 6
 """A new site is a fresh draw with probability NOVELTY / (NOVELTY + sources)."""
-LIKE_MEAN, LIKE_LOG_SPREAD, LIKE_TAILS = 0.7, 0.25, 5
+LIKE_MEAN, LIKE_LOG_SPREAD, LIKE_TAILS = 0.5, 0.25, 5
 """How closely a site resembles a source: its mean in units of that source's spread."""
 
 STRAYS = 0.01

@@ -39,7 +39,7 @@ FINEST_NOISE = 0.07
 MOST_SCORES, MOST_LABELS = 40, 100
 """No site is exactly Gaussian, so larger samples count as this many people."""
 
-LINK_DOUBT = 0.2
+LINK_DOUBT = 0.25
 """The relative error of the link at a site, which grows with its distance from the sources."""
 
 UNUSUAL_OFFSET = 3.0
