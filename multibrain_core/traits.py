@@ -28,4 +28,7 @@ TRAITS = {
     "selector": Traits(default=True, vectors=0.5, guests=True),
     "bayesian-cca": Traits(default=True, latent=True),
     "hierarchical": Traits(default=True),
+    "discriminative-clusters": Traits(only="classification", latent=True),
+    "kema": Traits(needs_labels=True, own_features=True, latent=True),
+    "kernel-matching": Traits(only="classification", needs_labels=True, own_features=True),
 }

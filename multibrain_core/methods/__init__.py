@@ -9,7 +9,10 @@ from multibrain_core.linear import Linear
 from multibrain_core.methods import (
     bayesian_cca,
     combat,
+    discriminative_clusters,
     hierarchical,
+    kema,
+    kernel_matching,
     mean,
     pooled,
     selector,
@@ -23,6 +26,10 @@ AnyModel = Annotated[
     | site_models.SiteModels
     | selector.Selector
     | bayesian_cca.BayesianCCA
+    | discriminative_clusters.DiscriminativeClusters
+    | kema.KemaClasses
+    | kema.KemaRegression
+    | kernel_matching.KernelMatching
     | hierarchical.HierarchicalRegression
     | hierarchical.HierarchicalClasses,
     Field(discriminator="kind"),
@@ -37,4 +44,7 @@ METHODS: dict[str, Callable[[Sources], Coroutine[Any, Any, AnyModel]]] = {
     "selector": selector.fit,
     "bayesian-cca": bayesian_cca.fit,
     "hierarchical": hierarchical.fit,
+    "discriminative-clusters": discriminative_clusters.fit,
+    "kema": kema.fit,
+    "kernel-matching": kernel_matching.fit,
 }

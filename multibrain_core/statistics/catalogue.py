@@ -10,7 +10,9 @@ from multibrain_core.statistics.description import Demographics, WithinScanners
 from multibrain_core.statistics.embedding import EmbeddingDistance, MeanEmbedding
 from multibrain_core.statistics.gradient import LogisticGradient, LogisticResiduals
 from multibrain_core.statistics.harmonised import HarmonisedGradient, HarmonisedResiduals
+from multibrain_core.statistics.kernel_moments import KernelMoments
 from multibrain_core.statistics.moments import SecondMoments, SiteSums
+from multibrain_core.statistics.prototypes import PrototypeDistances, Prototypes
 from multibrain_core.statistics.scores import (
     ClassScores,
     Losses,
@@ -51,6 +53,9 @@ _Listed = (
     | WeightedGradient
     | HarmonisedResiduals
     | HarmonisedGradient
+    | Prototypes
+    | PrototypeDistances
+    | KernelMoments
     | Losses
     | PairedLosses
     | RegressionScores
