@@ -40,7 +40,12 @@ def show_check(found: "Check") -> None:
     for heading, sentences in found.sections.items():
         typer.secho(f"\n{heading}", bold=True)
         for sentence in sentences:
-            typer.echo(fill(sentence, 100, initial_indent="  - ", subsequent_indent="    "))
+            typer.echo(fill(_inert(sentence), 100, initial_indent="  - ", subsequent_indent="    "))
+
+
+def _inert(text: str) -> str:
+    """A study's words may be a coordinator's, and must not be able to redraw the screen."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 @app.command()
@@ -54,7 +59,7 @@ def log(
     from multibrain_client.logbook import narrate
 
     lines = narrate(Ledger(site_dir / STATE).entries(), every_round)
-    typer.echo("\n".join(lines) or f"Nothing has left {site_dir}: it has no ledger yet.")
+    typer.echo("\n".join(map(_inert, lines)) or f"Nothing has left {site_dir}: it has no ledger yet.")
 
 
 @app.command()
@@ -70,7 +75,7 @@ def accept(
     if not (refused := ledger.awaiting()):
         typer.echo("The ledger has refused nothing that waits for you.")
         return
-    typer.echo(refused.detail)
+    typer.echo(_inert(refused.detail))
     if yes or typer.confirm("Accept this?", abort=True):
         ledger.accept(refused)
         typer.echo("Accepted. The study can be run again.")

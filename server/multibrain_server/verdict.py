@@ -96,7 +96,7 @@ def _against_mean(lead: Difference | None) -> str:
     if lead and lead.clear:
         return "clearly beats mean"
     if _leads_here(lead):
-        return "beats mean here, though these sites are too few or too varied to promise that elsewhere"
+        return "beats mean here, though the sites are too few or varied to promise that elsewhere"
     return "does not clearly beat mean"
 
 
