@@ -88,7 +88,7 @@ def awkward(tmp_path_factory):
         for site, frame in cohort.tables.items()
     }
     title = '<script>alert("{{ 1 }}")</script>'
-    study = diagnosis_study(classes=classes, methods=["pooled"], title=title)
+    study = diagnosis_study(classes=classes, methods=["pooled", "combat"], title=title)
     return written(study, frames, tmp_path_factory)
 
 

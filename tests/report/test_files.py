@@ -51,6 +51,15 @@ def test_every_effect_is_written(ages):
     assert rows == [dict(effect) for effect in ages.results.effects]
 
 
+def test_site_differences_are_written_for_both_stages(awkward):
+    rows, found = awkward.csv("site_differences"), awkward.results.site_differences
+    assert len(rows) == 2 * 3
+    for row in rows:
+        test = getattr(found, row["stage"])[row["site"].removeprefix("'")]
+        assert (float(row["mmd"]), float(row["p"])) == (test.mmd, test.p)
+        assert row["differs"] == str(test.differs)
+
+
 def test_withheld_cells_say_so_and_absent_ones_are_empty(clinics):
     by_site = {r["site"]: r for r in clinics.csv("scores_by_site") if r["method"] == "pooled"}
     assert by_site["rare"]["specificity"] == "withheld"

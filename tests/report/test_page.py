@@ -116,7 +116,8 @@ def test_a_site_with_three_patients_has_its_cells_withheld(clinics):
 
 
 def test_three_classes_have_a_curve_and_a_sensitivity_each(awkward):
-    row, recall = awkward.shown("roc")["All"], awkward.results.methods["pooled"].recall
+    row = awkward.shown("roc")["All"]
+    recall = awkward.results.methods[awkward.results.verdict.method].recall
     for level in awkward.results.study.classes:
         assert shows(row[f"Sensitivity for {level}"], recall[level])
         assert f"{level} against the rest" in awkward.text("#roc svg")
@@ -151,6 +152,25 @@ def test_declared_processing_is_shown_by_site(ages, tmp_path):
     table = ages.changed(tmp_path, sites=sites).shown("processing")
     assert table["site00"] == {"FreeSurfer": "<7.4>"}
     assert table["site01"] == {"FreeSurfer": "not declared"}
+
+
+def test_site_differences_are_shown_before_and_after_combat(awkward):
+    found, table = awkward.results.site_differences, awkward.shown("site-differences")
+    assert set(table) == set(awkward.frames)
+    for suffix, tests in {"": found.before, " after": found.after}.items():
+        for site, test in tests.items():
+            assert shows(table[site][f"MMD²{suffix}"], test.mmd)
+            assert table[site][f"Differs{suffix}"] == ("yes" if test.differs else "no")
+    counts = [sum(test.differs for test in tests.values()) for tests in (found.before, found.after)]
+    assert counts[0] > counts[1]
+    assert [
+        numbers(each.text)[0] for each in awkward.page.select("#site-differences strong")
+    ] == counts
+
+
+def test_site_differences_need_no_combat_and_may_be_absent(clinics, tmp_path):
+    assert list(clinics.shown("site-differences")["new"]) == ["MMD²", "p", "Differs"]
+    assert "site-differences" not in sections(clinics.changed(tmp_path, site_differences=None))
 
 
 def test_the_strongest_effects_are_shown_and_all_are_counted(ages):

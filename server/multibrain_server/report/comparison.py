@@ -3,8 +3,8 @@
 from multibrain_core.scores import Scores
 from multibrain_server.report.cells import WITHHELD, Cell
 from multibrain_server.results import Difference, Interval, Results
+from multibrain_server.verdict import BASELINES
 
-BASELINES = ("mean", "covariates")
 BY_CLASS = ("auc", "balanced_accuracy", "sensitivity", "specificity")
 
 
@@ -43,6 +43,11 @@ def gains(results: Results) -> dict[str, Difference]:
         return {}
     pairs = differences(results)
     return {name: pairs["covariates", name] for name in results.ranked if name not in BASELINES}
+
+
+def widest(differences: dict[str, Difference]) -> float:
+    """The length of the longest interval over people, which sets how many decimals matter."""
+    return max(each.over_people[1] - each.over_people[0] for each in differences.values())
 
 
 def score_names(results: Results) -> tuple[str, ...]:

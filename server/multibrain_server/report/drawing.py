@@ -26,6 +26,7 @@ BLUE, SKY, ORANGE, GREEN = "#0072b2", "#56b4e9", "#d55e00", "#009e73"
 FONT_SIZE = 9
 WIDTH, ROW, MARGIN, AXIS, LEGEND_ROW = 3.5, 0.22, 0.15, 0.5, 0.2
 LONGEST_LABEL = 44
+LEGEND_COLUMNS = 3
 
 STYLE: dict[str, Any] = {
     "font.size": FONT_SIZE,
@@ -103,8 +104,9 @@ def text_width(text: str) -> float:
     return text_to_path.get_text_width_height_descent(text, FontProperties(), ismath=False)[0] / 72
 
 
-def rows(names: Sequence[str], quantity: str, legend_rows: int, row: float = ROW) -> Axes:
+def rows(names: Sequence[str], quantity: str, entries: int = 2, row: float = ROW) -> Axes:
     """Axes with a named row at y = 0, 1, ... from the top, and room above for a legend."""
+    legend_rows = 1 if entries <= LEGEND_COLUMNS else 2
     names = [label(name) for name in names]
     left, height = max(map(text_width, names)) + MARGIN, row * len(names)
     size = left + WIDTH + MARGIN, AXIS + height + LEGEND_ROW * legend_rows + MARGIN
@@ -125,8 +127,10 @@ def place(figure: Figure, left: float, bottom: float, width: float, height: floa
     return figure.add_axes((left / across, bottom / up, width / across, height / up))
 
 
-def with_legend(axes: Axes, columns: int = 2) -> Figure:
-    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=columns)
+def with_legend(axes: Axes) -> Figure:
+    entries = len(axes.get_legend_handles_labels()[1])
+    columns = entries if entries <= LEGEND_COLUMNS else 2
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, handlelength=1)
     figure = axes.figure
     assert isinstance(figure, Figure)
     return figure

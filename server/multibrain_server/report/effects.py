@@ -26,6 +26,11 @@ def discoveries(results: Results) -> dict[str, tuple[int, int]]:
     return counts
 
 
+def class_of(effect: Effect, results: Results) -> str:
+    """The class that the effect's term sets against the first."""
+    return effect.term.removesuffix(f" − {results.study.classes[0]}")
+
+
 def size_interval(effect: Effect) -> Interval:
     """The estimate's interval on the scale of the size."""
     scale = effect.size / effect.estimate if effect.estimate else 0

@@ -13,9 +13,19 @@ from multibrain_core.model import COVERAGE
 from multibrain_server.report import drawing
 from multibrain_server.report.cells import SCORE_LABELS
 from multibrain_server.report.comparison import against, featured, leader, score_names
-from multibrain_server.report.drawing import BLUE, GREY, LEADING, LOOKS, SKY, label, with_legend
+from multibrain_server.report.drawing import (
+    BLUE,
+    GREY,
+    LEADING,
+    LOOKS,
+    ORANGE,
+    SKY,
+    label,
+    with_legend,
+)
 from multibrain_server.report.effects import (
     FALSE_DISCOVERY_RATE,
+    class_of,
     discovered,
     discoveries,
     size_interval,
@@ -31,7 +41,7 @@ def differences(results: Results) -> Figure | None:
     if not (others := against(results, reference)):
         return None
     loss = SCORE_LABELS[score_names(results)[0]]
-    axes = drawing.rows(list(others), f"{loss} minus that of {reference}", 1, row=0.28)
+    axes = drawing.rows(list(others), f"{loss} minus that of {reference}", row=0.28)
     axes.axvline(0, color=GREY, linewidth=0.8)
     pairs, y = list(others.values()), range(len(others))
     if over_sites := [each.over_sites for each in pairs if each.over_sites]:
@@ -65,12 +75,12 @@ def _by_site(results: Results, score: str, quantity: str) -> Axes:
     methods, own = featured(results), results.methods[leader(results)].sites
     sites = sorted(own, key=lambda site: own[site].loss)
     names = [f"{site} ({own[site].people:,})" for site in sites]
-    axes = drawing.rows(names, quantity, legend_rows=ceil(len(methods) / 2))
+    axes = drawing.rows(names, quantity, entries=len(methods))
     for rank, method in enumerate(methods):
         values = [getattr(results.methods[method].sites[site], score) for site in sites]
         colour, marker, _ = LOOKS[method] if rank else LEADING
-        fill = "none" if rank else colour
-        axes.plot(values, range(len(sites)), marker, color=colour, mfc=fill, label=method)
+        fill, y = "none" if rank else colour, range(len(sites))
+        axes.plot(values, y, marker, color=colour, mfc=fill, label=method, zorder=9 - rank)
     return axes
 
 
@@ -100,12 +110,26 @@ def _curves(axes: Axes, results: Results, level: str) -> None:
         axes.plot(x, y, dashes, color=colour, label=method, zorder=9 - rank)
 
 
+def site_differences(results: Results) -> Figure | None:
+    if not (found := results.site_differences):
+        return None
+    sites = sorted(found.before, key=lambda site: -found.before[site].mmd)
+    axes = drawing.rows(sites, "Squared MMD from the other labelled sites")
+    axes.axvline(0, color=GREY, linewidth=0.8, zorder=1)
+    stages = ("as read", found.before, ORANGE, "s"), ("after ComBat", found.after, BLUE, "o")
+    for name, tests, colour, marker in stages[: 2 if found.after else 1]:
+        mmd = [tests[site].mmd for site in sites]
+        fills = [colour if tests[site].differs else "white" for site in sites]
+        axes.scatter(mmd, range(len(sites)), c=fills, marker=marker, edgecolors=colour, label=name)
+    return with_legend(axes)
+
+
 def effects(results: Results) -> Figure | None:
     if not (shown := strongest(results)):
         return None
     one_term = len(discoveries(results)) == 1
-    names = [each.feature if one_term else f"{each.feature}: {each.term}" for each in shown]
-    axes = drawing.rows(names, "Effect, in residual standard deviations", legend_rows=1)
+    names = [e.feature if one_term else f"{e.feature}: {class_of(e, results)}" for e in shown]
+    axes = drawing.rows(names, "Effect, in residual standard deviations")
     axes.axvline(0, color=GREY, linewidth=0.8)
     for passed, sign, colour, fill in (True, "<", BLUE, BLUE), (False, "≥", GREY, "white"):
         if y := [row for row, each in enumerate(shown) if discovered(each) == passed]:
@@ -122,5 +146,5 @@ def _intervals(axes: Axes, y: Sequence[int], intervals: list[Interval], **look: 
 
 FIGURES = {
     draw.__name__: drawing.as_svg(draw)
-    for draw in (differences, error_by_site, coverage, roc, effects)
+    for draw in (differences, error_by_site, coverage, roc, site_differences, effects)
 }

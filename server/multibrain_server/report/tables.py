@@ -83,7 +83,23 @@ def effects(results: Results) -> Iterator[Row]:
     return (dict(effect) for effect in results.effects)
 
 
+def site_differences(results: Results) -> Iterator[Row]:
+    if found := results.site_differences:
+        for stage, tests in {"before": found.before, "after": found.after}.items():
+            for site, test in tests.items():
+                yield {"site": site, "stage": stage, **dict(test)}
+
+
 TABLES: dict[str, Callable[[Results], Iterator[Row]]] = {
     table.__name__: table
-    for table in (scores, scores_by_site, differences, demographics, flow, roc, effects)
+    for table in (
+        scores,
+        scores_by_site,
+        differences,
+        demographics,
+        flow,
+        roc,
+        effects,
+        site_differences,
+    )
 }
