@@ -11,6 +11,9 @@ from multibrain_core.methods import (
     combat,
     discriminative_clusters,
     hierarchical,
+    importance_weighting,
+    mixture_regression,
+    pls_stack,
     kema,
     kernel_matching,
     mean,
@@ -23,6 +26,9 @@ from multibrain_core.sources import Sources
 AnyModel = Annotated[
     Linear
     | combat.Combat
+    | importance_weighting.ImportanceWeighting
+    | mixture_regression.MixtureRegression
+    | pls_stack.PlsStack
     | site_models.SiteModels
     | selector.Selector
     | bayesian_cca.BayesianCCA
@@ -44,6 +50,9 @@ METHODS: dict[str, Callable[[Sources], Coroutine[Any, Any, AnyModel]]] = {
     "selector": selector.fit,
     "bayesian-cca": bayesian_cca.fit,
     "hierarchical": hierarchical.fit,
+    "importance-weighting": importance_weighting.fit,
+    "mixture-regression": mixture_regression.fit,
+    "pls-stack": pls_stack.fit,
     "discriminative-clusters": discriminative_clusters.fit,
     "kema": kema.fit,
     "kernel-matching": kernel_matching.fit,

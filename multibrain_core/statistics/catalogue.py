@@ -6,13 +6,16 @@ from pydantic import Field
 
 from multibrain_core.statistics.basis import FeatureProducts, ProductsAlong, Sketch
 from multibrain_core.statistics.confounds import ConfoundProducts
+from multibrain_core.statistics.density_ratio import RatioGradient, TargetSums
 from multibrain_core.statistics.description import Demographics, WithinScanners
 from multibrain_core.statistics.embedding import EmbeddingDistance, MeanEmbedding
 from multibrain_core.statistics.gradient import LogisticGradient, LogisticResiduals
 from multibrain_core.statistics.harmonised import HarmonisedGradient, HarmonisedResiduals
 from multibrain_core.statistics.kernel_moments import KernelMoments
+from multibrain_core.statistics.mixture import MixtureLikelihood, MixtureSums
 from multibrain_core.statistics.moments import SecondMoments, SiteSums
 from multibrain_core.statistics.prototypes import PrototypeDistances, Prototypes
+from multibrain_core.statistics.regions import RegionGradient, RegionResiduals
 from multibrain_core.statistics.scores import (
     ClassScores,
     Losses,
@@ -53,6 +56,12 @@ _Listed = (
     | WeightedGradient
     | HarmonisedResiduals
     | HarmonisedGradient
+    | TargetSums
+    | RatioGradient
+    | MixtureLikelihood
+    | MixtureSums
+    | RegionResiduals
+    | RegionGradient
     | Prototypes
     | PrototypeDistances
     | KernelMoments

@@ -28,7 +28,7 @@ def with_intercept(x: Array) -> Array:
 
 class _Logistic(Statistic[Total]):
     reach = Reach.SOURCES
-    methods = ("pooled", "covariates", "selector")
+    methods = ("pooled", "covariates", "selector", "importance-weighting")
 
     coefficients: Array
     """(k + 1, classes − 1): for the last k predictors, then the intercept."""

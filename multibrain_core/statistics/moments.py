@@ -71,7 +71,7 @@ class SiteSums(Statistic[Sums]):
     kind: Literal["site-sums"] = "site-sums"
     total = Sums
     reach = Reach.SITE
-    methods = ("bayesian-cca", "combat", "hierarchical", "site-models")
+    methods = ("bayesian-cca", "combat", "hierarchical", "pls-stack", "site-models")
 
     def compute(self, sample: Sample) -> Sums:
         sums = np.hstack([sample.x, sample.outcomes]).sum(axis=0)

@@ -19,7 +19,6 @@ from multibrain_core.values import Array
 
 class _Selecting(Statistic[Total]):
     reach = Reach.SOURCES
-    methods = ("selector",)
 
     selector: Array
     """(features + 1,): the score's weights for the first predictors, then its intercept."""
@@ -41,6 +40,7 @@ class SelectorGradient(_Selecting[Slope]):
 
     kind: Literal["selector-gradient"] = "selector-gradient"
     total = Slope
+    methods = ("selector",)
     takes_guest = True
 
     log_odds: float
@@ -64,6 +64,8 @@ class SelectorGradient(_Selecting[Slope]):
 
 
 class _Weighting(_Selecting[Total]):
+    methods = ("selector", "importance-weighting")
+
     power: float = Field(ge=0, le=1)
     """Weights are the density ratio to this power, levelling off at exp(±bound)."""
     coefficients: Array

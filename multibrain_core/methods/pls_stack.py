@@ -1,0 +1,225 @@
+"""`pls-stack`: remove the sites' directions, then stack regional models (Moradi et al. 2017).
+
+1. Partial least squares, with the scanner as its response, finds the directions of the features
+   that tell scanners apart. They are projected out.
+2. Each region's columns get a linear support vector regression, solved in the primal.
+3. An elastic net combines the regions' out-of-fold predictions.
+
+Every stage is linear in the predictors, so the first and the last need only the groups' moments.
+"""
+
+import re
+from collections import defaultdict
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+from scipy.linalg import block_diag, cholesky, inv, solve, solve_triangular
+from scipy.optimize import nnls
+
+from multibrain_core.calibration import Calibration, Sites, scatter_about, source_moments
+from multibrain_core.descent import minimise
+from multibrain_core.errors import FitError
+from multibrain_core.linear import Linear
+from multibrain_core.methods.pooled import gram
+from multibrain_core.model import Model
+from multibrain_core.names import matches
+from multibrain_core.sample import Sample
+from multibrain_core.sources import Sources
+from multibrain_core.statistics.moments import Moments
+from multibrain_core.statistics.regions import RegionGradient, RegionResiduals
+from multibrain_core.traits import TRAITS
+from multibrain_core.values import Array
+
+MOST_DIRECTIONS = 2
+MOST_REGIONS = 200
+MOST_COLUMNS = 5
+"""A region with more is represented by its leading principal components."""
+
+MARGIN = 0.5
+"""In standard deviations of the target. About 60% of people fall outside it."""
+OUTSIDE = 0.6
+PENALTY = 1.0
+"""On a region's squared weights: scikit-learn's C is half its inverse."""
+MOST_STEPS = 8
+
+MOST_FOLDS = 3
+L1_RATIO = 0.5
+STRENGTHS = np.logspace(0, -3, 10)
+"""The elastic net's candidate penalties, as shares of the least that keeps no region."""
+
+_MEASURE = re.compile(r"_(thickness|thicknessstd|area|volume|meancurv|gauscurv|foldind|curvind)$")
+
+
+class PlsStack(Model):
+    kind: Literal["pls-stack"] = "pls-stack"
+    linear: Linear
+    removed: Array
+    """(features, directions), orthonormal."""
+    stack: Array
+    """The weight of each region's prediction, and then of each covariate's."""
+
+    def predict(self, x: Array) -> Array:
+        return self.linear.predict(x)
+
+    def adapt(self, sample: Sample) -> Self:
+        return self.replace(linear=self.linear.adapt(sample))
+
+    def summary(self) -> dict[str, float | str]:
+        return {
+            "directions removed": float(self.removed.shape[1]),
+            "regions": float(len(self.stack)),
+            "regions with weight": float(np.count_nonzero(self.stack)),
+        }
+
+
+async def fit(sources: Sources) -> PlsStack:
+    groups, sites = await source_moments(sources.per_scanner())
+    pooled, d = Moments.pool(groups), sources.dimensions
+    if not pooled.scatter[d, d] > 1e-9 * pooled.products[d, d]:
+        raise FitError("the target is constant among the sources")
+    removed = site_directions(pooled, sites, d - sources.covariates)
+    regions = Regions.of(sources, pooled, removed)
+    coefficients = await regions.support_vectors(sources, pooled)
+
+    # A group has no gradients of its own (rule 2). Leaving it out moves a region as it moves ridge.
+    count = min(len(groups), MOST_FOLDS)
+    folds, ridge = (
+        [Moments.pool(groups[fold::count]) for fold in range(count)],
+        regions.ridge(pooled),
+    )
+    scatters = []
+    for fold in folds:
+        change = regions.ridge(pooled.without(fold)) - ridge if count > 1 else 0
+        pair = block_diag(regions.slopes(coefficients + change), 1)
+        scatters.append(pair.T @ scatter_about(fold, pooled.mean) @ pair)
+    stack, error = _stacked(scatters, [fold.people for fold in folds])
+
+    weights = regions.slopes(coefficients) @ stack[:, None]
+    linear = Calibration.of(weights, np.array([[error]]), pooled, sites).model(
+        weights, sources.target
+    )
+    return PlsStack(linear=linear, removed=removed, stack=stack)
+
+
+def site_directions(moments: Moments, sites: Sites, features: int) -> Array:
+    """The leading singular vectors of X'Y along which scanners differ by more than chance.
+
+    Deflating by regression instead would make scanners seem to differ along the target's effect.
+    """
+    means = (sites.means - moments.mean)[:, :features]
+    most = min(MOST_DIRECTIONS, len(means) - 1, features - 1)
+    directions = np.linalg.svd(means.T * sites.people, full_matrices=False)[0][:, :most]
+    variation = np.sum(directions * (moments.scatter[:features, :features] @ directions), axis=0)
+    # The edge of the Marchenko-Pastur law: the share of variance that chance gives scanners.
+    chance = (np.sqrt(len(means) - 1) + np.sqrt(features)) ** 2 / moments.people
+    return directions[:, sites.people @ (means @ directions) ** 2 > chance * variation]
+
+
+def region_columns(features: tuple[str, ...], named: dict[str, tuple[str, ...]]) -> list[list[int]]:
+    """A column belongs to the first region that names it, or else with its other measures."""
+    regions = defaultdict(list)
+    for column, feature in enumerate(features):
+        naming = (name for name, given in named.items() if any(matches(feature, g) for g in given))
+        regions[next(naming, None) or (_MEASURE.sub("", feature),)].append(column)
+    members = list(regions.values())
+    runs = np.array_split(np.arange(len(members)), min(len(members), MOST_REGIONS))
+    return [[column for index in run for column in members[index]] for run in runs]
+
+
+class Regions(NamedTuple):
+    maps: list[Array]
+    """For each region, (predictors + 1, columns + 1): its centred columns, then its intercept."""
+
+    @classmethod
+    def of(cls, sources: Sources, moments: Moments, removed: Array) -> Self:
+        """Reduced features stand for what the basis keeps of each column."""
+        assert sources.space is not None
+        assert sources.study is not None
+        d, space = sources.dimensions, sources.space
+        cleaned = np.eye(d, len(removed)) @ (np.eye(len(removed)) - removed @ removed.T)
+        basis = np.eye(len(removed)) if space.basis is None else space.basis
+        members = region_columns(space.layout.features, sources.study.regions)
+        maps = []
+        for columns in (
+            *(cleaned @ basis[rows].T for rows in members),
+            *np.eye(d)[len(removed) :, :, None],
+        ):
+            if columns.shape[1] > MOST_COLUMNS:
+                left, values, _ = np.linalg.svd(columns, full_matrices=False)
+                columns = left * values
+                _, rotation = np.linalg.eigh(columns.T @ moments.scatter[:d, :d] @ columns)
+                columns = columns @ rotation[:, -MOST_COLUMNS:]
+            centred = np.vstack([columns, -moments.mean[:d] @ columns])
+            maps.append(np.column_stack([centred, np.eye(d + 1)[d]]))
+        return cls(maps)
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        return tuple(each.shape[1] for each in self.maps)
+
+    def penalties(self) -> list[Array]:
+        return [np.append(np.full(width - 1, PENALTY), 0) for width in self.widths]
+
+    def slopes(self, coefficients: Array) -> Array:
+        """(predictors, regions)."""
+        starts = np.cumsum((0, *self.widths[:-1]))
+        return np.add.reduceat(np.hstack(self.maps) * coefficients, starts, axis=1)[:-1]
+
+    def hessians(self, moments: Moments, outside: float) -> list[Array]:
+        whole = outside * gram(moments, len(self.maps[0]) - 1)
+        pairs = zip(self.maps, self.penalties(), strict=True)
+        return [each.T @ whole @ each + np.diag(penalty) for each, penalty in pairs]
+
+    def ridge(self, moments: Moments) -> Array:
+        """The coefficients if there were no margin."""
+        products = np.append(moments.products[:-1, -1], moments.sums[-1])
+        pairs = zip(self.maps, self.hessians(moments, 1), strict=True)
+        return np.concatenate([solve(hessian, each.T @ products) for each, hessian in pairs])
+
+    async def support_vectors(self, sources: Sources, moments: Moments) -> Array:
+        """From ridge, as far as the disclosure rules allow. All regions share each step."""
+        penalties, start = np.concatenate(self.penalties()), self.ridge(moments)
+        margin = MARGIN * np.sqrt(moments.scatter[-1, -1] / moments.people)
+        shared = {"columns": np.hstack(self.maps), "widths": self.widths, "margin": margin}
+
+        async def objective(point: Array) -> tuple[float, Array]:
+            rests_on = float(sources.people)
+            if not sources.policy.open:
+                check = RegionResiduals(**shared, coefficients=point)
+                rests_on = (await sources.total(check)).effective_size
+            if rests_on < sources.policy.min_subjects:
+                return np.inf, np.zeros_like(point)
+            asked = RegionGradient(**shared, coefficients=point, rests_on=rests_on)
+            loss, gradient = await sources.total(asked)
+            return loss + penalties @ point**2 / 2, gradient + penalties * point
+
+        cost = RegionGradient(**shared, coefficients=start, rests_on=0).vectors(sources.dimensions)
+        steps = min(int(sources.vector_allowance(TRAITS["pls-stack"].vectors) / cost), MOST_STEPS)
+        inverse = block_diag(*map(inv, self.hessians(moments, OUTSIDE)))
+        return (await minimise(objective, start, inverse.__matmul__, steps * (steps > 1))).point
+
+
+def elastic_net(scatter: Array, penalty: float) -> Array:
+    """Minimise (‖y − Pw‖²/‖y‖²)/2 + penalty (ρ Σw + (1 − ρ)‖w‖²/2) over w ≥ 0, from (P, y)'(P, y)."""
+    products = scatter / scatter[-1, -1]
+    root = cholesky(products[:-1, :-1] + penalty * (1 - L1_RATIO) * np.eye(len(products) - 1))
+    pull = solve_triangular(root, products[:-1, -1] - penalty * L1_RATIO, trans="T")
+    return nnls(root, pull)[0]
+
+
+def _stacked(scatters: list[Array], people: list[float]) -> tuple[Array, float]:
+    """The net whose penalty does best on folds left out, or else by GCV, and that squared error."""
+    total = np.sum(scatters, axis=0)
+    strongest = max(total[:-1, -1].max() / total[-1, -1], 1e-6) / L1_RATIO
+
+    def squared_error(scatter: Array, weights: Array) -> float:
+        return max(np.append(weights, -1) @ scatter @ np.append(weights, -1), 0)
+
+    def error(penalty: float) -> float:
+        if len(scatters) > 1 and all(total[-1, -1] > own[-1, -1] for own in scatters):
+            return sum(squared_error(own, elastic_net(total - own, penalty)) for own in scatters)
+        weights = elastic_net(total, penalty)
+        return squared_error(total, weights) / (1 - np.count_nonzero(weights) / sum(people)) ** 2
+
+    least, penalty = min((error(penalty), penalty) for penalty in strongest * STRENGTHS)
+    return elastic_net(total, penalty), least / sum(people)
