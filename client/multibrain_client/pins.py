@@ -15,16 +15,18 @@ from multibrain_client.secret import Secret
 from multibrain_core.errors import listed
 from multibrain_core.plan import Plan
 from multibrain_core.rounds import Roster
+from multibrain_core.sample import Sample
+from multibrain_core.statistics.prototypes import released_cells
 from multibrain_core.values import Value
 
 DIGEST_BYTES = 12
 
 
 class Pin(Value):
-    scope: Literal["people", "values", "group", "everyone"]
+    scope: Literal["people", "values", "group", "everyone", "cells"]
     items: dict[str, str]
     people: str = ""
-    """For values, the digest of the people whose values they are."""
+    """For values and cells, the digest of the people whose they are."""
 
 
 def people_digest(members: ContributingSet, secret: Secret) -> str:
@@ -74,6 +76,17 @@ def pin_everyone(plan: Plan, site: str) -> Pin:
     return Pin(scope="everyone", items={name: plan.peers[name].people for name in others})
 
 
+def pin_cells(members: ContributingSet, parts: list[Sample], secret: Secret) -> Pin:
+    """Who is behind each prototype. That depends on the study's features, classes and levels."""
+    cells = (
+        _digest(secret, "cell", _numbers([place, *np.sort(cell)]))
+        for place, part in enumerate(parts)
+        for cell in released_cells(part)
+    )
+    items = dict.fromkeys(sorted(cells), "")
+    return Pin(scope="cells", items=items, people=people_digest(members, secret))
+
+
 def exposure(pin: Pin, pins: Iterable[Pin]) -> str | None:
     """What releasing under `pin` would expose beside the earlier ones, if anything."""
     earlier = [p for p in pins if (p.scope, p.people) == (pin.scope, pin.people)]
@@ -83,6 +96,11 @@ def exposure(pin: Pin, pins: Iterable[Pin]) -> str | None:
         earlier = [p for p in earlier if p.items.keys() & pin.items.keys()]
     if not earlier or not pin.items or pin in earlier:
         return None
+    if pin.scope == "cells":
+        return (
+            "This study would cut this site's people into other prototypes than an earlier one. "
+            "Subtracting two prototypes that overlap would expose the few who are in only one."
+        )
     nearest = min(earlier, key=lambda p: len(p.items.items() ^ pin.items.items())).items
     added, gone = sorted(pin.items.keys() - nearest), sorted(nearest.keys() - pin.items)
     if pin.scope == "people":

@@ -51,6 +51,13 @@ class DiscriminativeClusters(Model):
     temperature: float
     """Predictions pick neighbours with probability ∝ exp(−‖z − z'‖²/temperature)."""
 
+    @classmethod
+    def of(cls, points: Points) -> Self:
+        """Before any site has adapted it, the metric is the sources' principal components."""
+        projection = _principal(points.covariance)
+        temperature, _ = _calibration(points, projection)
+        return cls(points=points, projection=projection, temperature=temperature)
+
     def adapt(self, sample: Sample) -> Self:
         known = sample.only(sample.labelled & (not sample.is_source))
         model = self.replace(points=self.points.joined(known.x, known.outcomes))
@@ -75,7 +82,7 @@ class DiscriminativeClusters(Model):
         return x @ self.projection
 
     def summary(self) -> dict[str, float | str]:
-        return {"prototypes": len(self.points.people)}
+        return {"prototypes": float(len(self.points.people))}
 
     def remarks(self, sample: Sample) -> list[str]:
         if len(sample) >= FEWEST:
@@ -84,10 +91,7 @@ class DiscriminativeClusters(Model):
 
 
 async def fit(sources: Sources) -> DiscriminativeClusters:
-    points = await Points.of(sources)
-    projection = _principal(points.covariance)
-    temperature, _ = _calibration(points, projection)
-    return DiscriminativeClusters(points=points, projection=projection, temperature=temperature)
+    return DiscriminativeClusters.of(await Points.of(sources))
 
 
 def learn(points: Points, x: Array) -> Array:

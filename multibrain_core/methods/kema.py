@@ -107,7 +107,7 @@ class _Kema(Model):
         return self._design(x) @ self.coefficients
 
     def summary(self) -> dict[str, float | str]:
-        return {"explained at the sources": self.signals[0] / (1 + self.signals[0])}
+        return {"explained at the sources": float(self.signals[0] / (1 + self.signals[0]))}
 
     def remarks(self, sample: Sample) -> list[str]:
         if self.basis is not None:

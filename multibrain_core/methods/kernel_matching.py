@@ -160,7 +160,7 @@ class KernelMatching(Model):
         return softmax(self.logits(x), axis=1)
 
     def summary(self) -> dict[str, float | str]:
-        return {"prototypes": sum(len(source.shares) for source in self.sources)}
+        return {"prototypes": float(sum(len(source.shares) for source in self.sources))}
 
     def remarks(self, sample: Sample) -> list[str]:
         if self.logits is not None:

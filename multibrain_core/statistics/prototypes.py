@@ -39,6 +39,11 @@ def partition(sample: Sample) -> list[list[Indices]]:
     ]
 
 
+def released_cells(sample: Sample) -> list[Indices]:
+    released = slice(None if sample.policy.open else -1)
+    return [cell for stratum in partition(sample) for cell in stratum[released]]
+
+
 def _standard(rows: Array) -> Array:
     varying = rows[:, np.ptp(rows, axis=0) > 0]
     return (varying - varying.mean(axis=0)) / varying.std(axis=0)
@@ -79,8 +84,7 @@ class Prototypes(Statistic[Cells]):
         return super().serves(study) and not study.own_features
 
     def compute(self, sample: Sample) -> Cells:
-        released = slice(None if sample.policy.open else -1)
-        cells = [cell for stratum in partition(sample) for cell in stratum[released]]
+        cells = released_cells(sample)
         people = np.array([len(cell) for cell in cells], dtype=float)
         return Cells(people, sample.y[[cell[0] for cell in cells]], _means(sample.x, cells))
 
