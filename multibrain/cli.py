@@ -5,7 +5,7 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
-from multibrain.commands import coordinator, daemon, predict, simulate, site
+from multibrain.commands import coordinator, daemon, fetch, predict, simulate, site
 from multibrain_core.errors import InputError, MultibrainError
 
 
@@ -28,6 +28,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(simulate.demo)
+app.command()(fetch.fetch)
 app.command()(simulate.simulate)
 app.command()(site.check)
 app.command()(predict.predict)

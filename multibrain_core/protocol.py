@@ -55,6 +55,8 @@ class Closing(Value):
 
     kind: Literal["closing"] = "closing"
     models: dict[str, Fitted]
+    method: str
+    """The one that the verdict is about."""
 
 
 News = Annotated[Opening | Planned | Scaled | HeldOut | Closing, Field(discriminator="kind")]

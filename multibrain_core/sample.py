@@ -71,6 +71,8 @@ class Sample:
     """(n, any): in a study of sites' own features, those as read. x then holds only covariates."""
     held_out: Mapping[str, Array] = field(default_factory=dict)
     """Each method's predictions for these subjects while their group was held out."""
+    turn: Indices | None = None
+    """(n,): those in one turn were predicted with the help of the same labels."""
     truth: Array | None = None
     """(n,): what those predictions are scored against. In y one extreme label may be capped."""
     secret_normals: Callable[[int], Array] | None = None

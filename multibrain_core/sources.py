@@ -63,12 +63,14 @@ class Sources:
     def vector_allowance(self, share: float, reserved: bool = False) -> float:
         """The gradient vectors this fit may ask for, if its method has this share of the cap.
 
-        Half of the cap is reserved for the baselines. Other methods' shares shrink to fit the rest.
+        With classes, half of the cap is reserved for the baselines. The other methods divide the
+        rest in proportion to their shares.
         """
         if self.policy.open:
             return UNLIMITED
         if not reserved:
-            share /= max(1, 2 * sum(TRAITS[method].vectors for method in self.methods))
+            asked = max(0.5, sum(TRAITS[method].vectors for method in self.methods))
+            share *= (0.5 if self.target.classes else 1) / asked
         return share * VECTORS_PER_PERSON * self.people / self.fits
 
     def guest_allowance(self, guest: Part) -> float:

@@ -5,7 +5,9 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 import pandas as pd
+from typer.testing import CliRunner
 
+from multibrain.cli import app
 from multibrain_client.reading import read_frame
 from multibrain_core.files import folder_name
 from multibrain_core.study import Study
@@ -61,3 +63,10 @@ def run(study, tables, folder, policy=None):
     """A whole study through Flower on {site: frame}, with its output in a new part of `folder`."""
     folder = Path(mkdtemp(dir=folder))
     return Finished(federate(study, make_sites(study, tables, folder, policy)), folder)
+
+
+def multibrain(*arguments, status=0, typed=None):
+    """Run the command, check its exit status, and return what it said on one line."""
+    result = CliRunner().invoke(app, list(map(str, arguments)), typed, catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return " ".join(result.output.split())

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader
-
 from multibrain_client.contributing import ContributingSet
 from multibrain_client.folder import STATE, data_folder, frozen_name
 from multibrain_client.ledger import DiffersError, Ledger
 from multibrain_client.outputs import reading_notes
+from multibrain_client.pages import render
 from multibrain_client.pins import pin_people, pin_values
 from multibrain_client.reading import read_site
 from multibrain_client.secret import Secret
@@ -34,8 +33,7 @@ class Check:
     sections: dict[str, list[str]]
 
     def page(self) -> str:
-        pages = Environment(loader=PackageLoader("multibrain_client", "."), autoescape=True)
-        return pages.get_template("check.html").render(check=self)
+        return render("check.html", check=self)
 
 
 def check_study(study: Study, folder: Path, name: str | None = None) -> Check:

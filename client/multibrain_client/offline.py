@@ -9,8 +9,8 @@ import numpy as np
 
 from multibrain_client.columns import check_units, usable
 from multibrain_client.exports import FILES, write_exports
-from multibrain_client.outputs import Rows, reading_notes, write_predictions
-from multibrain_client.predicting import Predicted, predict_site
+from multibrain_client.outputs import reading_notes, write_predictions
+from multibrain_client.predicting import Predicted, Rows, predict_site
 from multibrain_client.reading import read_site, site_files
 from multibrain_client.records import Records
 from multibrain_core.errors import InputError
@@ -71,6 +71,7 @@ def evaluate_folder(model: Path, folder: Path) -> Evaluation:
         y=records.y[rows],
         truth=records.y[rows],
         group=np.zeros(len(scored), dtype=np.intp),
+        turn=np.zeros(len(scored), dtype=np.intp),
         scanner=np.unique(records.scanner[rows], return_inverse=True)[1],
         held_out={file.method: result.predictions},
     ).only(scored)

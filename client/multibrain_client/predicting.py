@@ -1,44 +1,20 @@
 """Apply models to a site's people, a scanner at a time. No label informs its own prediction."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from multibrain_client.columns import arrange, filled, own_features, own_typical, typical, usable
 from multibrain_client.records import Records
-from multibrain_core.fitted import Fitted
 from multibrain_core.model_file import Adaptation, ModelFile
 from multibrain_core.sample import Sample
-from multibrain_core.values import Array, Indices, Mask
-
-MOST_LABELS_SHARE = 0.8
-"""Validation gives a site at most this share of its labels, which bounds the number of turns."""
+from multibrain_core.values import Array, Mask
 
 FAR = 4
 """Standard deviations from the sources' mean, beyond which they have next to no one."""
-
-
-def predict_held_out(
-    fitted: Fitted, sample: Sample, scanner: NDArray[np.str_], labels: int, ranks: Indices
-) -> Array:
-    """Predict everyone from a model adapted with `labels` labels of other people.
-
-    The first people in the order of `ranks` give their labels, and the rest are predicted. Then
-    those first ones are predicted in turns, with others' labels: scores over the rest alone would,
-    beside the totals over everyone, be about the few who gave theirs.
-    """
-    order = np.argsort(ranks)
-    labels = min(labels, int(MOST_LABELS_SHARE * len(order)))
-    predictions = _blank(sample)
-    turn = len(order) - labels
-    for end in range(len(order), 0, -turn):
-        wanted = np.isin(np.arange(len(order)), order[max(end - turn, 0) : end])
-        given = sample.with_labels(order[~wanted[order]][:labels])
-        for name in np.unique(scanner[wanted]):
-            rows = wanted & (scanner == name)
-            predictions[rows] = fitted.adapt(given.only(scanner == name)).predict(given.only(rows))
-    return predictions
 
 
 @dataclass(frozen=True)
@@ -51,6 +27,24 @@ class Predicted:
     adapted: ModelFile
     """Predicts this site's later subjects one at a time."""
     remarks: list[str]
+
+
+class Rows(NamedTuple):
+    """One method's lines of a table of predictions."""
+
+    method: str
+    subjects: Iterable[str]
+    predictions: Array
+    unadapted: Array | None = None
+
+    @classmethod
+    def of(cls, predicted: Predicted, rows: Mask | slice = slice(None)) -> "Rows":
+        return cls(
+            predicted.adapted.method,
+            predicted.subjects[rows],
+            predicted.predictions[rows],
+            predicted.unadapted[rows] if predicted.sample.target.classes else None,
+        )
 
 
 def predict_site(file: ModelFile, records: Records) -> Predicted:
@@ -70,7 +64,7 @@ def predict_site(file: ModelFile, records: Records) -> Predicted:
     # People outside the study's classes would be mistaken for a scanner's effect.
     in_study = ~records.among(records.predicted_only)[rows]
 
-    predictions, scanners = _blank(sample), dict(adaptation.scanners)
+    predictions, scanners = blank_predictions(sample), dict(adaptation.scanners)
     remarks = _beyond_the_sources(sample)
     for name in np.unique(scanner).tolist():
         here = scanner == name
@@ -113,8 +107,8 @@ def _sample(file: ModelFile, records: Records, rows: Mask, columns: Array) -> Sa
     return sample.with_labels(sample.y > 0) if space.target.positive else sample
 
 
-def _blank(sample: Sample) -> Array:
-    return np.empty((len(sample), len(sample.target.classes) or 3))
+def blank_predictions(sample: Sample) -> Array:
+    return np.full((len(sample), len(sample.target.classes) or 3), np.nan)
 
 
 def _beyond_the_sources(sample: Sample) -> list[str]:

@@ -25,6 +25,7 @@ from multibrain_core.protocol import (
     Share,
 )
 from multibrain_core.statistics.basis import OverFeatures
+from multibrain_core.statistics.prototypes import Prototypes
 from multibrain_core.study import Study
 
 
@@ -68,8 +69,8 @@ class Run:
                 self.session.scale(space, self.gate)
             case HeldOut(group=group, models=models):
                 self.session.validate(group, models)
-            case Closing(models=models):
-                self.session.close(models, output)
+            case Closing(models=models, method=method):
+                self.session.close(models, method, output)
             case _:
                 raise RefusedError(Refusal.OUTSIDE, "a second opening")
 
@@ -92,6 +93,8 @@ class Run:
         reducing = any(isinstance(request.statistic, OverFeatures) for request in requests)
         if plan and reducing and not self.gate.policy.open:
             self._ledger.commit(pins.pin_everyone(plan, self.site))
+        if any(isinstance(request.statistic, Prototypes) for request in requests):
+            self._pin_cells()
         shares: list[Share | Refusal] = []
         releases = []
         for request in requests:
@@ -107,6 +110,13 @@ class Run:
         if releases:
             self._ledger.append(Released(round=number, releases=tuple(releases)))
         return tuple(shares)
+
+    def _pin_cells(self) -> None:
+        session = self.session
+        if session.plan and session.allows(Prototypes.stage) and not self.gate.policy.open:
+            groups = (part.group for part in session.plan.parts_of(self.site))
+            parts = [session.sample((group,)) for group in groups if group is not None]
+            self._ledger.commit(pins.pin_cells(session.members, parts, self._secret))
 
     def _release(self, request: Request, number: int) -> tuple[Share, Release]:
         statistic, roster, session = request.statistic, request.roster, self.session

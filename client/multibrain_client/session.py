@@ -15,12 +15,13 @@ from multibrain_client.columns import (
     own_typical,
     typical,
 )
-from multibrain_client.contributing import ContributingSet, shuffle_ranks
+from multibrain_client.contributing import ContributingSet
 from multibrain_client.gate import Gate, require
-from multibrain_client.outputs import Rows, write_results
-from multibrain_client.predicting import predict_held_out
+from multibrain_client.outputs import write_results
+from multibrain_client.predicting import Rows
 from multibrain_client.records import Records
 from multibrain_client.secret import Secret
+from multibrain_client.validating import Turns
 from multibrain_core.errors import FitError
 from multibrain_core.fitted import Fitted
 from multibrain_core.harmonisation import Reference
@@ -52,6 +53,7 @@ class Session:
         self._standard: Array | None = None
         own = own_typical(records, study, self.members.rows)
         self._own = own_features(records, own)[self.members.rows]
+        self._turn = np.zeros_like(self._group)
         self._held_out: dict[str, Array] = {}
         self._harmonised: dict[bytes, Array] = {}
         self._samples: dict[tuple[tuple[int, ...], bool], Sample] = {}
@@ -135,6 +137,7 @@ class Session:
                 columns=None if self._standard is None else self._standard[rows],
                 own=self._own[rows] if self.study.own_features else None,
                 held_out={method: values[rows] for method, values in self._held_out.items()},
+                turn=self._turn[rows],
                 truth=None if as_guest else self._truth[rows],
                 secret_normals=partial(self._secret.normals, self._subjects(rows)),
                 harmonised=partial(self._harmonise, rows),
@@ -146,18 +149,18 @@ class Session:
         require(self.space and rows.any(), Refusal.OUTSIDE, "models for another group")
         sample = replace(self.sample((group,)), is_source=False)
         scanner = self.records.scanner[self.members.rows][rows]
-        ranks = shuffle_ranks(self._subjects(rows), f"labels {self.study.seed}")
+        turns = Turns.of(self._subjects(rows), self.study)
+        self._turn[rows] = turns.turn
         for method, model in models.items():
             empty = np.full((len(rows), len(self.study.classes) or 3), np.nan)
             predictions = self._held_out.setdefault(method, empty)
             try:
-                labels = self.study.validation.labels
-                predictions[rows] = predict_held_out(model, sample, scanner, labels, ranks)
+                predictions[rows] = turns.predict(model, sample, scanner)
             except (ArithmeticError, FitError, ValueError) as error:
                 log.warning("Site %r could not apply %s: %s", self.records.site, method, error)
         self._samples.clear()
 
-    def close(self, models: dict[str, Fitted], folder: Path) -> None:
+    def close(self, models: dict[str, Fitted], method: str, folder: Path) -> None:
         """Predict whoever validation did not, and write the site's own results."""
         require(self.space, Refusal.OUTSIDE, "models before a space")
         require(set(models) <= set(self.study.all_methods), Refusal.OUTSIDE, "a foreign method")
@@ -173,7 +176,7 @@ class Session:
             held_out = [Rows(name, self.members.subjects, self._held_out[name]) for name in models]
             if np.any(self._y != self._truth):
                 notes = ["One extreme label was capped for fitting, and scored as it is."]
-        write_results(folder, self.records, files, held_out, notes)
+        write_results(folder, self.records, files, held_out, notes, method)
 
     def _columns(self) -> Array:
         """The members' columns, with missing cells filled from the members alone."""

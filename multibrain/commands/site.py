@@ -59,7 +59,9 @@ def log(
     from multibrain_client.logbook import narrate
 
     lines = narrate(Ledger(site_dir / STATE).entries(), every_round)
-    typer.echo("\n".join(map(_inert, lines)) or f"Nothing has left {site_dir}: it has no ledger yet.")
+    typer.echo(
+        "\n".join(map(_inert, lines)) or f"Nothing has left {site_dir}: it has no ledger yet."
+    )
 
 
 @app.command()

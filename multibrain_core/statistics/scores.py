@@ -43,10 +43,9 @@ def _truth(sample: Sample) -> Array:
 
 
 def _strata(sample: Sample) -> Iterator[Mask]:
-    assert sample.group is not None
-    assert sample.scanner is not None
-    for group, scanner in sorted(set(zip(sample.group, sample.scanner, strict=True))):
-        yield (sample.group == group) & (sample.scanner == scanner)
+    """The sets of people whom one adapted model predicted."""
+    keys = np.array([sample.group, sample.scanner, sample.turn]).T
+    return (np.all(keys == key, axis=1) for key in np.unique(keys, axis=0))
 
 
 class Loss(NamedTuple):

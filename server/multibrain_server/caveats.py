@@ -31,7 +31,7 @@ def caveats(results: Results) -> Iterator[str]:
     yield from _processing(results)
     if results.reduction != "none":
         yield f"The {results.features} features were reduced to {results.components} components."
-    for name in set(study.extras) & set(results.set_aside):
+    for name in sorted(set(study.extras) & set(results.set_aside)):
         yield f"{name} was set aside: {results.set_aside[name]}."
     if features := set(results.set_aside) - set(study.extras):
         yield f"Features set aside: {len(features)}. The report says why."

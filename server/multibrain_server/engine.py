@@ -66,11 +66,13 @@ async def _study(study: Study, conductor: Conductor) -> Outcome:
         site_differences.compare(embedded, plan),
     ]
     scored, between_sites = await together(steps)
+    if failure := scored.methods["mean"].failure:
+        raise FitError(f"even mean failed: {failure}")
     verdict, differences = judge(scored, study.primary)
     final = {name: fit for name, fit in fits.final.items() if not scored.methods[name].failure}
 
     conductor.step = "Predicting at every site"
-    conductor.tell(Closing(models=final))
+    conductor.tell(Closing(models=final, method=verdict.method))
     conductor.send()
 
     sources = tuple(plan.sites(plan.everyone))
@@ -82,7 +84,7 @@ async def _study(study: Study, conductor: Conductor) -> Outcome:
     methods |= scored.methods
     for name, file in files.items():
         summary, digest = file.fitted.model.summary(), sha256(file.archive()).hexdigest()
-        methods[name] = methods[name].replace(summary=summary, sha256=digest)
+        methods[name] = MethodResult(**dict(methods[name]) | {"summary": summary, "sha256": digest})
     results = Results(
         study=study,
         policy=policy,

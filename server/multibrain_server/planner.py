@@ -119,7 +119,8 @@ def _screened(
     reasons = dict(set_aside)
     for index, name in enumerate(layout.columns):
         if index < len(layout.features) and flat[index]:
-            reasons[name] = f"constant or nearly so at {flat[index]:.0f} of the sites"
+            where = "a site" if draft.within_sites else f"{flat[index]:.0f} of the sites"
+            reasons[name] = f"constant or nearly so at {where}"
         elif few[index] and not policy.open:
             reasons[name] = "constant in all but a few people of a group"
         elif wild[index]:

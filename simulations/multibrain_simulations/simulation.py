@@ -104,7 +104,8 @@ def _publish(stage: Path, out: Path) -> None:
     """Move the sites' output into place, and remove an earlier study's that would pass for it."""
     written = _copy(stage, out)
     for adapted in out.glob("sites/*/adapted"):
-        own = map(adapted.with_name, ("validation.csv", "predictions.csv", "notes.txt", *FILES))
+        names = ("validation.csv", "predictions.csv", "notes.txt", "report.html", *FILES)
+        own = map(adapted.with_name, names)
         for earlier in (*adapted.glob("*.npz"), *own):
             if earlier.relative_to(out) not in written:
                 earlier.unlink(missing_ok=True)

@@ -9,20 +9,13 @@ from hashlib import sha256
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import multibrain
 from sklearn.metrics import roc_auc_score
-from typer.testing import CliRunner
 
-from multibrain.cli import app
 from multibrain_simulations.cohort import Cohort, generate
 from multibrain_simulations.consortium import consortium
 
 STUDY = 'target = "age"\nfeatures = ["*_thickness"]\nmethods = ["pooled"]\n'
-
-
-def multibrain(*arguments, status=0, typed=None):
-    result = CliRunner().invoke(app, list(map(str, arguments)), typed, catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return " ".join(result.output.split())
 
 
 def snapshot(folder):
@@ -64,6 +57,7 @@ def test_the_demo_runs_a_clinical_study_and_says_that_it_is_generated(demo):
     assert "generated" in (folder / "report.html").read_text()
     assert "Everyone at hill is in class alzheimers" in said
     assert "6.0 at south" in said
+    assert "lake-0049" in (folder / "sites/lake/report.html").read_text()
     results = json.loads((folder / "results.json").read_text())
     assert not [name for name, method in results["methods"].items() if method["failure"]]
     assert results["methods"]["hierarchical"]["auc"] > 0.8

@@ -3,7 +3,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from helpers import age_study, by_site, make_sites, run
+from helpers import age_study, by_site, diagnosis_study, make_sites, run
 
 from multibrain_client.gate import RefusedError
 from multibrain_core.linear import Linear
@@ -118,3 +118,8 @@ def test_no_one_is_scored_with_their_own_label(tmp_path):
             run(study, tables | {"site00": changed}, tmp_path).table("site00", "pooled").prediction
         )
         assert after.iloc[row] == pytest.approx(before.iloc[row], abs=1e-9)
+
+
+def test_adapting_in_turns_does_not_bias_the_auc(tmp_path):
+    study = diagnosis_study(methods="mean", validation={"labels": 20})
+    assert run(study, generate([50] * 4, regions=4).tables, tmp_path).scores("mean").auc == 0.5

@@ -1,0 +1,14 @@
+"""The pages that a site writes for itself. Each is one file, with no script and no link out."""
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+_PAGES = Environment(
+    loader=PackageLoader(__name__, "."),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+)
+
+
+def render(page: str, **values: object) -> str:
+    return _PAGES.get_template(page).render(values)

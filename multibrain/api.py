@@ -1,0 +1,104 @@
+"""Run a study on data frames."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Literal
+
+import pandas as pd
+
+from multibrain_client.columns import check_units
+from multibrain_client.outputs import tabulate
+from multibrain_client.predicting import Rows, predict_site
+from multibrain_client.reading import read_frame
+from multibrain_client.records import Records
+from multibrain_core.errors import InputError, listed
+from multibrain_core.files import folder_name
+from multibrain_core.model_file import ModelFile
+from multibrain_core.policy import OPEN
+from multibrain_core.settings import check_settings
+from multibrain_core.study import Study
+from multibrain_server.engine import Outcome
+from multibrain_server.results import Results
+from multibrain_simulations.simulation import federate, simulate, simulated_site
+
+PolicyName = Literal["default", "open"]
+
+
+@dataclass(frozen=True)
+class Finished:
+    results: Results
+    """What results.json holds."""
+    models: dict[str, ModelFile]
+    validation: pd.DataFrame
+    predictions: pd.DataFrame
+    """All sites' validation.csv and predictions.csv, with a column `site`."""
+
+    @property
+    def scores(self) -> pd.DataFrame:
+        """A row a method, best first."""
+        scores = {name: dict(result) for name, result in self.results.ranked.items()}
+        frame = pd.DataFrame.from_dict(scores, orient="index")
+        return frame.select_dtypes("number").dropna(axis="columns", how="all")
+
+    def predict(self, frame: pd.DataFrame, method: str | None = None) -> pd.DataFrame:
+        """Adapt to a new site's table and predict it, by default with the verdict's method."""
+        method = method or self.results.verdict.method
+        if method not in self.models:
+            raise InputError(
+                f"There is no model {method!r}; choose from {listed(self.models, 20)}."
+            )
+        file = self.models[method]
+        records = read_frame(frame, file.study, "new site")
+        check_units(records, file.study, file.space.layout)
+        header, lines = tabulate([Rows.of(predict_site(file, records))], file.study.classes)
+        return pd.DataFrame(lines, columns=header)
+
+
+def run_study(
+    data: pd.DataFrame | Mapping[str, pd.DataFrame],
+    *,
+    site_column: str = "site",
+    out: str | Path | None = None,
+    policy: PolicyName = "default",
+    **settings: Any,
+) -> Finished:
+    """Simulate a study on one frame with a column of sites, or on a frame for each site.
+
+    `settings` are the keys of a study file. With `out`, the report and all else is written there.
+    """
+    study = check_settings(settings, Study)
+    if isinstance(data, pd.DataFrame):
+        if site_column not in data or data[site_column].isna().any():
+            raise InputError(f"Every row needs a site in column {site_column!r}; set site_column.")
+        data = {
+            str(site): rows.drop(columns=site_column) for site, rows in data.groupby(site_column)
+        }
+    records = [read_frame(frame, study, str(site)) for site, frame in data.items()]
+    with TemporaryDirectory() as temporary:
+        folder = Path(out or temporary)
+        outcome = run_records(study, records, policy, folder, report=out is not None)
+        validation, predictions = (
+            pd.concat([_written(folder, each.site, name) for each in records], ignore_index=True)
+            for name in ("validation.csv", "predictions.csv")
+        )
+    return Finished(outcome.results, outcome.models, validation, predictions)
+
+
+def run_records(
+    study: Study, records: list[Records], policy: PolicyName, folder: Path, report: bool
+) -> Outcome:
+    if policy not in ("default", "open"):
+        raise InputError(f"The policy is {policy!r}; choose 'default' or 'open'.")
+    if policy == "open":
+        records = [replace(each, policy=OPEN) for each in records]
+    if report:
+        return simulate(study, records, folder)
+    return federate(study, [simulated_site(each, folder) for each in records])
+
+
+def _written(folder: Path, site: str, name: str) -> pd.DataFrame:
+    path = folder / "sites" / folder_name(site) / name
+    frame = pd.read_csv(path, dtype={"subject": str}, keep_default_na=False)
+    return frame.assign(site=site)[["site", *frame]] if len(frame) else pd.DataFrame()

@@ -1,0 +1,126 @@
+"""The methods as scikit-learn estimators, with the sites simulated in this process."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
+
+from multibrain.api import PolicyName, run_records
+from multibrain_client.columns import usable
+from multibrain_client.predicting import predict_site
+from multibrain_client.records import Records
+from multibrain_core.errors import FitError
+from multibrain_core.settings import check_settings
+from multibrain_core.study import Study
+from multibrain_core.values import Array, Indices
+
+NEW_SITE = "new site"
+
+
+class _MultiSite(BaseEstimator):  # type: ignore[misc]
+    """`fit` runs a whole study. `predict` adapts to each site among the rows that it is given.
+
+    Rows whose y is NaN or None are unlabelled. `labels` is the study's `[validation] labels`.
+    """
+
+    __metadata_request__fit: ClassVar = {"sites": True}
+
+    def __init__(
+        self,
+        method: str = "hierarchical",
+        policy: PolicyName = "default",
+        labels: int = 0,
+        seed: int = 0,
+    ) -> None:
+        self.method, self.policy, self.labels, self.seed = method, policy, labels, seed
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sites: ArrayLike | None = None) -> Self:
+        x = validate_data(self, X, dtype=np.float64, ensure_all_finite="allow-nan")
+        classes = self._learn_classes(y)
+        settings = {"target": "y", "features": "x*", "classes": classes, "methods": self.method}
+        study = check_settings(
+            settings | {"validation": {"labels": self.labels}, "seed": self.seed}, Study
+        )
+        records = [each for _, each in _by_site(x, self._codes(y), sites, default="site")]
+        with TemporaryDirectory() as folder:
+            outcome = run_records(study, records, self.policy, Path(folder), report=False)
+        method = study.methods[0]
+        if failure := outcome.results.methods[method].failure:
+            raise FitError(f"{method} failed: {failure}.")
+        self.results_, self.model_ = outcome.results, outcome.models[method]
+        return self
+
+    def _predict(self, X: ArrayLike, sites: ArrayLike | None, y: ArrayLike | None) -> Array:
+        check_is_fitted(self)
+        x = validate_data(self, X, dtype=np.float64, ensure_all_finite="allow-nan", reset=False)
+        codes = np.full(len(x), np.nan) if y is None else self._codes(y)
+        predictions = np.full((len(x), len(self.model_.study.classes) or 3), np.nan)
+        for rows, records in _by_site(x, codes, sites, default=NEW_SITE):
+            predictions[rows[usable(records)]] = predict_site(self.model_, records).predictions
+        return predictions
+
+    def _learn_classes(self, y: ArrayLike) -> list[str]:
+        return []
+
+    def _codes(self, y: ArrayLike) -> Array:
+        return np.asarray(y, dtype=np.float64)
+
+
+class MultiSiteRegressor(RegressorMixin, _MultiSite):  # type: ignore[misc]
+    def predict(
+        self, X: ArrayLike, sites: ArrayLike | None = None, y: ArrayLike | None = None
+    ) -> Array:
+        """Any labels in `y` sharpen the adaptation for the other rows."""
+        return self._predict(X, sites, y)[:, 0]
+
+    def predict_interval(
+        self, X: ArrayLike, sites: ArrayLike | None = None, y: ArrayLike | None = None
+    ) -> Array:
+        """(n, 2): the ends of a 90% interval."""
+        return self._predict(X, sites, y)[:, 1:]
+
+
+class MultiSiteClassifier(ClassifierMixin, _MultiSite):  # type: ignore[misc]
+    def predict(
+        self, X: ArrayLike, sites: ArrayLike | None = None, y: ArrayLike | None = None
+    ) -> NDArray[Any]:
+        probabilities = self.predict_proba(X, sites, y)
+        if np.isnan(probabilities).any():
+            raise ValueError("Some rows lack over half of their features; leave them out.")
+        return self.classes_[probabilities.argmax(axis=1)]
+
+    def predict_proba(
+        self, X: ArrayLike, sites: ArrayLike | None = None, y: ArrayLike | None = None
+    ) -> Array:
+        return self._predict(X, sites, y)
+
+    def _learn_classes(self, y: ArrayLike) -> list[str]:
+        self.classes_ = np.unique(pd.Series(np.asarray(y)).dropna().infer_objects())
+        return [str(name) for name in self.classes_]
+
+    def _codes(self, y: ArrayLike) -> Array:
+        labels = pd.Series(np.asarray(y))
+        codes = labels.map({name: code for code, name in enumerate(self.classes_)})
+        if (codes.isna() & labels.notna()).any():
+            raise ValueError(f"y holds a class other than {self.classes_.tolist()}.")
+        return np.asarray(codes, dtype=np.float64)
+
+
+def _by_site(
+    x: Array, y: Array, sites: ArrayLike | None, default: str
+) -> list[tuple[Indices, Records]]:
+    names = np.full(len(x), default) if sites is None else np.asarray(sites).astype(str)
+    check_consistent_length(x, y, names)
+    columns = [f"x{column:07}" for column in range(x.shape[1])]
+    found = []
+    for name in np.unique(names).tolist():
+        rows = np.flatnonzero(names == name)
+        subjects = pd.Index([f"{row:07}" for row in range(len(rows))])
+        features, target = pd.DataFrame(x[rows], subjects, columns), pd.Series(y[rows], subjects)
+        found.append((rows, Records(name, features, pd.DataFrame(index=subjects), target)))
+    return found

@@ -1,0 +1,118 @@
+"""Download public multi-site data, and lay it out as site folders with a study file."""
+
+import tomllib
+from collections.abc import Callable
+from importlib.resources import files
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+import pooch
+
+from multibrain_core.errors import InputError, MultibrainError
+from multibrain_core.files import folder_name, write_whole
+
+STUDY = """\
+title = "Age from cortical thickness in {name}"
+target = "age"
+features = ["*_thickness"]
+"""
+
+ABIDE_SITE = """\
+# The a2009s tables hold the Destrieux atlas. List them in place of the others to use it.
+tables = ["participants.csv", "?h.aparc_table_*.tsv", "aseg_table.tsv"]
+missing = [-9999]
+
+[columns]
+subject = "FILE_ID"
+age = "AGE_AT_SCAN"
+diagnosis = "DX_GROUP"
+ados_severity = "ADOS_GOTHAM_SEVERITY"
+
+[values.diagnosis]
+autism = 1
+control = 2
+
+[values.sex]
+M = 1
+F = 2
+"""
+
+Contents = dict[str, dict[str, str]]
+"""For each site, the text of each of its files."""
+
+
+def _abide(downloads: dict[str, Path]) -> Contents:
+    phenotypes = _cells(downloads.pop("Phenotypic_V1_0b_preprocessed1.csv"), ",")
+    columns = ["FILE_ID", "AGE_AT_SCAN", "SEX", "DX_GROUP", "ADOS_GOTHAM_SEVERITY", "FIQ"]
+    tables = {name: _cells(path, "\t") for name, path in downloads.items()}
+    sites = {}
+    for site, people in phenotypes.query("FILE_ID != 'no_filename'").groupby("SITE_ID"):
+        own = {
+            name: table[table.iloc[:, 0].isin(people["FILE_ID"])] for name, table in tables.items()
+        }
+        sites[str(site)] = {
+            "site.toml": ABIDE_SITE,
+            "participants.csv": people[columns].to_csv(index=False),
+            **{name: table.to_csv(sep="\t", index=False) for name, table in own.items()},
+        }
+    return sites
+
+
+def _fcon1000(downloads: dict[str, Path]) -> Contents:
+    sites = _cells(downloads["fcon1000.csv"], ",").groupby("site")
+    return {str(site): {"subjects.csv": people.to_csv(index=False)} for site, people in sites}
+
+
+def _cells(path: Path, separator: str) -> pd.DataFrame:
+    return pd.read_csv(path, sep=separator, dtype=str, keep_default_na=False)
+
+
+class DataSet(NamedTuple):
+    title: str
+    terms: str
+    split: Callable[[dict[str, Path]], Contents]
+
+
+DATA_SETS = {
+    "abide": DataSet(
+        "ABIDE",
+        "ABIDE I (Di Martino et al. 2014), from the Preprocessed Connectomes Project, with "
+        "FreeSurfer tables by T. Schäfer. Licensed CC BY-NC-SA: credit them, use it only "
+        "non-commercially, and share alike.",
+        _abide,
+    ),
+    "fcon1000": DataSet(
+        "FCON1000",
+        "The 1000 Functional Connectomes Project (Biswal et al. 2010), as tabulated in "
+        "PCNtoolkit-demo. The table states no terms: credit both, and treat it as non-commercial.",
+        _fcon1000,
+    ),
+}
+
+
+def fetch(name: str, folder: Path, mirror: str) -> int:
+    """Write study.toml and sites/ into a folder, and return the number of sites."""
+    if (folder / "sites").exists() or (folder / "study.toml").exists():
+        raise InputError(f"{folder} already holds sites or a study; give a new folder.")
+    pinned = tomllib.loads(files(__package__).joinpath("public_files.toml").read_text("utf-8"))
+    paths = [_download(mirror, file["place"], file["sha256"], folder) for file in pinned[name]]
+    sites = DATA_SETS[name].split({path.name: path for path in paths})
+    for site, contents in sites.items():
+        for file, text in contents.items():
+            write_whole(folder / "sites" / folder_name(site) / file, text.encode())
+    write_whole(folder / "TERMS.txt", f"{DATA_SETS[name].terms}\n".encode())
+    write_whole(folder / "study.toml", STUDY.format(name=DATA_SETS[name].title).encode())
+    return len(sites)
+
+
+def _download(mirror: str, place: str, sha256: str, folder: Path) -> Path:
+    url, name = f"{mirror.rstrip('/')}/{place}", place.rpartition("/")[2]
+    try:
+        return Path(pooch.retrieve(url, sha256, name, folder / "downloads", progressbar=True))
+    except ValueError as error:
+        raise MultibrainError(
+            f"{url} is not the file that was pinned; try another mirror."
+        ) from error
+    except OSError as error:
+        raise MultibrainError(f"Could not download {url}; check the network. ({error})") from error
