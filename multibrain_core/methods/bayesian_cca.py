@@ -167,12 +167,13 @@ def _held_out_calibration(
 ) -> tuple[float, Array]:
     """The best multiple of the predictions for groups left out, and the error that remains.
 
-    The repeats go without the site view, which hardly moves a prediction: a site that was split
-    over groups has no mean within one.
+    The multiple ignores the groups' offsets, which are too few to fit it to. The repeats go
+    without the site view, which hardly moves a prediction: a site that was split over groups has
+    no mean within one.
     """
     pooled, folds = Moments.pool(groups), min(len(groups), MOST_FOLDS)
     identity = np.eye(weights.shape[1])
-    products = np.zeros((2 * len(identity),) * 2)
+    products, within = np.zeros((2, 2 * len(identity), 2 * len(identity)))
     for fold in range(folds):
         held = Moments.pool(groups[fold::folds])
         rest = pooled.without(held)
@@ -181,8 +182,9 @@ def _held_out_calibration(
         except FitError:  # The groups left out hold all of some class.
             return _own_calibration(pooled, weights)
         products += pair.T @ scatter_about(held, rest.mean) @ pair
+        within += pair.T @ held.scatter @ pair
     pair = block_diag(weights, identity)
-    slope = min(_slope(products), _slope(pair.T @ pooled.scatter @ pair))
+    slope = min(_slope(within), _slope(pair.T @ pooled.scatter @ pair))
     residual = residual_map(slope * identity)
     return slope, residual.T @ products @ residual / pooled.people
 

@@ -126,8 +126,9 @@ class SiteModels(Model):
 class _Trial(NamedTuple):
     """People on whom the models are scored."""
 
-    scatter: Array
-    """About the mean that the stack would have without them."""
+    moments: Moments
+    centre: Array
+    """The mean that the stack would have without them."""
     scales: Array
     """(models,): 0 for a model fitted among them, and enough for the others to fill its place."""
 
@@ -149,7 +150,7 @@ async def fit(sources: Sources) -> SiteModels:
     noise = variance / pooled.people / max(slopes.shape[2] - 1, 1)
     trials, freedom = _trials(dict(zip(sources.groups, groups, strict=True)), parts, d)
     products = np.sum(
-        [_products(scales[:, None, None] * slopes, scatter) for scatter, scales in trials], axis=0
+        [_products(t.scales[:, None, None] * slopes, t.moments.scatter) for t in trials], axis=0
     )
     products[-1, :-1] -= noise * freedom
     weights, _ = _posterior(products / noise, np.zeros(len(parts)), SPREAD**0.5 * units)
@@ -177,20 +178,23 @@ def _trials(groups: dict[int, Moments], parts: list[Part], d: int) -> tuple[list
     pooled = Moments.pool(groups.values())
     if len(groups) == 1:
         freedom = np.array([min(part.people / PEOPLE_PER_DEGREE_OF_FREEDOM, d) for part in parts])
-        return [_Trial(pooled.scatter, np.ones(len(parts)))], freedom
+        return [_Trial(pooled, pooled.mean, np.ones(len(parts)))], freedom
     trials = []
     for number, group in groups.items():
         rest = pooled.without(group)
         strangers = np.array([part.group != number for part in parts])
         scales = strangers * pooled.people / rest.people
-        trials.append(_Trial(scatter_about(group, rest.mean), scales))
+        trials.append(_Trial(group, rest.mean, scales))
     return trials, np.zeros(len(parts))
 
 
 def _error(trials: list[_Trial], weights: Array, slopes: Array) -> Array:
-    """The scatter of the stack's errors."""
-    maps = [residual_map(np.tensordot(weights * trial.scales, slopes, 1)) for trial in trials]
-    return np.sum([m.T @ trial.scatter @ m for m, trial in zip(maps, trials, strict=True)], axis=0)
+    """The scatter of the stack's errors, with the groups' offsets, which the weights ignore."""
+    error = np.zeros((slopes.shape[2],) * 2)
+    for moments, centre, scales in trials:
+        residual = residual_map(np.tensordot(weights * scales, slopes, 1))
+        error += residual.T @ scatter_about(moments, centre) @ residual
+    return error
 
 
 def _products(slopes: Array, scatter: Array) -> Array:

@@ -53,8 +53,8 @@ def test_the_stack_is_non_negative_least_squares_on_other_groups_rows(monkeypatc
     centred = y.copy()
     for held in range(3):
         rows, strangers = group == held, np.arange(6) % 3 != held
-        columns[rows] = (x[rows] - x[~rows].mean(axis=0)) @ model.slopes[..., 0].T * strangers * 1.5
-        centred[rows] -= y[~rows].mean()
+        columns[rows] = (x[rows] - x[rows].mean(axis=0)) @ model.slopes[..., 0].T * strangers * 1.5
+        centred[rows] -= y[rows].mean()
     expected = LinearRegression(positive=True, fit_intercept=False).fit(columns, centred).coef_
     np.testing.assert_allclose(model.weights, expected, atol=1e-6)
 
