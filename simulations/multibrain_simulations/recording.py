@@ -17,7 +17,7 @@ from multibrain_client.site import Site
 from multibrain_core import fixed_point
 from multibrain_core.errors import MultibrainError
 from multibrain_core.plan import Plan
-from multibrain_core.protocol import Planned, Refusal, Reply, Request, Round, Scaled, Share
+from multibrain_core.protocol import Census, Planned, Refusal, Reply, Request, Round, Scaled, Share
 from multibrain_core.rounds import Part, Roster
 from multibrain_core.space import Space
 from multibrain_core.statistics.base import Statistic
@@ -68,6 +68,10 @@ class Recording:
     def received(self) -> bytes:
         """The sites' messages as Flower serialises them, with their metadata and errors."""
         return b"".join(message_to_proto(e.received).SerializeToString() for e in self.exchanges)
+
+    @property
+    def censuses(self) -> list[Census]:
+        return [each.reply.census for each in self.exchanges if each.reply.census]
 
     @cached_property
     def plan(self) -> Plan:
