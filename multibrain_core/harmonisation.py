@@ -34,13 +34,9 @@ class ScannerEffect(Value):
         return cls(location=np.zeros(features), scale=np.ones(features))
 
     @classmethod
-    def of(cls, residuals: Array) -> Self:
-        """Empirical Bayes, with a normal prior on γ and an inverse gamma prior on δ²."""
-        people, features = residuals.shape
-        if people < FEWEST:
-            return cls.none(features)
-        means, variances = residuals.mean(axis=0), residuals.var(axis=0, ddof=1)
-        variances[variances < DEGENERATE] = 1
+    def of(cls, people: int, means: Array, variances: Array) -> Self:
+        """Empirical Bayes from (x − β'c)/σ, with a normal prior on γ and an inverse gamma on δ²."""
+        features, variances = len(means), np.where(variances < DEGENERATE, 1, variances)
         sums_of_squares = (people - 1) * variances
         centre, width = means.mean(), means.var(ddof=features > 1)
         # The inverse gamma's parameters, times its variance so that they are finite if that is 0.
@@ -78,27 +74,36 @@ class Reference(Value):
 
     def effect(self, rows: Array) -> ScannerEffect:
         """Of the scanner that these people were scanned on."""
-        return ScannerEffect.of(self._residuals(rows))
+        features, terms = np.hsplit(rows, [len(self.spread)])
+        if len(rows) < FEWEST:
+            return ScannerEffect.none(len(self.spread))
+        means = features.mean(axis=0) - terms.mean(axis=0) @ self.slopes
+        # Wide rows make each temporary array costly, so there is only this one.
+        residuals = _fitted(terms, self.slopes, means)
+        residuals -= features
+        variances = np.einsum("ij,ij->j", residuals, residuals) / (len(rows) - 1)
+        return ScannerEffect.of(len(rows), means / self.spread, variances / self.spread**2)
 
     def harmonise(self, rows: Array, effect: ScannerEffect) -> Array:
-        """The features alone."""
-        features = self._residuals(rows)
-        features -= effect.location
-        features *= self.spread / effect.scale
-        if kept := [term for term in range(len(self.slopes)) if term not in self.removed]:
-            features += rows[:, len(self.spread) :][:, kept] @ self.slopes[kept]
-        return features
+        """The features alone: (x − β'c − σγ)/δ, and the part of β'c that is kept."""
+        features, terms = np.hsplit(rows, [len(self.spread)])
+        kept = np.isin(np.arange(len(self.slopes)), self.removed, invert=True)
+        slopes = self.slopes * (np.outer(kept, effect.scale) - 1)
+        harmonised = _fitted(terms, slopes, -self.spread * effect.location)
+        harmonised += features
+        harmonised /= effect.scale
+        return harmonised
 
     def harmonise_each(self, rows: Array, scanner: Indices) -> Array:
         """The features, with each scanner's effect estimated from its own rows."""
+        if not np.ptp(scanner):
+            return self.harmonise(rows, self.effect(rows))
         features = np.empty((len(rows), len(self.spread)))
         for number in np.unique(scanner):
             own = rows[scanner == number]
             features[scanner == number] = self.harmonise(own, self.effect(own))
         return features
 
-    def _residuals(self, rows: Array) -> Array:
-        features, terms = np.hsplit(rows, [len(self.spread)])
-        residuals = features - terms @ self.slopes
-        residuals /= self.spread
-        return residuals
+
+def _fitted(terms: Array, slopes: Array, intercept: Array) -> Array:
+    return np.column_stack([terms, np.ones(len(terms))]) @ np.vstack([slopes, intercept])

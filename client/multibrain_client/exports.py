@@ -47,7 +47,7 @@ def write_exports(
             cells = np.where(np.isnan(values), None, values)[shown]  # type: ignore[call-overload]
             rows = ([s, *row] for s, row in zip(result.subjects[shown], cells, strict=True))
             write_table(folder / name, ["subject", *columns], rows)
-            count = f"{name} holds {shown.sum()} of {len(shown)} subjects."
+            count = f"{name} holds {shown.sum()} of {len(values)} subjects."
             notes.append(count + CAVEATS.get(name, ""))
     return notes
 

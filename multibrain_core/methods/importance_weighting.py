@@ -172,7 +172,7 @@ def _power(variance: float, sources: Sources) -> float:
     """
     spare = np.log(sources.people / (PEOPLE_PER_PREDICTOR * (sources.dimensions + 1)))
     room = min(max(spare, LEAST_SPREAD), (safe_bound(sources) / 2) ** 2)
-    return 1 if variance <= room else np.sqrt(room / variance)
+    return 1.0 if variance <= room else np.sqrt(room / variance)
 
 
 def _tilted(moments: Moments, slopes: Array) -> Moments:

@@ -75,7 +75,7 @@ class MixtureRegression(Model):
     def summary(self) -> dict[str, float | str]:
         if not self.mixture:
             return {"fit": "that of pooled, since the disclosure rules left no room for a mixture"}
-        return {"share of the larger family": self.mixture.proportions.sum(axis=1).max()}
+        return {"share of the larger family": float(self.mixture.proportions.sum(axis=1).max())}
 
     def _evidence(self, mixture: Mixture, sample: Sample) -> Array:
         """The log posterior of each family, up to a constant."""

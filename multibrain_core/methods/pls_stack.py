@@ -191,7 +191,7 @@ class Regions(NamedTuple):
                 return np.inf, np.zeros_like(point)
             asked = RegionGradient(**shared, coefficients=point, rests_on=rests_on)
             loss, gradient = await sources.total(asked)
-            return loss + penalties @ point**2 / 2, gradient + penalties * point
+            return loss + np.vdot(point, penalties * point) / 2, gradient + penalties * point
 
         cost = RegionGradient(**shared, coefficients=start, rests_on=0).vectors(sources.dimensions)
         steps = min(int(sources.vector_allowance(TRAITS["pls-stack"].vectors) / cost), MOST_STEPS)
@@ -200,7 +200,7 @@ class Regions(NamedTuple):
 
 
 def elastic_net(scatter: Array, penalty: float) -> Array:
-    """Minimise (‖y − Pw‖²/‖y‖²)/2 + penalty (ρ Σw + (1 − ρ)‖w‖²/2) over w ≥ 0, from (P, y)'(P, y)."""
+    """Minimise ‖y − Pw‖²/2‖y‖² + penalty (ρΣw + (1 − ρ)‖w‖²/2) over w ≥ 0, from (P, y)'(P, y)."""
     products = scatter / scatter[-1, -1]
     root = cholesky(products[:-1, :-1] + penalty * (1 - L1_RATIO) * np.eye(len(products) - 1))
     pull = solve_triangular(root, products[:-1, -1] - penalty * L1_RATIO, trans="T")

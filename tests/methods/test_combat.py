@@ -8,7 +8,7 @@ from neuroCombat import neuroCombat
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from multibrain_client.exports import HARMONISED, WITH_TARGET
-from multibrain_core.harmonisation import ScannerEffect
+from multibrain_core.harmonisation import Reference
 from multibrain_core.names import canonical_column
 from multibrain_core.policy import OPEN
 from multibrain_core.study import Study
@@ -156,7 +156,7 @@ def test_a_confound_that_stands_for_the_target_is_removed_from_the_harmonised_fe
 def test_constant_and_single_columns_give_finite_effects(features):
     residuals = np.random.default_rng(0).normal(2, 3, (20, features))
     residuals[:, 1:] = 0.5
-    effect = ScannerEffect.of(residuals)
+    effect = Reference(slopes=np.zeros((0, features)), spread=np.ones(features)).effect(residuals)
     assert np.isfinite(effect.location).all()
     assert (effect.scale > 0).all()
     assert effect.location[0] == pytest.approx(residuals[:, 0].mean(), rel=0.5)

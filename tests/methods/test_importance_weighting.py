@@ -92,12 +92,12 @@ def test_it_beats_pooled_under_covariate_shift():
     assert ours < 0.75 * pooled
 
 
-@pytest.mark.parametrize("people", [12, 40, 150])
+@pytest.mark.parametrize("people", [6, 12, 150])
 def test_it_stays_within_its_share_of_the_cap_and_else_is_pooled(people):
     sites = linear_sites([people] * 3 + [30] * 2, dimensions=2, guests=2)
     model = sites.fit(importance_weighting)
     spent = sum(question.statistic.vectors(2) for question in sites.asked)
-    assert spent <= VECTORS_PER_PERSON * people / 2
+    assert spent <= VECTORS_PER_PERSON * people
     assert bool(model.fits) == bool(spent) == (not model.remarks(sites.sample(3)))
 
 

@@ -92,7 +92,7 @@ def test_families_far_apart_are_softened_until_enough_people_are_in_doubt():
 
 
 def test_without_room_for_a_step_it_is_pooled():
-    sites = linear_sites([12, 12, 12, 5], dimensions=1, guests=1)
+    sites = linear_sites([9, 9, 9, 5], dimensions=1, guests=1)
     model, x = sites.fit(mixture_regression).adapt(sites.sample(3)), sites.xs[3]
     assert not steps(sites)
     np.testing.assert_array_equal(model.predict(x), sites.fit(pooled).predict(x))

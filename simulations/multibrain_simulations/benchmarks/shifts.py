@@ -45,7 +45,7 @@ def contamination(seed: int) -> Tables:
     """Three in ten of the sources' people lie elsewhere and follow another relation."""
     rng = np.random.default_rng(seed)
     usual, other, away = (each / np.linalg.norm(each) for each in rng.normal(size=(3, 10)))
-    sites = []
+    sites: list[tuple[Array, Array]] = []
     for people in SIZES:
         stray = rng.random(people) < (0.3 if len(sites) < len(SIZES) - 1 else 0)
         x = rng.normal(size=(people, 10)) + 3 * np.outer(stray, away)
@@ -77,7 +77,7 @@ CASES: dict[str, Callable[[int], Tables]] = {
 
 
 def errors(method: str, tables: Tables) -> tuple[float, float]:
-    """The mean absolute error of `pooled` and of the method at the last site, without its labels."""
+    """The mean absolute error of `pooled` and of the method at the last site, unlabelled."""
     new = list(tables)[-1]
     study = study_of("age", methods=["pooled", method], same_units="*")
     predicted = run(study, tables | {new: tables[new].drop(columns="age")}).predictions
