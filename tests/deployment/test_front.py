@@ -1,6 +1,5 @@
 """Who and what gets in through the coordinator's public port."""
 
-import asyncio
 import http.client
 import ssl
 import time
@@ -48,6 +47,7 @@ SPELLINGS = [
     "/v1/fleet/pull-messages/../../control/list-nodes",
     "/v1/fleet/pull-messages%00/../../runtime/get-nodes",
     f"{JOIN_PATH}/../../control/list-nodes",
+    "/v1/fleet/pull-messages/../get-fab",
     "/docs",
     "/openapi.json",
     "/health",
@@ -92,10 +92,7 @@ def exchange(link):
 
 
 def test_only_the_sites_calls_get_through_however_the_path_is_spelled(local, link):
-    behind = httpx.AsyncClient(transport=httpx.ASGITransport(link.app), base_url="http://link")
-    asked = behind.post(LIST_NODES, headers={"Content-Type": PROTOBUF_MEDIA_TYPE})
-    assert asyncio.run(asked).status_code == 200
-
+    assert status_of(local, "POST", "/v1/fleet/pull-messages", {}) == 410
     others = [path for _, path in PROTOBUF_REQUEST_TYPES if path.encode() not in FLEET_CALLS]
     assert {"/v1/control/start-run", "/v1/runtime/get-nodes", "/v1/fleet/get-fab"} < set(others)
     for path in others:
@@ -104,6 +101,10 @@ def test_only_the_sites_calls_get_through_however_the_path_is_spelled(local, lin
         for method in ("POST", "GET"):
             assert status_of(local, method, path, {}) in (400, 404), path
     assert status_of(local, "POST", LIST_NODES, {"Host": "x/v1/fleet/pull-messages?"}) == 404
+
+
+def test_behind_the_front_there_is_only_the_fleet_api(link):
+    assert {path.rsplit("/", 1)[0] for path in link.app.openapi()["paths"]} == {"/v1/fleet"}
 
 
 def test_an_enrolled_site_cannot_fetch_an_app_either(north):

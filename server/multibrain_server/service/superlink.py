@@ -1,17 +1,18 @@
 """Flower's SuperLink in this process, and a Grid on its state.
 
 This is the coordinator's only module that reaches into Flower's private ones. The SuperLink gets
-no socket: the front calls its ASGI app, and nothing calls its control and runtime APIs.
+no socket, since the front calls its ASGI app. Its control and runtime APIs are not mounted at all:
+the first has no authentication, and would run any app that it is sent.
 """
 
 import logging
-import os
 import time
 from base64 import b64encode
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import cast
 
+from fastapi import FastAPI
 from flwr.app import Error, Message
 from flwr.app.message import make_message, remove_content_from_message
 from flwr.common.constant import (
@@ -22,13 +23,16 @@ from flwr.common.constant import (
     ErrorCode,
 )
 from flwr.proto.fleet_pb2 import PushMessagesRequest
+from flwr.server.superlink.linkstate import LinkStateFactory
 from flwr.server.superlink.linkstate.in_memory_linkstate import InMemoryLinkState
 from flwr.supercore.constant import (
     FLEET_HTTP_PUBLIC_KEY_HEADER,
     FLEET_HTTP_SIGNATURE_HEADER,
+    FLWR_IN_MEMORY_DB_NAME,
     NOOP_FEDERATION_ID,
     TaskType,
 )
+from flwr.supercore.error import http_error_translator
 from flwr.supercore.inflatable.inflatable_object import (
     get_all_nested_objects,
     get_object_tree,
@@ -36,11 +40,17 @@ from flwr.supercore.inflatable.inflatable_object import (
     no_object_id_recompute,
 )
 from flwr.supercore.inflatable.inflatable_utils import inflate_object_from_contents
+from flwr.supercore.object_store import ObjectStoreFactory
 from flwr.supercore.object_store.in_memory_object_store import InMemoryObjectStore
+from flwr.supercore.protobuf.translation import ProtobufTranslationMiddleware
 from flwr.supercore.task_identity import TaskIdentity
+from flwr.superlink.federation import NoOpFederationManager
 from flwr.superlink.grid import InMemoryGrid
-from flwr.superlink.main import create_app
+from flwr.superlink.routers.fleet.node_auth import NodeAuthMiddleware
+from flwr.superlink.routers.fleet.router import router
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+from starlette.middleware import Middleware
+from starlette.middleware.base import BaseHTTPMiddleware
 
 KEY_HEADER = FLEET_HTTP_PUBLIC_KEY_HEADER
 HEADERS = ("content-type", KEY_HEADER, FLEET_HTTP_SIGNATURE_HEADER, TIMESTAMP_HEADER)
@@ -49,11 +59,11 @@ HEADERS = ("content-type", KEY_HEADER, FLEET_HTTP_SIGNATURE_HEADER, TIMESTAMP_HE
 
 class SuperLink:
     def __init__(self) -> None:
-        os.environ.pop("FLWR_DATABASE", None)  # With a database, every reply would go to disk.
         logging.getLogger("flwr").setLevel(logging.CRITICAL)
-        self.app = create_app()
-        self.app.state.enable_supernode_auth = True
-        self.state = cast(InMemoryLinkState, self.app.state.linkstate_factory.state())
+        memory = FLWR_IN_MEMORY_DB_NAME  # With a database, every reply would go to disk.
+        self.factory = LinkStateFactory(memory, NoOpFederationManager(), ObjectStoreFactory(memory))
+        self.state = cast(InMemoryLinkState, self.factory.state())
+        self.app = _fleet_api(self.factory)
         self.wake: Callable[[int], None] = lambda node: None
         """Told the node that a new message waits for."""
         self.idle_since: dict[int, float] = {}
@@ -107,6 +117,19 @@ class SuperLink:
             state.stop_run(run_id)
 
 
+def _fleet_api(factory: LinkStateFactory) -> FastAPI:
+    """The sites' part of `flwr.superlink.main.create_app`, with its layers in the same order."""
+    layers = [
+        Middleware(BaseHTTPMiddleware, dispatch=http_error_translator),
+        Middleware(ProtobufTranslationMiddleware),
+        Middleware(NodeAuthMiddleware),
+    ]
+    app = FastAPI(middleware=layers, openapi_url=None)
+    app.state.linkstate_factory, app.state.enable_supernode_auth = factory, True
+    app.include_router(router)
+    return app
+
+
 def is_own_reply(body: bytes, node: int) -> bool:
     """The Fleet API would also let a node push in another's name, or in the coordinator's."""
     try:
@@ -124,7 +147,7 @@ class LinkGrid(InMemoryGrid):
     """
 
     def __init__(self, link: SuperLink, check: Callable[[], None]) -> None:
-        super().__init__(link.app.state.linkstate_factory)
+        super().__init__(link.factory)
         self._link, self._check = link, check
         self._store = cast(InMemoryObjectStore, self.state.object_store)
         self._sent: dict[str, tuple[Message, float]] = {}

@@ -36,6 +36,8 @@ class Worker:
         self._connected: tuple[str, ...] = ()
 
     async def serve(self, listener: socket.socket) -> None:
+        # Connections inherit this. Without it each small answer can wait 40 ms for an ACK.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         config = uvicorn.Config(
             Front(self.link, self.home.members),
             ssl_certfile=self.home.certificate,
@@ -48,7 +50,7 @@ class Worker:
             server_header=False,
             proxy_headers=False,
             timeout_keep_alive=75,
-            timeout_graceful_shutdown=0,
+            timeout_graceful_shutdown=1,
         )
         config.load()
         assert config.ssl is not None
