@@ -18,6 +18,7 @@ import numpy as np
 from scipy.special import exprel, softmax, stdtrit
 
 from multibrain_core.alignment import align, axes, prior_variances, smoothness
+from multibrain_core.errors import FitError
 from multibrain_core.kernels import KernelMap, measures, smooth_basis
 from multibrain_core.methods import mean
 from multibrain_core.model import COVERAGE, Model
@@ -211,6 +212,8 @@ async def fit(sources: Sources) -> KemaClasses | KemaRegression:
     sites = [site for site in answers if len(site.people)]
     if sources.target.classes:
         return _classes(sites, blind)
+    if not sites:
+        raise FitError("at every site the target is the same for all but a few people")
     moments = Moments.pool(await sources.by_group(SecondMoments())).select([sources.dimensions])
     return _regression(
         sites, blind, np.sqrt(moments.scatter.item() / moments.people) * sources.target.scale

@@ -8,6 +8,7 @@ from multibrain_core.kernels import measures, smooth_basis
 from multibrain_core.policy import PEOPLE_PER_DIMENSION
 from multibrain_core.sample import Sample
 from multibrain_core.statistics.base import Reach, Statistic
+from multibrain_core.statistics.moments import about_a_few
 from multibrain_core.values import Array, Indices
 
 MOST_FUNCTIONS = 40
@@ -30,7 +31,7 @@ class KernelMoments(Statistic[Binned]):
     """For each class or bin of the target: its size, and its sums in a basis that stays here.
 
     The basis has at most one function for every three people, and none that is mostly about one
-    person. A site with a class of only a few releases nothing.
+    person. A site where the target sets only a few people apart releases nothing.
     """
 
     kind: Literal["kernel-moments"] = "kernel-moments"
@@ -41,7 +42,7 @@ class KernelMoments(Statistic[Binned]):
     def compute(self, sample: Sample) -> Binned:
         members = np.eye((bins := bins_of(sample)).max() + 1)[bins]
         people = members.sum(axis=0)
-        if not sample.policy.allows(*people):
+        if not sample.policy.allows(*people) or about_a_few(sample)[sample.x.shape[1] :].any():
             return Binned(np.zeros(0), np.zeros(0), np.zeros((0, 0)), np.zeros(0))
         values, roughness = private_values(sample)
         return Binned(people, sample.y @ members / people, members.T @ values, roughness)
