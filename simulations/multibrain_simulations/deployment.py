@@ -96,8 +96,8 @@ def _run(local: Loopback, study: Study, sites: list[Site], watch: Watcher) -> Ou
 def _failure(site: Site, known: int) -> Exception | None:
     match Ledger(site.state).entries()[known:]:
         case [*_, Refused(statistic=None) as refused]:
-            if refused.pin:
-                return DiffersError(refused.pin, refused.detail)
+            if refused.pins:
+                return DiffersError(refused.pins, refused.detail)
             kind = InputError if refused.code == Refusal.INPUT.name else MultibrainError
             return kind(refused.detail)
     return None

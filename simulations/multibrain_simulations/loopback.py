@@ -14,10 +14,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+import httpx
+
 from multibrain_client.daemon import home as site_home
 from multibrain_client.daemon.joining import join
-from multibrain_client.daemon.route import NO_PROXY
-from multibrain_core.enrolment import Invitation, Offer
+from multibrain_client.daemon.route import NO_PROXY, Route
+from multibrain_core.enrolment import Endpoint, Invitation, Offer
 from multibrain_core.errors import MultibrainError
 from multibrain_core.files import folder_name
 from multibrain_core.locks import sole_use
@@ -42,9 +44,13 @@ def free_port() -> int:
             return port
 
 
-def is_listening(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex((HOST, port)) == 0
+def answers(endpoint: Endpoint) -> bool:
+    """An open port is not enough, because `serve` opens it before the SuperLink has loaded."""
+    route = Route(coordinator=endpoint, nonce="", proxy=NO_PROXY)
+    with route.client() as client, suppress(httpx.TransportError):
+        client.get(route.url, timeout=5)
+        return True
+    return False
 
 
 class Processes:
@@ -137,7 +143,7 @@ class Loopback(Processes):
         return Invitation.load(path)
 
     def enrol(self, name: str, folder: Path) -> None:
-        self.until(lambda: is_listening(self.home.endpoint.port))
+        self.until(lambda: answers(self.home.endpoint))
         self.sites[name] = site_home.Home(folder)
         join(self.invite(name), self.sites[name], NO_PROXY)
 

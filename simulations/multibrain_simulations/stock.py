@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives.serialization import (
 from multibrain_core.errors import MultibrainError
 from multibrain_core.files import write_private
 from multibrain_server.service.home import Home
-from multibrain_simulations.loopback import HOST, Processes, free_port, is_listening
+from multibrain_simulations.loopback import HOST, Processes, answers, free_port
 
 LINK = "local"
 
@@ -40,7 +40,7 @@ class StockFlower(Processes):
             *("--ssl-ca-certfile", certificate, "--ssl-certfile", certificate),
             *("--ssl-keyfile", self._keys.key, "--enable-supernode-auth"),
         )
-        self.until(lambda: is_listening(self.endpoint.port))
+        self.until(lambda: answers(self.endpoint))
 
     def register(self, name: str, key: ec.EllipticCurvePublicKey) -> None:
         path = self.folder / f"{name}.pub"

@@ -10,8 +10,6 @@ from multibrain_core.enrolment import study_id
 from multibrain_simulations.benchmarks.faults import difference, trial
 from multibrain_simulations.loopback import MULTIBRAIN, Processes
 
-STUDY = 'target = "age"\nfeatures = ["*_thickness"]\nmethods = ["pooled"]\n'
-
 
 @pytest.fixture(autouse=True)
 def ctrl_c_works():
@@ -23,7 +21,7 @@ def ctrl_c_works():
 
 @pytest.mark.parametrize(("seed", "victim"), [(2, "site"), (1, "serve")])
 def test_a_kill_ends_in_the_undisturbed_result(tmp_path, survivors, seed, victim):
-    found = trial(seed, tmp_path, STUDY)
+    found = trial(seed, tmp_path)
     assert found.victim.startswith(victim)
     assert found.under_way
     assert found.difference <= 1e-8

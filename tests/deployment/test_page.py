@@ -8,8 +8,9 @@ from pathlib import Path
 from multibrain_client.daemon.home import Home
 from multibrain_client.ledger import Ledger
 from multibrain_core.enrolment import fingerprint, study_id
+from multibrain_server.service.home import Home as CoordinatorHome
 from multibrain_simulations.benchmarks.faults import difference
-from multibrain_simulations.loopback import MULTIBRAIN, Processes, free_port, is_listening
+from multibrain_simulations.loopback import MULTIBRAIN, Processes, answers, free_port
 
 PAGE = Path(__file__).parents[2] / "docs" / "deployment.md"
 
@@ -68,7 +69,7 @@ def test_following_the_page_gives_the_simulations_result(consortium, tmp_path, s
         do("init")
         do("invite", homes)
         start("serve")
-        shell.until(lambda: is_listening(port))
+        shell.until(lambda: answers(CoordinatorHome(state).endpoint))
         do("join", homes)
         for site in homes:
             start("start", site)

@@ -12,7 +12,7 @@ from multibrain_core.enrolment import Endpoint, Stored
 from multibrain_core.errors import InputError
 
 NO_PROXY = "none"
-TIMEOUT = httpx.Timeout(60, connect=15)
+TIMEOUT_SECONDS = 60
 
 
 class Route(Stored):
@@ -53,4 +53,4 @@ class Route(Stored):
         except (ssl.SSLError, ValueError, TypeError) as error:
             raise InputError("The invitation's certificate is damaged; ask for another.") from error
         proxy = self.chosen_proxy()
-        return httpx.Client(verify=context, proxy=proxy, timeout=TIMEOUT, trust_env=False)
+        return httpx.Client(verify=context, proxy=proxy, timeout=TIMEOUT_SECONDS, trust_env=False)

@@ -27,7 +27,7 @@ from multibrain_simulations.loopback import Loopback
 from multibrain_simulations.simulation import read_sites, simulate
 
 SIZES = {"north": 90, "east": 80, "south": 70, "new": 30}
-STUDY = 'target = "age"\nfeatures = ["*_thickness"]\n'
+STUDY = 'target = "age"\nfeatures = ["*_thickness"]\nmethods = ["pooled", "hierarchical"]\n'
 VICTIMS = ("site", "serve", "site", "superlink", "serve and run")
 
 
@@ -42,10 +42,10 @@ class Trial:
     difference: float
 
 
-def trial(seed: int, folder: Path, study_text: str = STUDY) -> Trial:
+def trial(seed: int, folder: Path) -> Trial:
     """A new federation's first study, with one SIGKILL and a restart as systemd would make it."""
     draw, path, data = random.Random(seed), folder / "study.toml", folder / "data"
-    write_whole(path, study_text.encode())
+    write_whole(path, STUDY.encode())
     generate(SIZES, regions=10).write(data, hidden={"new": "age"})
     study, expected = read_settings(path, Study), folder / "simulated"
     rounds = simulate(study, read_sites(data, study), expected).results.rounds
@@ -88,16 +88,13 @@ def difference(simulated: Path, out: Path, site_outputs: dict[str, Path]) -> flo
     pairs = [(_results(simulated), _results(out))]
     for site, output in site_outputs.items():
         for table in ("validation.csv", "predictions.csv"):
-            pairs.append((_table(simulated / "sites" / site / table), _table(output / table)))
+            expected = pd.read_csv(simulated / "sites" / site / table)
+            pairs.append((expected, pd.read_csv(output / table)))
     return max(_gap(first, second) for first, second in pairs)
 
 
 def _results(folder: Path) -> pd.DataFrame:
     return pd.json_normalize(json.loads((folder / "results.json").read_bytes()))
-
-
-def _table(path: Path) -> pd.DataFrame:
-    return pd.read_csv(path, float_precision="round_trip")
 
 
 def _gap(first: pd.DataFrame, second: pd.DataFrame) -> float:
