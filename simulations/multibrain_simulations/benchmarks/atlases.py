@@ -16,11 +16,11 @@ from sklearn.dummy import DummyRegressor
 from sklearn.linear_model import RidgeCV
 from sklearn.preprocessing import scale
 
-from multibrain_client.contributing import shuffle_ranks
-from multibrain_client.predicting import predict_held_out
+from multibrain_client.validating import Turns
 from multibrain_core.fitted import Fitted
 from multibrain_core.model import Model
 from multibrain_core.sample import Sample, Target
+from multibrain_core.study import Study
 from multibrain_core.values import Array
 from multibrain_simulations.benchmarks.studies import Tables, public, row, run, study_of
 
@@ -65,13 +65,14 @@ def two_atlases() -> Tables:
     return tables
 
 
-def errors_alone(model: Alone, table: pd.DataFrame, seed: int) -> Array:
-    """Each subject's absolute error, from the labels that a study with this seed would give."""
+def errors_alone(model: Alone, table: pd.DataFrame, study: Study) -> Array:
+    """Each subject's absolute error, from the labels that the study gives its own methods."""
     x = scale(table.filter(like="_thickness").to_numpy())
     sample = Sample(site="", target=Target(), x=x, y=table["age"].to_numpy())
-    ranks = shuffle_ranks(table["subject"].tolist(), f"labels {seed}")
     fitted = Fitted.model_construct(model=model)  # type: ignore[arg-type]
-    predictions = predict_held_out(fitted, sample, np.full(len(x), ""), LABELS, ranks)
+    predictions = Turns.of(table["subject"].tolist(), study).predict(
+        fitted, sample, np.full(len(x), "")
+    )
     return np.abs(predictions[:, 0] - sample.y)
 
 
@@ -88,7 +89,7 @@ def main() -> None:
         for name in results:
             errors[name].append([results[name].sites[site].loss for site in tables])
         for name, model in BASELINES.items():
-            errors[name].append([errors_alone(model(), t, seed).mean() for t in tables.values()])
+            errors[name].append([errors_alone(model(), t, study).mean() for t in tables.values()])
 
     ours = np.array(errors["kema"])
     row("model", "MAE, years", f"draws of {SEEDS} that kema wins", f"sites of {len(tables)}")
