@@ -80,8 +80,7 @@ def run_study(
         folder = Path(out or temporary)
         outcome = run_records(study, records, policy, folder, report=out is not None)
         validation, predictions = (
-            pd.concat([_written(folder, each.site, name) for each in records], ignore_index=True)
-            for name in ("validation.csv", "predictions.csv")
+            _written(folder, records, name, study) for name in ("validation.csv", "predictions.csv")
         )
     return Finished(outcome.results, outcome.models, validation, predictions)
 
@@ -98,7 +97,13 @@ def run_records(
     return federate(study, [simulated_site(each, folder) for each in records])
 
 
-def _written(folder: Path, site: str, name: str) -> pd.DataFrame:
-    path = folder / "sites" / folder_name(site) / name
-    frame = pd.read_csv(path, dtype={"subject": str}, keep_default_na=False)
-    return frame.assign(site=site)[["site", *frame]] if len(frame) else pd.DataFrame()
+def _written(folder: Path, records: list[Records], name: str, study: Study) -> pd.DataFrame:
+    """One of the sites' tables, end to end, without the quotes that protect a spreadsheet."""
+    texts = ["subject", "prediction"] if study.classes else ["subject"]
+    frames = []
+    for site in (each.site for each in records):
+        path = folder / "sites" / folder_name(site) / name
+        frame = pd.read_csv(path, dtype=dict.fromkeys(texts, str), keep_default_na=False)
+        frame[texts] = frame[texts].replace(r"^'(?=[-=+@])", "", regex=True)
+        frames.append(frame.assign(site=site)[["site", *frame]])
+    return pd.concat([frame for frame in frames if len(frame)] or frames, ignore_index=True)

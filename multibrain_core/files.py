@@ -2,6 +2,7 @@
 
 import csv
 import os
+import re
 from collections.abc import Iterable
 from io import StringIO
 from pathlib import Path
@@ -32,8 +33,8 @@ def write_table(path: Path, header: Iterable[str], rows: Iterable[Iterable[objec
 
 
 def _as_text(cell: object) -> object:
-    """Keep a spreadsheet from running text as a formula."""
-    is_formula = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
+    """Keep a spreadsheet from running text as a formula. A plain number, as in -1, is none."""
+    is_formula = isinstance(cell, str) and re.match(r"(?![-+]?[\d.]+$)[-=+@\t\r]", cell)
     return f"'{cell}" if is_formula else cell
 
 

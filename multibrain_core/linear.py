@@ -3,8 +3,8 @@
 from typing import Literal, Self
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import log_softmax, ndtri, softmax
+from scipy.optimize import root
+from scipy.special import ndtri, softmax
 
 from multibrain_core.model import COVERAGE, Model
 from multibrain_core.ridge import Ridge
@@ -77,10 +77,12 @@ class Linear(Model):
 
 def _logit_offset(logits: Array, outcomes: Array, variance: float) -> Array:
     """The most probable offset, given the labels and a Gaussian prior."""
+    prior = np.eye(logits.shape[1]) / variance
 
-    def objective(offset: Array) -> tuple[float, Array]:
-        log_p = log_softmax(logits + offset, axis=1)
-        loss = offset @ offset / (2 * variance) - np.sum(outcomes * log_p)
-        return loss, offset / variance + np.sum(np.exp(log_p) - outcomes, axis=0)
+    def gradient(offset: Array) -> tuple[Array, Array]:
+        p = softmax(logits + offset, axis=1)
+        hessian = prior + np.diag(p.sum(axis=0)) - p.T @ p
+        return prior @ offset + np.sum(p - outcomes, axis=0), hessian
 
-    return minimize(objective, np.zeros(logits.shape[1]), jac=True, tol=1e-10).x
+    # The gradient's root is exact to rounding error, where the loss's minimum is not.
+    return root(gradient, np.zeros(len(prior)), jac=True, method="lm", tol=1e-14).x

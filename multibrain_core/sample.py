@@ -67,6 +67,8 @@ class Sample:
     """(n,): each subject's scanner. Those of only a few people count as one with others."""
     columns: Array | None = None
     """(n, p): the standardised features and covariates, before any reduction or adjustment."""
+    observed: Mask | None = None
+    """(n, p): which of those cells were read, and not filled in."""
     own: Array | None = None
     """(n, any): in a study of sites' own features, those as read. x then holds only covariates."""
     held_out: Mapping[str, Array] = field(default_factory=dict)

@@ -3,10 +3,16 @@
 from collections import Counter
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, StringConstraints, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    StringConstraints,
+    field_validator,
+    model_validator,
+)
 
 from multibrain_core.errors import listed
-from multibrain_core.names import matches
 from multibrain_core.traits import TRAITS
 from multibrain_core.values import Value
 
@@ -66,7 +72,7 @@ class Study(Value):
     same_units: Names = ()
     """Columns known to be in the same units everywhere, however much sites differ in them."""
     methods: Annotated[Names, Field(min_length=1)] = DEFAULT_METHODS
-    primary: Name | None = None
+    primary: Annotated[Name, AfterValidator(str.casefold)] | None = None
     """The method named beforehand, on which the verdict is given whichever does best."""
     validation: Validation = Validation()
     regions: dict[Name, Names] = Field(default_factory=dict)
@@ -133,10 +139,6 @@ class Study(Value):
         if self.own_features and not traits.own_features:
             return 'needs the same features at every site; take it out, or use methods = "all"'
         return None
-
-    def vouches_for(self, column: str) -> bool:
-        """Whether `same_units` names this column or has a pattern for it."""
-        return any(matches(column, given) for given in self.same_units)
 
     @property
     def extras(self) -> tuple[str, ...]:

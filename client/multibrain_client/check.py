@@ -9,14 +9,14 @@ from multibrain_client.folder import STATE, data_folder, frozen_name
 from multibrain_client.ledger import DiffersError, Ledger
 from multibrain_client.outputs import reading_notes
 from multibrain_client.pages import render
-from multibrain_client.pins import pin_people, pin_values
+from multibrain_client.pins import pin_data
 from multibrain_client.reading import read_site
 from multibrain_client.secret import Secret
 from multibrain_core.errors import listed
+from multibrain_core.singling import is_flat, is_wild
 from multibrain_core.statistics.base import Reach
 from multibrain_core.statistics.basis import OverFeatures
 from multibrain_core.statistics.catalogue import DESCRIPTIONS, STATISTICS
-from multibrain_core.statistics.screening import is_flat, is_wild
 from multibrain_core.study import Study
 
 READABLE = {
@@ -120,7 +120,7 @@ def _ledger(members: ContributingSet, folder: Path) -> Iterator[str]:
         return
     secret = Secret.kept_in(state / "secret")
     try:
-        ledger.check(pin_people(members, secret), pin_values(members, secret))
+        ledger.check(*pin_data(members, secret))
     except DiffersError as differs:
         yield f"The ledger would refuse. {differs}"
         yield (

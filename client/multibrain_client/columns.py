@@ -5,6 +5,7 @@ import pandas as pd
 
 from multibrain_client.records import Records
 from multibrain_core.errors import listed
+from multibrain_core.names import matches
 from multibrain_core.space import Covariate, Layout
 from multibrain_core.study import Study
 from multibrain_core.values import Array, Mask
@@ -46,6 +47,12 @@ def arrange(records: Records, layout: Layout) -> Array:
             "or map its name under [columns] in site.toml.",
         )
     features = records.features[list(layout.features)].to_numpy(dtype=float)
+    empty = np.isnan(features).all(axis=0)
+    if len(features) and empty.sum() > MOST_MISSING * len(empty):
+        raise records.fault(
+            layout.features[empty.argmax()],
+            f"it is empty, as are {empty.sum()} of the study's {len(empty)} features; add them.",
+        )
     return np.hstack([features, *(_covariate(records, c) for c in layout.covariates)])
 
 
@@ -75,8 +82,11 @@ def typical(columns: Array, layout: Layout) -> Array:
     means = means.clip(
         np.fmin.reduce(columns, initial=np.nan), np.fmax.reduce(columns, initial=np.nan)
     )
-    indicators = list(layout.indicators())
-    means[indicators] = means[indicators].round()
+    start = len(layout.features)
+    for covariate in layout.covariates:
+        shares = means[start : (start := start + covariate.width)]
+        if covariate.levels and not np.isnan(shares).any():
+            shares[:] = np.eye(len(covariate.levels))[np.argmax([1 - shares.sum(), *shares]), 1:]
     return means
 
 
@@ -119,11 +129,11 @@ def rough_sizes(records: Records, study: Study, rows: Mask, fewest: int) -> dict
 
 def check_units(records: Records, study: Study, layout: Layout) -> None:
     """Stop if a column is grossly larger or smaller here than at a typical site."""
-    rows = usable(records)
+    rows, vouched = usable(records), (*study.same_units, *records.same_units)
     factors = {
         name: size / layout.sizes[name]
         for name, size in rough_sizes(records, study, rows, fewest=1).items()
-        if name in layout.sizes and not study.vouches_for(name)
+        if name in layout.sizes and not any(matches(name, given) for given in vouched)
     }
     gaps = {name: max(factor, 1 / factor) for name, factor in factors.items()}
     features = set(layout.features) & set(gaps)
@@ -140,5 +150,6 @@ def check_units(records: Records, study: Study, layout: Layout) -> None:
             raise records.fault(
                 name,
                 f"its values are about {gap:.0f} times {direction} than at other sites; convert "
-                "them to the same units, or name it under 'same_units' in the study if they are.",
+                "them, or if the units are the same, name it under 'same_units' in site.toml or "
+                "the study.",
             )

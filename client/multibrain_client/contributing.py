@@ -6,16 +6,20 @@ from hashlib import sha256
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
 from multibrain_client.columns import as_levels, is_text, rough_sizes, usable
 from multibrain_client.records import Records
+from multibrain_core.policy import Policy
 from multibrain_core.protocol import Contribution
-from multibrain_core.statistics.screening import extremity
+from multibrain_core.singling import extremity
 from multibrain_core.study import Study
 from multibrain_core.values import Array, Indices, Mask
 
 FEWEST_CONTRIBUTORS = 3
 """Even under the open policy, a site needs a spread."""
+
+USUAL_CODINGS = [("f", "m"), ("female", "male"), ("no", "yes"), ("0", "1"), ("1", "2")]
 
 CAPPED_SHARE = 0.9
 """Of the group's people, a little under all, since the site can only estimate the others."""
@@ -113,8 +117,7 @@ class ContributingSet:
         for name in study.extras:
             column = records.covariates[name][self.rows]
             if is_text(column) or column.nunique() <= 2:
-                common = as_levels(column).value_counts() >= policy.min_subjects
-                levels[name] = tuple(sorted(common.index[common]))
+                levels[name] = _levels_to_name(as_levels(column).value_counts(), policy)
         return Contribution(
             people=len(self),
             labelled=self.labelled,
@@ -126,6 +129,14 @@ class ContributingSet:
             left_out={why: n if policy.allows(n) else None for why, n in self.left_out().items()},
             processing=dict(records.processing),
         )
+
+
+def _levels_to_name(counts: "pd.Series[int]", policy: Policy) -> tuple[str, ...]:
+    """The levels that pass rule 1, or both levels of the one usual coding that fits."""
+    fitting = [coding for coding in USUAL_CODINGS if set(counts.index) <= set(coding)]
+    if len(fitting) == 1:
+        return fitting[0]
+    return tuple(sorted(counts.index[counts >= policy.min_subjects]))
 
 
 def shuffle_ranks(subjects: list[str], purpose: str) -> Indices:

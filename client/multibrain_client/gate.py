@@ -19,10 +19,11 @@ from multibrain_core.policy import (
 from multibrain_core.protocol import Refusal
 from multibrain_core.rounds import Roster
 from multibrain_core.sample import Sample
+from multibrain_core.singling import is_flat, is_wild
 from multibrain_core.statistics.base import Reach, Stage, Statistic
 from multibrain_core.statistics.embedding import NUMBERS_PER_PERSON, MeanEmbedding
 from multibrain_core.statistics.moments import SecondMoments
-from multibrain_core.statistics.screening import is_flat, is_wild, measured
+from multibrain_core.statistics.screening import measured
 from multibrain_core.study import Study
 from multibrain_core.values import Value
 

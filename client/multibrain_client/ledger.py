@@ -67,7 +67,7 @@ class Refused(_Entry):
     detail: str
     statistic: str | None = None
     """Set if only this request was refused, and not the whole round."""
-    pin: Pin | None = None
+    pins: tuple[Pin, ...] = ()
     """What the operator would have to accept."""
 
 
@@ -80,9 +80,9 @@ _ENTRY: TypeAdapter[Entry] = TypeAdapter(Annotated[Entry, Field(discriminator="e
 
 
 class DiffersError(RefusedError):
-    def __init__(self, pin: Pin, exposed: str) -> None:
+    def __init__(self, pins: tuple[Pin, ...], exposed: str) -> None:
         super().__init__(Refusal.LEDGER, exposed)
-        self.pin = pin
+        self.pins = pins
 
 
 class Ledger:
@@ -125,9 +125,10 @@ class Ledger:
 
     def check(self, *pins: Pin) -> None:
         earlier = self.pins()
-        for pin in pins:
-            if exposed := exposure(pin, earlier):
-                raise DiffersError(pin, exposed)
+        exposed = [(pin, what) for pin in pins if (what := exposure(pin, earlier))]
+        if exposed:
+            differing, sentences = zip(*exposed, strict=True)
+            raise DiffersError(differing, " ".join(sentences))
 
     def commit(self, *pins: Pin) -> None:
         """Check the pins, and hold all later studies to them."""
@@ -140,11 +141,12 @@ class Ledger:
     def awaiting(self) -> Refused | None:
         """The last refusal that the operator could lift, if it still stands."""
         entries = self.entries(releases=False)
-        refusals = [entry for entry in entries if isinstance(entry, Refused) and entry.pin]
-        if refusals and refusals[-1].pin and exposure(refusals[-1].pin, self.pins()):
+        refusals = [entry for entry in entries if isinstance(entry, Refused) and entry.pins]
+        if refusals and any(exposure(pin, self.pins()) for pin in refusals[-1].pins):
             return refusals[-1]
         return None
 
     def accept(self, refused: Refused) -> None:
-        assert refused.pin is not None
-        self.append(Pinned(pin=refused.pin, accepted=refused.detail))
+        earlier = self.pins()
+        for pin in refused.pins:
+            self.append(Pinned(pin=pin, accepted=exposure(pin, earlier)))

@@ -24,6 +24,8 @@ def predict_folder(model: Path, folder: Path, out: Path, save_adapted: Path | No
     """Write predictions for a site's subjects, and return what its operator should be told."""
     file, records = _open(model, folder)
     inputs = {path.resolve() for path in (model, *site_files(folder))}
+    if save_adapted and save_adapted.resolve() == out.resolve():
+        raise InputError(f"{out} cannot hold both predictions and a model; name two files.")
     for path in filter(None, (out, save_adapted)):
         if path.resolve() in inputs or path.is_dir():
             raise InputError(f"{path} is a folder or one of the inputs; name a new file.")
@@ -90,7 +92,9 @@ def evaluate_folder(model: Path, folder: Path) -> Evaluation:
 
 def _open(model: Path, folder: Path) -> tuple[ModelFile, Records]:
     file = ModelFile.load(model)
-    records = read_site(folder, file.study)
+    used = tuple(covariate.name for covariate in file.space.layout.covariates)
+    levels = {name: given for name, given in file.study.levels.items() if name in used}
+    records = read_site(folder, file.study.replace(covariates=used, adjust_for=(), levels=levels))
     check_units(records, file.study, file.space.layout)
     return file, records
 
@@ -100,6 +104,11 @@ def _how(file: ModelFile, result: Predicted) -> str:
     scanners = result.adapted.adaptation.scanners
     if file.adaptation and scanners.keys() == file.adaptation.scanners.keys():
         return f"Used the saved adaptation to site {file.adaptation.site!r}."
+    if result.sample.is_source:
+        return (
+            f"Took this folder for the source {result.sample.site!r}, whose labels {file.method} "
+            "has already learned from. If it is another site, rename the folder."
+        )
     if all(fitted.to_bytes() == file.fitted.to_bytes() for fitted in scanners.values()):
         return f"Used {file.method} as it is: it had nothing to adapt to here."
     return (

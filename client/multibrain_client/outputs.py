@@ -82,4 +82,4 @@ def reading_notes(records: Records) -> Iterator[str]:
         yield f"{left_out} subjects lack over half of their features, and were left out."
     frames = records.features, records.covariates
     if cells := sum(np.count_nonzero(frame[rows].isna()) for frame in frames):
-        yield f"{cells} missing values were filled with this site's mean or usual level."
+        yield f"{cells} missing values were filled with the column's mean or usual level."

@@ -14,6 +14,7 @@ from multibrain_client.contributing import ContributingSet
 from multibrain_client.secret import Secret
 from multibrain_core.errors import listed
 from multibrain_core.plan import Plan
+from multibrain_core.policy import Policy
 from multibrain_core.rounds import Roster
 from multibrain_core.sample import Sample
 from multibrain_core.statistics.prototypes import released_cells
@@ -23,7 +24,7 @@ DIGEST_BYTES = 12
 
 
 class Pin(Value):
-    scope: Literal["people", "values", "group", "everyone", "cells"]
+    scope: Literal["people", "labels", "values", "group", "everyone", "cells"]
     items: dict[str, str]
     people: str = ""
     """For values and cells, the digest of the people whose they are."""
@@ -36,6 +37,19 @@ def people_digest(members: ContributingSet, secret: Secret) -> str:
 def pin_people(members: ContributingSet, secret: Secret) -> Pin:
     tokens = (_digest(secret, "subject", subject.encode()) for subject in members.subjects)
     return Pin(scope="people", items=dict.fromkeys(sorted(tokens), ""))
+
+
+def pin_labels(members: ContributingSet, secret: Secret) -> Pin:
+    """Each person's label, whatever the column is called: two targets can be nearly the same."""
+    y, classes = members.records.y[members.rows].tolist(), members.study.classes
+    labels = zip(members.subjects, y, strict=True) if members.labelled else ()
+    texts = (
+        f"{who}\0{classes[int(value)].casefold() if classes else value}" for who, value in labels
+    )
+    tokens = sorted(_digest(secret, "label", text.encode()) for text in texts)
+    return Pin(
+        scope="labels", items=dict.fromkeys(tokens, ""), people=people_digest(members, secret)
+    )
 
 
 def pin_values(members: ContributingSet, secret: Secret, labels_only: bool = False) -> Pin:
@@ -58,6 +72,11 @@ def pin_values(members: ContributingSet, secret: Secret, labels_only: bool = Fal
                 contents[name] = _numbers(column)
     items = {name: _digest(secret, "values", content) for name, content in contents.items()}
     return Pin(scope="values", items=items, people=people_digest(members, secret))
+
+
+def pin_data(members: ContributingSet, secret: Secret, labels_only: bool = False) -> list[Pin]:
+    values = pin_values(members, secret, labels_only)
+    return [pin_people(members, secret), pin_labels(members, secret), values]
 
 
 def pin_group(plan: Plan, site: str) -> Pin:
@@ -96,6 +115,14 @@ def exposure(pin: Pin, pins: Iterable[Pin]) -> str | None:
         earlier = [p for p in earlier if p.items.keys() & pin.items.keys()]
     if not earlier or not pin.items or pin in earlier:
         return None
+    if pin.scope == "labels":
+        count = min(len(pin.items.keys() - other.items.keys()) for other in earlier)
+        if count >= min(Policy().min_subjects, len(pin.items) / 4):
+            return None
+        return (
+            f"The target differs from an earlier study's in {count} of this site's people. "
+            "Subtracting one study from the other would expose their other values."
+        )
     if pin.scope == "cells":
         return (
             "This study would cut this site's people into other prototypes than an earlier one. "

@@ -38,6 +38,8 @@ class Records:
     """The share of each class that site.toml expects, in the study's order."""
     processing: Mapping[str, str] = field(default_factory=dict)
     """How site.toml says the features were made, such as the FreeSurfer version."""
+    same_units: tuple[str, ...] = ()
+    """Columns that site.toml says are in the study's units, however unusual their size."""
     dropped: Mapping[str, int] = field(default_factory=dict)
     """How many people or scans each step of the selection left out, in order."""
 

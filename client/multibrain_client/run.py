@@ -13,6 +13,7 @@ from multibrain_client.secret import Secret
 from multibrain_client.session import Session
 from multibrain_core import fixed_point
 from multibrain_core.plan import Peer
+from multibrain_core.policy import PEOPLE_PER_DIMENSION
 from multibrain_core.protocol import (
     Census,
     Closing,
@@ -44,9 +45,8 @@ class Run:
         members, policy = self.session.members, self.gate.policy
         if not policy.open:
             # Even counts give away the class of one added person. Other values leave only later.
-            people = pins.pin_people(members, self._secret)
-            self._ledger.check(people, pins.pin_values(members, self._secret))
-            self._ledger.commit(people, pins.pin_values(members, self._secret, labels_only=True))
+            self._ledger.check(*pins.pin_data(members, self._secret))
+            self._ledger.commit(*pins.pin_data(members, self._secret, labels_only=True))
         self._ledger.append(
             Opened(study=members.study, people=len(members), labelled=members.labelled)
         )
@@ -82,7 +82,10 @@ class Run:
             return
         plan, group = news.plan, pins.pin_group(news.plan, self.site)
         if plan.counts is None:
-            self._ledger.check(group)
+            # A basis is checked when it is asked for. Checking now too saves a second refusal.
+            room = min(map(plan.group_people, plan.groups)) / PEOPLE_PER_DIMENSION
+            wide = group.items and len(plan.layout.columns) > room
+            self._ledger.check(group, *([pins.pin_everyone(plan, self.site)] if wide else []))
             return
         self._ledger.commit(group, pins.pin_values(self.session.members, self._secret))
         if group.items:

@@ -51,6 +51,7 @@ class Session:
         self._truth = records.y[self.members.rows]
         self._y = self._truth.copy()
         self._standard: Array | None = None
+        self._observed: Mask | None = None
         own = own_typical(records, study, self.members.rows)
         self._own = own_features(records, own)[self.members.rows]
         self._turn = np.zeros_like(self._group)
@@ -79,6 +80,12 @@ class Session:
         for group in groups if not self.study.classes else ():
             rows = self._group == group
             self._y[rows] = self.members.labels(rows, plan.group_people(group))
+        for name in self.study.extras if groups else ():
+            if self.records.covariates[name][self.members.rows].isna().all():
+                problem = (
+                    "no labelled subject has a value; fill it in, or take it out of the study."
+                )
+                raise self.records.fault(name, problem)
         self._take_up(np.nan_to_num(self._columns()))
         gate.check_plan(plan, {group: self.sample((group,)) for group in groups})
 
@@ -93,6 +100,7 @@ class Session:
         self.space = space
         columns = filled(self._columns(), space.centre)
         self._standard = space.standard(columns)
+        self._observed = ~np.isnan(arrange(self.records, space.layout)[self.members.rows])
         self._take_up(space.predictors(columns))
 
     def allows(self, stage: Stage) -> bool:
@@ -135,6 +143,7 @@ class Session:
                 group=self._group[rows],
                 scanner=self.members.scanner[rows],
                 columns=None if self._standard is None else self._standard[rows],
+                observed=None if self._observed is None else self._observed[rows],
                 own=self._own[rows] if self.study.own_features else None,
                 held_out={method: values[rows] for method, values in self._held_out.items()},
                 turn=self._turn[rows],

@@ -77,10 +77,10 @@ class Site:
             code = _code(error)
             detail = code is Refusal.FAILED
             log.warning("Site %r refused a round: %s", self.name, error, exc_info=detail)
-            pin = error.pin if isinstance(error, DiffersError) else None
+            pins = error.pins if isinstance(error, DiffersError) else ()
             if code is not Refusal.UNAPPROVED:
                 with suppress(OSError):
-                    Ledger(self.state).append(Refused(code=code.name, detail=str(error), pin=pin))
+                    Ledger(self.state).append(Refused(code=code.name, detail=str(error), pins=pins))
             return Reply(refusal=code).to_bytes()
 
     def _answer(self, message: bytes, memory: Memory) -> bytes:

@@ -49,6 +49,7 @@ def simulate(
 
         federate = partial(deployment.federate, data, site_column)
     settings = read_settings(study, Study)
+    simulation.check_apart(data, out)
     with progress() as watch:
         records = simulation.read_sites(data, settings, site_column)
         chosen = OPEN if policy is PolicyName.OPEN else None

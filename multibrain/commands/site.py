@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from multibrain_core.errors import InputError
+
 if TYPE_CHECKING:
     from multibrain_client.check import Check
 
@@ -29,6 +31,8 @@ def check(
     from multibrain_core.settings import read_settings
     from multibrain_core.study import Study
 
+    if page and page.suffix not in (".html", ".htm"):
+        raise InputError(f"--page writes a web page; give a name that ends in .html, not {page}.")
     found = check_study(read_settings(study, Study), site_dir)
     show_check(found)
     if page:

@@ -17,7 +17,8 @@ def _covariates(sample: Sample, features: int) -> Array:
 
 
 class Profile(NamedTuple):
-    people: float
+    people: Array
+    """For each column, those who have a value in it."""
     sums: Array
     squares: Array
     withheld: Array
@@ -34,11 +35,18 @@ class Demographics(Statistic[Profile]):
     """The covariates' columns come after this many."""
 
     def compute(self, sample: Sample) -> Profile:
-        covariates = _covariates(sample, self.features)
-        rows = np.hstack([covariates, sample.outcomes])
-        withheld = about_a_few(sample)[-rows.shape[1] :]
-        rows[:, withheld] = 0
-        return Profile(len(rows), rows.sum(axis=0), np.sum(rows**2, axis=0), withheld.astype(float))
+        assert sample.observed is not None
+        rows = np.hstack([_covariates(sample, self.features), sample.outcomes])
+        observed = np.ones(rows.shape, dtype=bool)
+        observed[:, : -sample.target.width] = sample.observed[:, self.features :]
+        withheld = np.ones(rows.shape[1], dtype=bool)
+        for column, present in enumerate(observed.T):
+            if present.sum() >= max(sample.policy.min_subjects, 2):
+                withheld[column] = about_a_few(sample.only(present))[column - len(withheld)]
+        shown = observed & ~withheld
+        rows[~shown] = 0
+        people = shown.sum(axis=0).astype(float)
+        return Profile(people, rows.sum(axis=0), np.sum(rows**2, axis=0), withheld.astype(float))
 
 
 class Within(NamedTuple):

@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from multibrain_core.sample import Sample
+from multibrain_core.singling import count_varying
 from multibrain_core.statistics.base import Reach, Statistic
-from multibrain_core.statistics.screening import count_varying
 from multibrain_core.values import Array, Mask
 
 

@@ -1,15 +1,15 @@
 """The counts that decide which groups and columns pass rule 1, and the sums that scale them."""
 
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 import numpy as np
+from pydantic import NonNegativeInt, PositiveInt
 
 from multibrain_core.sample import Sample
+from multibrain_core.singling import count_varying, is_flat, is_redundant, is_wild
 from multibrain_core.statistics.base import Reach, Stage, Statistic
-from multibrain_core.values import Array, Mask
-
-FEWEST_TO_JUDGE = 5
-"""Among fewer people, which only the open policy admits, equal values are chance."""
+from multibrain_core.values import Array
 
 NEGLIGIBLE = 1e-24
 """A squared deviation, in a column's rough unit, that is only rounding error."""
@@ -23,41 +23,24 @@ def measured(sample: Sample) -> Array:
     return np.column_stack([sample.x, sample.y, log])
 
 
-def count_varying(rows: Array) -> Array:
-    """For each column, how many values differ from its median: few, if it is nearly constant."""
-    return np.sum(rows != np.quantile(rows, 0.5, axis=0, method="lower"), axis=0).astype(float)
-
-
-def is_flat(rows: Array, a_few: float) -> Mask:
-    return (count_varying(rows) < a_few) & (len(rows) >= FEWEST_TO_JUDGE)
-
-
-def extremity(rows: Array) -> Array:
-    """For each column, how many other people's squared deviations its largest is worth."""
-    squares = np.sort((rows - np.median(rows, axis=0)) ** 2, axis=0)
-    others = np.mean(squares[:-1], axis=0)
-    return np.divide(squares[-1], others, out=np.zeros_like(others), where=others > 0)
-
-
-def is_wild(rows: Array, group_people: int) -> Mask:
-    """Whether one value would be most of a group's sum of squares, before that sum is known."""
-    return extremity(rows) > 2 * group_people
-
-
 class Screen(NamedTuple):
     classes: Array
     """People in each class."""
     levels: Array
-    """People at each indicated level of a covariate."""
+    """People in each class, and then at each level of each covariate."""
     reference_levels: Array
     """The same in the reference class."""
+    apart: Array
+    """For each pair of those, people in one but not the other, counted up to the minimum."""
     varying: Array
     """(2, measured columns and classes): people who differ from the rest of their site, and of
     their scanner, counted up to the minimum. Beside sites' means, a total singles them out."""
     flat: Array
-    """Sites at which it is constant in all but a few."""
+    """For each measured column, sites at which it is constant in all but a few."""
     wild: Array
     """Sites at which one value dwarfs the others."""
+    redundant: Array
+    """For each feature, sites at which it is a combination of others."""
     not_positive: float
     """Sites with a numeric target at or below zero."""
 
@@ -71,24 +54,39 @@ class Screening(Statistic[Screen]):
     stage = Stage.SCREENING
 
     group_people: int
-    reference: int | None = None
+    features: NonNegativeInt
+    levels: tuple[PositiveInt, ...]
+    """How many levels each categorical covariate has."""
+    reference: int | None
 
     def compute(self, sample: Sample) -> Screen:
         assert sample.scanner is not None
         rows, policy = measured(sample), sample.policy
         classes = sample.outcomes if sample.target.classes else np.zeros((len(sample), 0))
-        levels, both = sample.x[:, list(sample.discrete)], np.hstack([rows, classes])
-        by_scanner = sum(count_varying(both[sample.scanner == s]) for s in set(sample.scanner))
+        levels, both = np.hstack([classes, *self._levels(sample)]), np.hstack([rows, classes])
+        differences = (levels[:, :, None] - levels[:, None]).reshape(len(sample), -1)
+        scanners = [sample.scanner == scanner for scanner in np.unique(sample.scanner)]
+        apart, varying = (sum(count_varying(m[s]) for s in scanners) for m in (differences, both))
         in_reference = sample.y == (np.nan if self.reference is None else self.reference)
+        guarded = float(not policy.open)
         return Screen(
             classes=classes.sum(axis=0),
             levels=levels.sum(axis=0),
             reference_levels=levels[in_reference].sum(axis=0),
-            varying=np.minimum([count_varying(both), by_scanner], policy.min_subjects),
+            apart=np.minimum(apart, policy.min_subjects).reshape(2 * levels.shape[1:]),
+            varying=np.minimum([count_varying(both), varying], policy.min_subjects),
             flat=is_flat(rows, policy.a_few(len(rows))).astype(float),
-            wild=(is_wild(rows, self.group_people) & (not policy.open)).astype(float),
+            wild=guarded * is_wild(rows, self.group_people),
+            redundant=guarded * is_redundant(rows[:, : self.features], policy.min_subjects),
             not_positive=float(not sample.target.classes and np.any(sample.y <= 0)),
         )
+
+    def _levels(self, sample: Sample) -> Iterator[Array]:
+        """Each covariate's indicators, with one for its first level too."""
+        indicators = sample.x[:, list(sample.discrete)]
+        for count in self.levels:
+            own, indicators = np.hsplit(indicators, [count - 1])
+            yield np.column_stack([1 - own.sum(axis=1), own])
 
 
 class PerColumn(NamedTuple):

@@ -11,9 +11,9 @@ from pydantic import Field
 from scipy.special import expit, log_softmax
 
 from multibrain_core.sample import Sample
+from multibrain_core.singling import count_varying
 from multibrain_core.statistics.base import Reach, Statistic, Total
 from multibrain_core.statistics.gradient import Slope, contrasts, with_intercept
-from multibrain_core.statistics.screening import count_varying
 from multibrain_core.values import Array
 
 

@@ -15,8 +15,8 @@ def caveats(results: Results) -> Iterator[str]:
         yield "The disclosure rules were lifted. This is for public data only."
     if results.validation == "within sites":
         yield (
-            "With fewer than three labelled sites, people were held out within sites. "
-            "Expect larger errors at a new site."
+            "The sites were too few or too uneven to hold out whole, so people were held out "
+            "within sites. Expect larger errors at a new site."
         )
     for name, method in results.methods.items():
         if method.failure:

@@ -11,34 +11,27 @@ from multibrain_core.rounds import Part
 GROUPS = 3
 
 STARVED = 0.4
-"""Three groups give way to two if the smallest would have under this share of the room."""
+"""A grouping gives way if its smallest group has under this share of another's."""
 
 Grouping = tuple[Part, ...]
 
 
-def groupings(
-    sources: dict[str, Contribution], earlier: Grouping, dimensions: int, policy: Policy
-) -> Iterator[Grouping]:
+def groupings(sources: dict[str, Contribution], dimensions: int, policy: Policy) -> list[Grouping]:
     """The groupings to try, best first, for a study that would like this many dimensions."""
-    yield from _continued(sources, earlier, policy)
     if policy.open and len(sources) > 1:
-        yield tuple(
-            Part(site=site, group=group, people=source.people)
-            for group, (site, source) in enumerate(sources.items())
-        )
-        return
-    if len(sources) >= GROUPS:
-        three, two = _whole_sites(sources, GROUPS), _whole_sites(sources, 2)
-    else:
-        three, two = _split_sites(sources, GROUPS, policy), _split_sites(sources, 2, policy)
-    roomy = _smallest(three, GROUPS) >= PEOPLE_PER_DIMENSION * dimensions
-    if roomy or _smallest(three, GROUPS) >= STARVED * _smallest(two, 2) > 0:
-        yield three
-    if _smallest(two, 2):
-        yield two
+        sites = enumerate(sources.items())
+        return [tuple(Part(site=site, group=g, people=each.people) for g, (site, each) in sites)]
+    counts = (GROUPS, 2)
+    candidates = [(_whole_sites(sources, n), n) for n in counts if len(sources) >= GROUPS]
+    candidates += [(_split_sites(sources, n, policy), n) for n in counts]
+    room = {grouping: _smallest(grouping, count) for grouping, count in candidates}
+    # Splitting in two always has the most room, and is only a last resort.
+    most = max(list(room.values())[:3])
+    enough = min(PEOPLE_PER_DIMENSION * dimensions, STARVED * most)
+    return sorted(filter(room.__getitem__, room), key=lambda grouping: room[grouping] < enough)
 
 
-def _continued(
+def continued(
     sources: dict[str, Contribution], earlier: Grouping, policy: Policy
 ) -> Iterator[Grouping]:
     """Keep the earlier groups, since regrouping exposes single sites by subtraction (rule 4).

@@ -47,6 +47,9 @@ def _covariate(name: str, study: Study, sources: dict[str, Contribution]) -> Cov
         return Covariate(name=name)
     # Levels that no one site has together may be two codings of the same thing.
     fullest = max(texts or found.values(), key=len)
+    named = sorted({level for levels in found.values() for level in levels})
+    if len(named) <= 2 and len(set(map(_is_number, named))) == 1:
+        fullest = tuple(named)
     for site, levels in found.items():
         if not levels and not fullest:
             raise InputError(

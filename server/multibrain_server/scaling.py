@@ -14,7 +14,7 @@ from multibrain_core.statistics.screening import (
 )
 from multibrain_core.study import Study
 from multibrain_core.values import Array
-from multibrain_server.planner import CONSTANT, WILD, Settled
+from multibrain_server.screening import CONSTANT, WILD, Settled, check_confounds
 
 
 async def standardise(study: Study, settled: Settled) -> tuple[Space, dict[str, str]]:
@@ -59,12 +59,7 @@ async def standardise(study: Study, settled: Settled) -> tuple[Space, dict[str, 
             f"Column {study.target!r} cannot be the target: {reasons[study.target]}; "
             "check its values at each site."
         )
-    for name in study.adjust_for:
-        if reasons.get(name, CONSTANT) != CONSTANT:
-            raise InputError(
-                f"Column {name!r} cannot be adjusted for: {reasons[name]}; "
-                "add sites, or take it out of 'adjust_for' in the study."
-            )
+    check_confounds(study, reasons)
     kept = layout.without(set(reasons))
     if not kept.features and not study.own_features:
         example, reason = next(iter(reasons.items()))

@@ -26,7 +26,7 @@ async def demographics(study: Study, plan: Plan, space: Space) -> dict[str, Peop
 
 
 def _people(study: Study, space: Space, profile: Profile) -> People:
-    target, features, people = space.target, len(space.layout.features), profile.people
+    target, features, people = space.target, len(space.layout.features), profile.people.clip(2)
     centre = np.append(space.centre[features:], np.full(target.width, target.centre))
     scale = np.append(space.scale[features:], np.full(target.width, target.scale))
     mean = profile.sums / people
@@ -40,8 +40,8 @@ def _people(study: Study, space: Space, profile: Profile) -> People:
     for name, names, width in [*described, (study.target, target.classes, len(target.classes))]:
         shown = not profile.withheld[start]
         if names:
-            counts = np.round(people * mean[start : start + width]).astype(int).tolist()
-            counts = [round(people) - sum(counts), *counts][-len(names) :]
+            counts = np.round((people * mean)[start : start + width]).astype(int).tolist()
+            counts = [round(people[start]) - sum(counts), *counts][-len(names) :]
             levels[name] = dict(zip(names, counts, strict=True)) if shown else None
         else:
             numbers[name] = Spread(mean=mean[start], sd=spread[start]) if shown else None

@@ -1,5 +1,6 @@
 """Run a study with every site in this process: the apps, gate and masks of a deployment."""
 
+import os
 import shutil
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -35,7 +36,7 @@ def read_sites(data: Path, study: Study, site_column: str | None = None) -> list
     if data.is_file():
         raise InputError(f"{data} is one table; name its column of sites with --site-column.")
     folders = [p for p in sorted(data.iterdir()) if p.is_dir() and not p.name.startswith(".")]
-    folders = [folder for folder in folders if not (folder / "results.json").exists()]
+    folders = [folder for folder in folders if not _is_output(folder)]
     if not folders:
         raise InputError(f"{data} holds no folders; put each site's tables in a folder of its own.")
     return [read_site(data_folder(folder), study, folder.name) for folder in folders]
@@ -68,8 +69,13 @@ def simulate(
     federate: Callable[[Study, list[Site], Watcher], Outcome] = federate,
 ) -> Outcome:
     """Run a study and write all its output. If it fails, `out` stays as it was."""
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out} is a file; give a folder for the output.")
+    nearest = next(path for path in (out, *out.absolute().parents) if path.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise InputError(f"{nearest} is no folder that can be written to; give another --out.")
+    if any(out.glob("sites/*")) and not _is_output(out):
+        raise InputError(
+            f"The output would mix with your files in {out / 'sites'}; give another --out."
+        )
     with TemporaryDirectory() as temporary:
         stage = Path(temporary)
         for state in out.glob(f"sites/*/{STATE}"):
@@ -91,6 +97,18 @@ def simulate(
         write_outcome(outcome, out)
         _publish(stage, out)
     return outcome
+
+
+def check_apart(data: Path, out: Path) -> None:
+    """Refuse an output folder whose files would overwrite the data, or be read as data later."""
+    data, out = data.resolve(), out.resolve()
+    is_site = out.parent == data and any(out.glob("[!.]*")) and not _is_output(out)
+    if data.is_dir() and (out == data or is_site or data.is_relative_to(out / "sites")):
+        raise InputError(f"The output would mix with the data in {data}; give another --out.")
+
+
+def _is_output(folder: Path) -> bool:
+    return (folder / "results.json").is_file() and (folder / "models" / "mean.npz").is_file()
 
 
 def _copy(source: Path, destination: Path) -> set[Path]:

@@ -208,3 +208,30 @@ def test_check_shows_what_would_leave_and_changes_nothing(here):
         assert words in said
     assert "logistic" not in said
     assert "<b>" not in (here / "page.html").read_text()
+
+
+@pytest.mark.parametrize("out", [".", "sites", "sites/site00"])
+def test_output_never_mixes_with_the_data(out, here):
+    (here / "data").rename("sites")
+    before = snapshot(here)
+    assert "would mix" in multibrain("simulate", "study.toml", "sites", "--out", out, status=2)
+    assert snapshot(here) == before
+
+
+def test_only_an_earlier_output_is_passed_over_among_the_sites(here):
+    (here / "data/site01/results.json").write_text("{}")
+    for _ in range(2):
+        assert "at 4 sites" in multibrain("simulate", "study.toml", "data", "--out", "data/out")
+
+
+def test_predict_refuses_a_nearly_empty_table_and_needs_no_column_that_was_set_aside(here):
+    for site in (here / "data").iterdir():
+        edit(site / "subjects.csv", lambda table: table.assign(tesla=3))
+    (here / "study.toml").write_text(STUDY + 'covariates = ["tesla"]')
+    multibrain(*SIMULATE)
+    predict = "predict", "out/models/pooled.npz", "data/site00", "--out", "p.csv"
+    edit("data/site00/subjects.csv", lambda table: table.drop(columns="tesla"))
+    multibrain(*predict)
+    blank = {f"region00{region}_thickness": np.nan for region in range(4)}
+    edit("data/site00/subjects.csv", lambda table: table.assign(**blank))
+    assert "4 of the study's 5 features" in multibrain(*predict, status=2)

@@ -40,7 +40,7 @@ def test_a_class_with_one_member_stops_the_study_before_any_sum(tables, tmp_path
 
 def test_a_site_refuses_a_plan_whose_counts_fail_its_own_policy(tables, tmp_path, monkeypatch):
     tables["site00"].loc[0, "diagnosis"] = "rare"
-    monkeypatch.setattr(planner, "_class_problem", lambda *_: "")
+    monkeypatch.setattr("multibrain_server.screening._check_classes", lambda *_: None)
     with pytest.raises(Exception, match="a class or level has only a few"):
         run(diagnosis_study(classes=["control", "patient", "rare"], **POOLED), tables, tmp_path)
 
@@ -221,3 +221,32 @@ def test_a_stricter_site_keeps_its_own_minimum(tables, tmp_path):
     done = run(age_study(**POOLED), tables, tmp_path, Policy(min_subjects=48))
     small = [name for name, site in done.results.sites.items() if site.role == "too small"]
     assert small == ["site03", "site04"]
+
+
+def test_a_covariate_that_is_the_class_in_all_but_one_person_is_set_aside(tables, tmp_path):
+    for table in tables.values():
+        table["medicated"] = np.where(table.diagnosis == "patient", "yes", "no")
+    study = diagnosis_study(covariates=["medicated"], **POOLED)
+    assert not run(study, tables, tmp_path).results.set_aside
+    tables["site00"].loc[tables["site00"].medicated.eq("yes").idxmax(), "medicated"] = "no"
+    assert list(run(study, tables, tmp_path).results.set_aside) == ["medicated"]
+
+
+@pytest.mark.parametrize("site", ["site00", "small"])
+def test_a_sum_of_features_that_one_filled_cell_breaks_is_set_aside(site, tables, tmp_path):
+    tables["small"] = tables.pop("site05").head(12).copy()
+    for table in tables.values():
+        table["total_thickness"] = table.region000_thickness + table.region001_thickness
+    tables[site].loc[0, "region000_thickness"] = np.nan
+    assert list(run(age_study(**POOLED), tables, tmp_path).results.set_aside) == ["total_thickness"]
+
+
+def test_one_woman_outside_the_reference_class_stops_the_adjustment_for_sex(tmp_path):
+    tables = generate([90] * 3, regions=4).tables
+    for table in tables.values():
+        table.loc[table.diagnosis == "patient", "sex"] = "M"
+    tables["site00"].loc[tables["site00"].diagnosis.eq("patient").idxmax(), "sex"] = "F"
+    study = diagnosis_study(adjust_for=["sex"], **POOLED)
+    assert run(study, tables, tmp_path).scores("pooled").auc
+    with pytest.raises(InputError, match="'sex' cannot be adjusted for"):
+        run(study.replace(reference="control"), tables, tmp_path)

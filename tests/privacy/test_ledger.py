@@ -116,7 +116,8 @@ def test_one_small_site_more_waits_as_a_target_and_changes_no_total(federation, 
     results = federation.run()
     assert results.sites["site06"].role == "waiting"
     assert results.methods["pooled"].mae == federation.first.methods["pooled"].mae
-    assert not any(isinstance(e, Released) for e in federation.ledger("site06").entries())
+    rounds = [e for e in federation.ledger("site06").entries() if isinstance(e, Released)]
+    assert all(release.total_sites == 1 for entry in rounds for release in entry.releases)
 
     with pytest.raises(DiffersError, match="joined"):
         federation.run(AGE.replace(regroup=True))
@@ -162,3 +163,11 @@ def test_a_damaged_ledger_stops_the_site(federation):
     path.write_bytes(path.read_bytes().replace(b'"pinned"', b'"pinnd"', 1))
     with pytest.raises(MultibrainError, match="damaged"):
         federation.run()
+
+
+def test_a_second_target_that_differs_in_one_person_is_refused(federation):
+    for table in federation.tables.values():
+        table["age_revised"] = table.age
+    federation.tables["site02"].loc[5, "age_revised"] += 1
+    with pytest.raises(DiffersError, match="differs from an earlier study's in 1 "):
+        federation.run(AGE.replace(target="age_revised"))

@@ -25,6 +25,7 @@ def groups(plan):
         ([45, 60, 130, 220], 20, [[45, 60], [130], [220]]),
         ([200, 200, 12], 40, [[12, 200], [200]]),
         ([200, 200, 12], 2, [[12], [200], [200]]),
+        ([300, 12, 12], 60, [[12, 100], [12, 100], [100]]),
         ([90, 61], 5, [[20, 30], [20, 30], [21, 30]]),
         ([90, 15], 5, [[15, 30], [30], [30]]),
         ([24], 1, [[12], [12]]),
@@ -49,12 +50,13 @@ def test_sites_of_one_class_are_spread_over_the_groups(tmp_path):
     assert [counts[:2] for counts in plan.counts] == [(50, 50)] * 3
 
 
-def test_a_class_that_one_training_set_would_lack_is_refused(tmp_path):
-    tables = generate([60] * 3, regions=4).tables
+def test_a_class_at_one_site_only_is_validated_within_sites(tmp_path):
+    tables = generate([160] * 3, regions=4).tables
     for site in ("site00", "site01"):
         tables[site]["diagnosis"] = "control"
-    with pytest.raises(InputError, match="class 'patient'"):
-        run(diagnosis_study(methods="pooled"), tables, tmp_path)
+    plan = prepare(diagnosis_study(methods="pooled"), tables, tmp_path).plan
+    assert plan.within_sites
+    assert min(counts[1] for counts in plan.counts) >= 10
 
 
 def test_too_few_people_are_refused(tmp_path):
@@ -101,7 +103,7 @@ def test_a_feature_that_one_site_lacks_is_an_error_there(tables, tmp_path):
 @pytest.mark.parametrize(("column", "factor"), [("age", 12), ("region001_thickness", 1e-3)])
 def test_other_units_stop_the_study_unless_it_vouches_for_them(column, factor, tables, tmp_path):
     tables["site02"][column] *= factor
-    with pytest.raises(InputError, match=rf"'site02'.*'{column}'.*same units"):
+    with pytest.raises(InputError, match=rf"'site02'.*'{column}'.*same_units"):
         run(POOLED, tables, tmp_path)
     assert run(POOLED.replace(same_units=(column,)), tables, tmp_path).results.features == 6
 
@@ -131,3 +133,19 @@ def test_a_missing_cell_gets_the_sites_mean_and_an_empty_row_is_left_out(tables,
     notes = (done.folder / "sites/site00/notes.txt").read_text()
     assert "1 subjects lack" in notes
     assert "1 missing values" in notes
+
+
+@pytest.mark.parametrize("coding", [("F", "M"), (0, 1)])
+def test_sex_needs_no_declared_levels_at_small_sites(coding, tmp_path):
+    tables = generate([16] * 8, regions=3).tables
+    for table in tables.values():
+        table["sex"] = table.sex.map(dict(zip("FM", coding, strict=True)))
+    assert not run(
+        age_study(methods="pooled", covariates=["sex"]), tables, tmp_path
+    ).results.set_aside
+
+
+def test_a_confound_that_is_empty_at_a_source_is_an_error(tables, tmp_path):
+    tables["site01"]["age"] = np.nan
+    with pytest.raises(InputError, match=r"'site01'.*'age'.*no labelled subject has a value"):
+        run(diagnosis_study(methods="pooled", adjust_for=["age"]), tables, tmp_path)

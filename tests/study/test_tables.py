@@ -67,6 +67,7 @@ def test_a_diagnosis_that_the_site_fixes_has_no_effects_and_is_named(tmp_path):
 def test_demographics_are_exact_and_small_counts_are_withheld(tmp_path):
     tables = generate([60, 70, 80, 50, 60, 70], regions=4).tables
     tables["site00"]["sex"] = ["F"] * 4 + ["M"] * 56
+    tables["site01"].loc[:19, ["age", "sex"]] = None
     study = diagnosis_study(covariates=["age", "sex"], methods="mean")
     sites = run(study, tables, tmp_path).results.sites
     people, table = sites["site01"].demographics, tables["site01"]

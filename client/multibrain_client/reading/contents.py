@@ -102,6 +102,7 @@ class Contents:
             predicted_only=frozenset(people[other_level]),
             reference=self.reference.intersection(people),
             expected_rates=choice.settings.rates(study.classes),
+            same_units=choice.settings.same_units,
             processing=choice.settings.processing,
             dropped=selection.dropped,
         )

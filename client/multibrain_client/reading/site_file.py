@@ -58,6 +58,7 @@ class SiteFile(Value):
     """Known members of the reference class."""
     expected_rates: dict[Name, Share] = Field(default_factory=dict)
     processing: dict[Name, Text] = Field(default_factory=dict)
+    same_units: Names = ()
     policy: SitePolicy = SitePolicy()
 
     @property

@@ -1,0 +1,58 @@
+"""Ways in which a column's cross-products can be about one person, or a few (rule 1)."""
+
+import numpy as np
+
+from multibrain_core.values import Array, Mask
+
+FEWEST_TO_JUDGE = 5
+"""Among fewer people, which only the open policy admits, equal values are chance."""
+
+REDUNDANT = 1e-6
+"""The share of a column's variance that is left if it is a sum of others, but for rounding."""
+
+
+def count_varying(rows: Array) -> Array:
+    """For each column, how many values differ from its median: few, if it is nearly constant."""
+    return np.sum(rows != np.quantile(rows, 0.5, axis=0, method="lower"), axis=0).astype(float)
+
+
+def is_flat(rows: Array, a_few: float) -> Mask:
+    return (count_varying(rows) < a_few) & (len(rows) >= FEWEST_TO_JUDGE)
+
+
+def extremity(rows: Array) -> Array:
+    """For each column, how many other people's squared deviations its largest is worth."""
+    squares = np.sort((rows - np.median(rows, axis=0)) ** 2, axis=0)
+    others = np.mean(squares[:-1], axis=0)
+    return np.divide(squares[-1], others, out=np.zeros_like(others), where=others > 0)
+
+
+def is_wild(rows: Array, group_people: int) -> Mask:
+    """Whether one value would be most of a group's sum of squares, before that sum is known."""
+    return extremity(rows) > 2 * group_people
+
+
+def is_redundant(rows: Array, spare_people: int) -> Mask:
+    """Whether a column is a combination of earlier ones, for everyone or for all but one.
+
+    One filled or mistyped cell breaks the relation for one person, and the combination's
+    cross-products are then that person's row. Only a site with people to spare can tell.
+    """
+    people, columns = rows.shape
+    redundant = np.zeros(columns, dtype=bool)
+    if people <= columns + spare_people:
+        return redundant
+    centred = rows - rows.mean(axis=0)
+    basis, kept = np.zeros((people, columns)), 0
+    leverage = np.full(people, 1 / people)
+    for column in np.flatnonzero(np.ptp(rows, axis=0)):
+        values = centred[:, column]
+        residual = values - basis[:, :kept] @ (values @ basis[:, :kept])
+        left = residual @ residual
+        on_one = np.any(residual**2 > 0.99 * left * (1 - leverage))
+        redundant[column] = on_one or left < REDUNDANT * (values @ values)
+        if not redundant[column]:
+            basis[:, kept] = residual / np.sqrt(left)
+            leverage += basis[:, kept] ** 2
+            kept += 1
+    return redundant
