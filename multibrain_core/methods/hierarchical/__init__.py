@@ -4,9 +4,9 @@ A subject's scan is reduced to a score, and at site s
 
     score = link(target) + offset_s + scale_s · noise,    target ~ population_s.
 
-The sources give the score (`scores`), the link, and priors for a site's offset (`offsets`) and
-population (`populations`, `rates`). A new site then integrates over its own offset, scale and
-population, given all its scores and any labels (`regression`, `classification`).
+The sources give the score (`scores`), the `link`, and priors for a site's offset (`offsets`,
+`scanner`) and population (`populations`, `rates`). A new site then integrates over its own offset,
+scale and population, given all its scores and any labels (`regression`, `classification`).
 
 The fit takes one round: each group's matrix, and each site's means and spread of the target.
 """

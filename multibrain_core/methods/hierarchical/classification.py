@@ -12,16 +12,16 @@ import numpy as np
 from scipy.linalg import helmert
 from scipy.special import softmax
 
-from multibrain_core.methods.hierarchical.offsets import (
+from multibrain_core.methods.hierarchical.offsets import Rest
+from multibrain_core.methods.hierarchical.rates import like_the_sources, site_rates
+from multibrain_core.methods.hierarchical.scanner import (
     SCALE_PRIOR,
     SCALES,
     TAILS,
     Reading,
-    Rest,
     Scanner,
     log_student,
 )
-from multibrain_core.methods.hierarchical.rates import like_the_sources, site_rates
 from multibrain_core.methods.hierarchical.scores import fit_scores
 from multibrain_core.methods.hierarchical.sites import Sites
 from multibrain_core.model import COVERAGE, Model

@@ -10,17 +10,22 @@ from multibrain_core.methods.hierarchical.populations import CELLS, MEAN_VARIANC
 from multibrain_core.methods.hierarchical.scores import TINY, Score
 from multibrain_core.methods.hierarchical.sites import Sites
 from multibrain_core.sample import Target
-from multibrain_core.values import Array
+from multibrain_core.values import Array, Value
 
 PLAIN, LOG = 0, 1
 
-BEND = 0.2
+BEND = 0.25
 """The prior standard deviation of the link's bend: 1 is the way from plain to log."""
-SLOPES_DIFFER = 0.45
+SLOPES_DIFFER = 0.3
 """Between sites, relative to the slope."""
 CURVED = 1.5
 """Further than this from the sources' mean, the link continues at its average slope."""
 FLATTEST = 0.3
+"""The link's least slope, relative to its average, so that it always rises."""
+GAIN_DOUBT, MOST_GAIN_DOUBT = 0.35, 0.2
+"""Scanners that differ in offset differ in gain: by this share for each unit of offset."""
+LOG_ODDS = 3
+"""The evidence that the log scale needs, since a wrong one extrapolates exponentially."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +48,7 @@ class Scale:
         if target.positive:
             log_ratio = np.average(np.log(spreads[:, PLAIN] / spreads[:, LOG]), 0, sites.people)
             jacobian = -sites.outcome_mean[LOG] * target.scale / target.centre
-            column = LOG if log_ratio + jacobian > 0 else PLAIN
+            column = LOG if log_ratio + jacobian > LOG_ODDS / sites.freedom else PLAIN
         coding = np.eye(target.width)[column] / sites.outcome_spread[column]
         means = (sites.outcomes - sites.outcome_mean) @ coding
         return cls(target, column, coding, sites.outcome_mean, means, spreads @ coding)
@@ -72,8 +77,23 @@ def _spreads(sites: Sites) -> Array:
     return np.sqrt(variances)
 
 
-def fit_link(sites: Sites, scale: Scale, score: Score) -> tuple[Array, Explained]:
-    """The expected score in each of CELLS, and what a site's mean says about its offset.
+class Link(Value):
+    scores: Array
+    """The expected score in each of CELLS."""
+    doubts: Array
+    """Its variance, which grows with the distance from the sources."""
+
+    def at(self, u: Array) -> Array:
+        return np.interp(u, CELLS, self.scores)
+
+    @property
+    def slope(self) -> float:
+        """The rise over one standard deviation of the sources' target."""
+        return float(np.ptp(self.at(np.array([-1, 1]))) / 2)
+
+
+def fit_link(sites: Sites, scale: Scale, score: Score) -> tuple[Link, Explained]:
+    """The link, and what a site's mean says about its offset.
 
     The link is a line in u, bent by the target's other column. Its coefficients come from within
     sites, and the sites' means then correct them.
@@ -88,19 +108,22 @@ def fit_link(sites: Sites, scale: Scale, score: Score) -> tuple[Array, Explained
     amount = bend_variance * (score.covariance @ bend) / sites.freedom / relative
     errors = np.column_stack([line / np.sqrt(line_information), bend * np.sqrt(bend_variance)])
 
+    curves = _curves(sites, scale)
     rest, outcomes = Rest.of(sites, [score]), sites.outcomes - scale.origin
     coding = slope * line + amount * bend
     offset = rest.explain_offsets(sites.x @ score.weights - outcomes @ coding, outcomes @ errors)
     coding = coding + errors @ offset.coefficients
     slope = max(coding @ sites.yy @ line / (line @ sites.yy @ line), FLATTEST * slope)
 
-    slopes = np.diff(scale.outcomes(CELLS) @ coding) / np.diff(CELLS)
-    slopes = np.where(np.abs(CELLS[1:] + CELLS[:-1]) / 2 < CURVED, slopes, slope)
-    link = np.append(0, np.cumsum(np.maximum(slopes, FLATTEST * slope) * np.diff(CELLS)))
+    rises = np.maximum(np.diff(curves @ coding), FLATTEST * slope * np.diff(CELLS))
+    link = np.append(0, np.cumsum(rises))
     within = slope**2 * np.average(scale.spreads**2, weights=sites.people)
     means = outcomes @ coding
     link += np.mean(means - _site_means(link, scale))
-    return link, _with_populations(offset, rest, score, means, MEAN_VARIANCE * within)
+    doubts = ((curves - outcomes.mean(axis=0)) @ errors) ** 2 @ offset.doubts
+    doubts += (min(GAIN_DOUBT * np.sqrt(offset.variance), MOST_GAIN_DOUBT) * slope * CELLS) ** 2
+    offset = _with_populations(offset, rest, score, means, MEAN_VARIANCE * within)
+    return Link(scores=link, doubts=doubts), offset
 
 
 def _bend(sites: Sites, scale: Scale) -> Array:
@@ -109,6 +132,13 @@ def _bend(sites: Sites, scale: Scale) -> Array:
         return np.zeros(1)
     line, other = scale.coding, scale.coding[::-1]
     return other * (line @ sites.yy @ line) / (other @ sites.yy @ line) - line
+
+
+def _curves(sites: Sites, scale: Scale) -> Array:
+    """(CELLS, columns): the target's columns along u, continued as lines beyond CURVED."""
+    near = np.clip(CELLS, -CURVED, CURVED)
+    slopes = sites.yy @ scale.coding / (scale.coding @ sites.yy @ scale.coding)
+    return scale.outcomes(near) + np.outer(CELLS - near, slopes)
 
 
 def _site_means(link: Array, scale: Scale) -> Array:

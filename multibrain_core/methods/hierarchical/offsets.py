@@ -14,7 +14,7 @@ from scipy.special import softmax
 
 from multibrain_core.methods.hierarchical.scores import TINY, Score
 from multibrain_core.methods.hierarchical.sites import Sites
-from multibrain_core.values import Array, Value
+from multibrain_core.values import Array
 
 USUAL_OFFSET = 0.3
 """The variance of an offset, as a share of the noise's, before any has been seen."""
@@ -33,29 +33,17 @@ ODD_THROUGHOUT = 0.7
 """A scanner that is unusual in other directions is likely so in the score's. This share of its
 offset's variance follows the size of the rest of its mean."""
 
-SCALE_FROM_FEATURES = 0.6
-"""The power of the features' spread at a site that the score's noise follows."""
-
-SCALES = np.exp(0.12 * np.sqrt(3) * np.array([-1, 0, 1]))
-SCALE_PRIOR = np.array([1, 4, 1]) / 6
-"""Gauss–Hermite nodes for what is still unknown of that scale: about 12%."""
-
-TAILS = 8
-"""The degrees of freedom of Student distributions for offsets and noise."""
-
-
-def log_student(z: Array) -> Array:
-    return -(TAILS + 1) / 2 * np.log1p(z**2 / TAILS)
-
 
 class Explained(NamedTuple):
     weights: Array
     """On a site's mean x."""
     coefficients: Array
     """On the further terms."""
+    doubts: Array
+    """The posterior variances of those coefficients."""
     constant: float
     variance: float
-    """Of the error at a new site, without its sampling noise."""
+    """Of the error at a new site, without its sampling noise and those doubts."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +64,9 @@ class Rest:
         projection = apart @ scores[0].whitening
         rest = (sites.x - sites.x.mean(axis=0)) @ projection
         seen = (len(sites) - 1) * max(scores[0].dimensions - len(scores), 0)
-        beyond_noise = np.sum(rest**2) - seen * np.mean(1 / sites.people)
+        # Sampling noise, and what the patterns' own errors leave of the target.
+        leak = sum(np.var(sites.outcomes @ score.coding) for score in scores) / sites.freedom
+        beyond_noise = np.sum(rest**2) - seen * (np.mean(1 / sites.people) + leak)
         guess = (beyond_noise + USUAL_WORTH * USUAL_OFFSET) / (seen + USUAL_WORTH)
         _, sizes, axes = np.linalg.svd(rest, full_matrices=False)
         axes = axes[sizes > 1e-6].T * np.sqrt((len(sites) - 1) / (np.sum(sizes**2) + TINY))
@@ -107,7 +97,8 @@ class Rest:
         """Average over the total variance and the explained share, by marginal likelihood."""
         count, rank = self.coordinates.shape
         if count == 1:
-            return Explained(np.zeros(len(self.basis)), np.zeros(len(terms.T)), *values, 2 * guess)
+            none = np.zeros(len(terms.T))
+            return Explained(np.zeros(len(self.basis)), none, none + 1, values[0], 2 * guess)
         design = np.column_stack([self.coordinates, terms, np.ones(count)])
         total = np.repeat(guess * np.exp(2 * SIZES), len(shares))[:, None]
         explained = total * np.tile(shares, len(SIZES))[:, None]
@@ -117,90 +108,21 @@ class Rest:
 
         weighted = design.T / errors[:, None, :]
         precisions = weighted @ design + priors[:, :, None] * np.eye(len(design.T))
-        solved = np.linalg.solve(precisions, weighted)
+        covariances = np.linalg.inv(precisions)
         centred = values - values.mean()
-        coefficients = solved @ centred
+        coefficients = (covariances @ weighted) @ centred
         misfit = (centred - coefficients @ design.T) / errors @ centred
         volume = np.linalg.slogdet(precisions)[1] + np.log(errors).sum(axis=1)
         volume += rank * np.log(explained[:, 0])
         posterior = softmax(np.repeat(SIZE_PRIOR, len(shares)) - (misfit + volume) / 2)
 
-        leverages = np.sum(solved * design.T, axis=1)
+        own = [*range(rank), -1]
+        solved = np.linalg.solve(precisions[:, own][:, :, own], weighted[:, own])
+        leverages = np.sum(solved * design.T[own], axis=1)
         left_out = np.mean(errors / np.maximum(1 - leverages, TINY) - noise, axis=1)
         best = posterior @ coefficients
         weights = self.basis @ best[:rank]
         constant = values.mean() + best[-1] - self.sites.x.mean(axis=0) @ weights
-        return Explained(weights, best[rank:-1], constant, np.exp(posterior @ np.log(left_out)))
-
-
-class Scanner(Value):
-    """Turns scans into scores, and takes off the part of a site's offset that its mean predicts."""
-
-    weights: Array
-    """(predictors, scores)."""
-    corrections: Array
-    """(predictors, scores): the predicted offset, from a site's mean less `centre`."""
-    centre: Array
-    constants: Array
-    offset_variance: Array
-    """Of what is left after a full correction."""
-    correction_variance: Array
-    """Between the sources."""
-    correction_noise: Array
-    """Between the people of one site."""
-    feature_variance: Array
-    """Within sites."""
-
-    @classmethod
-    def of(cls, sites: Sites, scores: list[Score], offsets: list[Explained]) -> Self:
-        corrections = np.column_stack([offset.weights for offset in offsets])
-        centre = sites.x.mean(axis=0)
-        features = sites.predictors - sites.covariates
-        return cls(
-            weights=np.column_stack([score.weights for score in scores]),
-            corrections=corrections,
-            centre=centre,
-            constants=np.array([offset.constant for offset in offsets]) + centre @ corrections,
-            offset_variance=np.array([offset.variance for offset in offsets]),
-            correction_variance=np.var(sites.x @ corrections, axis=0),
-            correction_noise=np.sum(corrections * (sites.xx @ corrections), axis=0) / sites.freedom,
-            feature_variance=sites.xx.diagonal()[:features] / sites.freedom,
-        )
-
-    def alone(self) -> "Reading":
-        """For a subject of a site that has not been adapted to, as a site of one."""
-        trust, variance = self._trust(1)
-        shift = self.corrections * trust
-        return Reading(self.weights - shift, self.centre @ shift - self.constants, variance, 1.0)
-
-    def at(self, x: Array) -> "Reading":
-        trust, variance = self._trust(len(x))
-        shift = (x.mean(axis=0) - self.centre) @ self.corrections * trust
-        return Reading(self.weights, -shift - self.constants, variance, self._scale(x))
-
-    def _trust(self, people: int) -> tuple[Array, Array]:
-        """How much of the correction a mean of so few people supports, and what that leaves."""
-        between = self.correction_variance
-        trust = between / (between + self.correction_noise / people + TINY)
-        return trust, self.offset_variance + (1 - trust) * between
-
-    def _scale(self, x: Array) -> float:
-        """The site's noise, relative to the sources', judged by its features' spread."""
-        people, features = len(x), len(self.feature_variance)
-        if people < 3 or not features:
-            return 1.0
-        ratios = x[:, :features].var(axis=0, ddof=1) / np.maximum(self.feature_variance, TINY)
-        chi_square_median = (1 - 2 / (9 * (people - 1))) ** 3
-        ratio = np.clip(np.median(ratios) / chi_square_median, 1 / 9, 9)
-        # The spread of a few features is mostly the target's, and that of a few people is chance.
-        trust = people / (people + 5) * (features - 1) / (features + 2)
-        return ratio ** (trust * SCALE_FROM_FEATURES / 2)
-
-
-class Reading(NamedTuple):
-    """At one site: x @ weights + intercept = link + offset + scale · noise."""
-
-    weights: Array
-    intercept: Array
-    offset_variance: Array
-    scale: float
+        doubts = posterior @ (covariances.diagonal(axis1=1, axis2=2) + (coefficients - best) ** 2)
+        variance = np.exp(posterior @ np.log(left_out))
+        return Explained(weights, best[rank:-1], doubts[rank:-1], constant, variance)

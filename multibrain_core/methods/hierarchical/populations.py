@@ -16,18 +16,18 @@ EDGES = np.sinh(np.linspace(-2.7, 2.7, 141))
 CELLS = (EDGES[1:] + EDGES[:-1]) / 2
 MEANS = np.sinh(np.linspace(-2.3, 2.3, 61))
 """Grids that are fine among the sources and reach 7 and 5 standard deviations beyond."""
-LOG_SPREADS = np.linspace(-2, 1.6, 12)
+LOG_SPREADS = np.linspace(-2.2, 2.2, 13)
 """Relative to the sources' typical spread."""
 
-GUESS_WORTH = 2
-MEAN_VARIANCE = 3.0
+GUESS_WORTH = 1
+MEAN_VARIANCE = 2.0
 LOG_SPREAD_VARIANCE = 0.4**2
 """Before any are seen, sites differ by so much, the mean in units of the variance within sites.
-The guess counts for `GUESS_WORTH` sites."""
+The guess counts for `GUESS_WORTH` further site."""
 
-NOVELTY = 6
+NOVELTY = 12
 """A new site is a fresh draw with probability NOVELTY / (NOVELTY + sources)."""
-LIKE_MEAN, LIKE_LOG_SPREAD, LIKE_TAILS = 0.5, 0.25, 5
+LIKE_MEAN, LIKE_LOG_SPREAD, LIKE_TAILS = 0.4, 0.25, 5
 """How closely a site resembles a source: its mean in units of that source's spread."""
 
 STRAYS = 0.01
@@ -50,6 +50,8 @@ class Populations(Value):
         guess[1, 1] = LOG_SPREAD_VARIANCE
         freedom = count - 1 + GUESS_WORTH
         covariance = ((sites - centre).T @ (sites - centre) + GUESS_WORTH * guess) / freedom
+        # Two sites always lie on a line, so the correlation needs more before it is believed.
+        covariance *= np.where(np.eye(2), 1, max(count - 2, 0) / count)
         fresh = _student(grid - centre, covariance * (1 + 1 / count), freedom)
 
         # Predictions are for people, and a person is more likely to come from a large site.
@@ -66,7 +68,6 @@ class Populations(Value):
         """(populations, CELLS): each candidate's distribution, in the order of `probabilities`."""
         below = ndtr((EDGES - MEANS[:, None, None]) / self.spreads[:, None])
         masses = np.diff(below.reshape(-1, len(EDGES)), axis=1)
-        masses /= masses.sum(axis=1, keepdims=True)
         anywhere = self.probabilities.ravel() @ masses + 1e-12
         return (1 - STRAYS) * masses + STRAYS * anywhere
 

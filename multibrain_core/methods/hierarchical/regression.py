@@ -11,8 +11,9 @@ from typing import Literal, Self
 import numpy as np
 from scipy.special import softmax
 
-from multibrain_core.methods.hierarchical.link import LOG, Scale, fit_link
-from multibrain_core.methods.hierarchical.offsets import (
+from multibrain_core.methods.hierarchical.link import LOG, Link, Scale, fit_link
+from multibrain_core.methods.hierarchical.populations import CELLS, EDGES, MEANS, Populations
+from multibrain_core.methods.hierarchical.scanner import (
     SCALE_PRIOR,
     SCALES,
     TAILS,
@@ -20,7 +21,6 @@ from multibrain_core.methods.hierarchical.offsets import (
     Scanner,
     log_student,
 )
-from multibrain_core.methods.hierarchical.populations import CELLS, EDGES, MEANS, Populations
 from multibrain_core.methods.hierarchical.scores import fit_scores
 from multibrain_core.methods.hierarchical.sites import Sites
 from multibrain_core.model import COVERAGE, Model
@@ -38,9 +38,6 @@ FINEST_NOISE = 0.07
 
 MOST_SCORES, MOST_LABELS = 40, 100
 """No site is exactly Gaussian, so larger samples count as this many people."""
-
-LINK_DOUBT = 0.25
-"""The relative error of the link at a site, which grows with its distance from the sources."""
 
 UNUSUAL_OFFSET = 3.0
 
@@ -61,8 +58,7 @@ class HierarchicalRegression(Model):
     kind: Literal["hierarchical-regression"] = "hierarchical-regression"
     scanner: Scanner
     populations: Populations
-    link: Array
-    """The expected score in each of CELLS."""
+    link: Link
     values: Array
     """EDGES in the target's units."""
     log_scale: bool
@@ -95,7 +91,7 @@ class HierarchicalRegression(Model):
     def summary(self) -> dict[str, float | str]:
         return {
             "working_scale": "log" if self.log_scale else "plain",
-            "signal_to_noise": self._slope,
+            "signal_to_noise": self.link.slope,
             "offset_to_noise": float(np.sqrt(self.scanner.offset_variance[0])),
         }
 
@@ -107,17 +103,12 @@ class HierarchicalRegression(Model):
             "populations explain. Check its processing; a few labels would settle its offset."
         ]
 
-    @property
-    def _slope(self) -> float:
-        """The link's rise over one standard deviation of the sources' target."""
-        return float(np.ptp(np.interp([-1, 1], CELLS, self.link)) / 2)
-
     def _tabulate(self, reading: Reading, x: Array, y: Array) -> Table:
-        noise = max(reading.scale, FINEST_NOISE * self._slope)
+        noise = max(reading.scale, FINEST_NOISE * self.link.slope)
         weights, intercept = reading.weights[:, 0], reading.intercept[0]
         step = STEP * noise
         scores = (x @ weights + intercept) / step
-        site = _Site.of(self.populations, self.link / step, reading.offset_variance[0] / step**2)
+        site = _Site.of(self.populations, self.link, reading.offset_variance[0], step)
         u = np.interp(y, self.values, EDGES)
         knots, masses, offset = site.posterior(scores, u)
         below = np.pad(np.cumsum(masses, axis=1), ((0, 0), (1, 0)))
@@ -142,10 +133,10 @@ class _Site:
     """For each population."""
 
     @classmethod
-    def of(cls, populations: Populations, link: Array, offset_variance: float) -> Self:
+    def of(cls, populations: Populations, link: Link, offset_variance: float, step: float) -> Self:
         prior, masses = populations.probabilities.ravel(), populations.masses()
-        distance = masses @ link - np.interp(0, CELLS, link)
-        return cls(prior, masses, link, np.sqrt(offset_variance + (LINK_DOUBT * distance) ** 2))
+        doubts = np.repeat(np.interp(MEANS, CELLS, link.doubts), len(populations.spreads))
+        return cls(prior, masses, link.scores / step, np.sqrt(offset_variance + doubts) / step)
 
     def posterior(self, scores: Array, u: Array) -> tuple[Array, Array, float]:
         """Some scores, the unnormalised masses of u at each, and the standardised offset."""
