@@ -23,8 +23,11 @@ POOLED_SHARE = 0.4
 COVARIATES_SHARE = 0.1
 
 MOST_STEPS = 40
-CONVERGED = 1e-10
-"""Of the log posterior. A small study's allowance can end sooner, between start and optimum."""
+CLOSE = 0.01
+"""Of the log posterior: a tenth of a standard error. Rounded gradients lead no closer."""
+MOST_ROUNDED_STEPS = 8
+CONVERGED = 0.5
+"""One standard error. A small study's allowance can end the fit before that."""
 
 MARGIN = 2.5
 """The start's errors rest on this many times the minimum, to leave the optimum some room."""
@@ -104,8 +107,11 @@ async def _logistic(sources: Sources, ridge: Ridge, share: float) -> Linear:
         return loss + np.sum(shrinkage * coefficients) / 2, gradient + shrinkage
 
     cost = LogisticGradient(coefficients=start, rests_on=0).vectors(sources.dimensions)
-    steps = min(int(sources.vector_allowance(share, reserved=True) / cost), MOST_STEPS)
-    best, gap = await minimise(objective, start, np.linalg.inv(hessian).__matmul__, steps)
+    most, tolerance = (MOST_STEPS, 1e-14) if sources.policy.open else (MOST_ROUNDED_STEPS, CLOSE)
+    steps = min(int(sources.vector_allowance(share, reserved=True) / cost), most)
+    best, gap = await minimise(
+        objective, start, np.linalg.inv(hessian).__matmul__, steps, tolerance
+    )
     logits = best @ contrasts(classes)
     return Linear(
         weights=logits[:-1],

@@ -8,8 +8,7 @@ from pydantic import Field, PositiveInt
 from multibrain_core.sample import Sample
 from multibrain_core.singling import count_varying
 from multibrain_core.statistics.base import Reach, Statistic
-from multibrain_core.statistics.gradient import Slope, with_intercept
-from multibrain_core.statistics.selection import coarse
+from multibrain_core.statistics.gradient import Slope, coarse, with_intercept
 from multibrain_core.values import Array
 
 

@@ -26,6 +26,17 @@ def with_intercept(x: Array) -> Array:
     return np.column_stack([x, np.ones(len(x))])
 
 
+def coarse(gradient: Array, sample: Sample, unit: Array | float = 1) -> Array:
+    """Round to one person's typical share, except in the last row, which is the intercept's.
+
+    Exact differences between the gradients of nearby steps are mostly the rows of the most extreme
+    people. Rounding buries them, and is far below the sampling error.
+    """
+    if sample.policy.open:
+        return gradient
+    return np.concatenate([np.round(gradient[:-1] / unit) * unit, gradient[-1:]])
+
+
 class _Logistic(Statistic[Total]):
     reach = Reach.SOURCES
     methods = ("pooled", "covariates", "selector", "importance-weighting")
@@ -83,7 +94,8 @@ class LogisticGradient(_Logistic[Slope]):
     def compute(self, sample: Sample) -> Slope:
         x, log_p = self.log_probabilities(sample)
         outcomes, basis = sample.outcomes, contrasts(len(sample.target.classes))
-        return Slope(-np.sum(outcomes * log_p), x.T @ (np.exp(log_p) - outcomes) @ basis.T)
+        gradient = x.T @ (np.exp(log_p) - outcomes) @ basis.T
+        return Slope(-np.sum(outcomes * log_p), coarse(gradient, sample))
 
     def vectors(self, dimensions: int) -> float:
         return self.coefficients.size / (dimensions + 1)

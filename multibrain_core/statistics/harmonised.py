@@ -11,8 +11,8 @@ import numpy as np
 from multibrain_core.harmonisation import Reference
 from multibrain_core.sample import Sample
 from multibrain_core.statistics.base import Reach, Statistic, Total
-from multibrain_core.statistics.gradient import Concentration, Slope, with_intercept
-from multibrain_core.statistics.selection import coarse, pointwise_loss
+from multibrain_core.statistics.gradient import Concentration, Slope, coarse, with_intercept
+from multibrain_core.statistics.selection import pointwise_loss
 from multibrain_core.values import Array
 
 

@@ -11,8 +11,7 @@ from scipy.special import logsumexp, softmax
 
 from multibrain_core.sample import Sample
 from multibrain_core.statistics.base import Reach, Statistic, Total
-from multibrain_core.statistics.gradient import with_intercept
-from multibrain_core.statistics.selection import coarse
+from multibrain_core.statistics.gradient import coarse, with_intercept
 from multibrain_core.values import Array, Value
 
 FAMILIES = 2

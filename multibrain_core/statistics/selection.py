@@ -13,7 +13,7 @@ from scipy.special import expit, log_softmax
 from multibrain_core.sample import Sample
 from multibrain_core.singling import count_varying
 from multibrain_core.statistics.base import Reach, Statistic, Total
-from multibrain_core.statistics.gradient import Slope, contrasts, with_intercept
+from multibrain_core.statistics.gradient import Slope, coarse, contrasts, with_intercept
 from multibrain_core.values import Array
 
 
@@ -141,17 +141,6 @@ class WeightedGradient(_Weighting[Weighted]):
 
     def effective_size(self, people: int) -> float:
         return min(self.rests_on, super().effective_size(people))
-
-
-def coarse(gradient: Array, sample: Sample, unit: Array | float = 1) -> Array:
-    """Round to one person's typical share, except in the last row, which is the intercept's.
-
-    Exact differences between the gradients of nearby steps are mostly the rows of the most extreme
-    people. Rounding buries them, and is far below the sampling error.
-    """
-    if sample.policy.open:
-        return gradient
-    return np.concatenate([np.round(gradient[:-1] / unit) * unit, gradient[-1:]])
 
 
 def pointwise_loss(scores: Array, sample: Sample) -> tuple[Array, Array]:

@@ -9,6 +9,11 @@ from sklearn.preprocessing import StandardScaler
 from multibrain_core.policy import OPEN
 from multibrain_simulations.cohort import generate
 
+# Under the default policy sites round their gradients, since exact ones give rows away.
+each_policy = pytest.mark.parametrize(
+    ("policy", "tolerance"), [(None, 0.02), (OPEN, 1e-6)], ids=["default", "open"]
+)
+
 
 def features(frame):
     return frame.filter(like="_thickness")
@@ -40,8 +45,8 @@ def test_regression_equals_scikit_learn_with_covariates(tmp_path):
 
 
 @pytest.mark.parametrize("classes", [("control", "patient"), ("a", "b", "c")])
-@pytest.mark.parametrize("policy", [None, OPEN], ids=["default", "open"])
-def test_classification_equals_scikit_learn(classes, policy, tmp_path):
+@each_policy
+def test_classification_equals_scikit_learn(classes, policy, tolerance, tmp_path):
     cohort = generate([600, 500, 550, 600, 30], regions=8, classes=classes)
     pooled, new, tables = with_target_site(cohort.tables, "diagnosis")
     done = run(diagnosis_study(methods="pooled", classes=classes), tables, tmp_path, policy)
@@ -50,19 +55,26 @@ def test_classification_equals_scikit_learn(classes, policy, tmp_path):
     peer = logistic(done.scores("pooled").summary["penalty"])
     peer.fit(scaler.transform(features(pooled)), pooled.diagnosis)
     ours = done.table("site04", "pooled", "predictions").filter(regex="^p_")
-    np.testing.assert_allclose(ours, peer.predict_proba(scaler.transform(features(new))), atol=1e-6)
+    np.testing.assert_allclose(
+        ours, peer.predict_proba(scaler.transform(features(new))), atol=tolerance
+    )
 
 
-def test_diagnosis_on_abide_equals_scikit_learn(data, tmp_path):
+@each_policy
+def test_diagnosis_on_abide_equals_scikit_learn(policy, tolerance, data, tmp_path):
     pooled, new, tables = with_target_site(by_site(data / "abide_thickness.csv"), "diagnosis")
-    done = run(diagnosis_study(methods="pooled", classes=["autism", "control"]), tables, tmp_path)
+    done = run(
+        diagnosis_study(methods="pooled", classes=["autism", "control"]), tables, tmp_path, policy
+    )
     assert not done.results.set_aside
 
     scaler = StandardScaler().fit(features(pooled))
     peer = logistic(done.scores("pooled").summary["penalty"])
     peer.fit(scaler.transform(features(pooled)), pooled.diagnosis)
     ours = done.table("YALE", "pooled", "predictions").filter(regex="^p_")
-    np.testing.assert_allclose(ours, peer.predict_proba(scaler.transform(features(new))), atol=1e-6)
+    np.testing.assert_allclose(
+        ours, peer.predict_proba(scaler.transform(features(new))), atol=tolerance
+    )
 
 
 def test_each_fold_adjusts_for_confounds_on_its_own_reference_people(tmp_path):
