@@ -41,9 +41,9 @@ class Difference(Value):
     against: str
     estimate: float
     over_people: Interval
-    """For other people at these sites."""
+    """For other people at these sites, with the models as they were fitted."""
     over_sites: Interval | None
-    """For other sites like these."""
+    """For the whole study, repeated at other sites like these."""
     clear: bool
 
 

@@ -29,6 +29,7 @@ class Scored:
     methods: dict[str, MethodResult]
     products: Array
     """Σ loss × loss over everyone, for each pair of the methods."""
+    folds: int
 
 
 async def score(
@@ -60,7 +61,7 @@ async def score(
         results[method] = MethodResult(**dict(overall), sites=each, roc=curves[index])
         if losses[None].failed[index]:
             results[method] = MethodResult(failure="its predictions were not finite at a site")
-    return Scored(results, paired[None].products * target.scale**2)
+    return Scored(results, paired[None].products * target.scale**2, len(plan.groups))
 
 
 def _showing(plan: Plan, censuses: list[Census], policy: Policy) -> list[str]:

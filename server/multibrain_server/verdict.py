@@ -12,11 +12,7 @@ BASELINES = ("mean", "covariates")
 
 
 def difference(scored: Scored, method: str, against: str) -> Difference:
-    """Paired over people, and over sites.
-
-    A difference is clear if it holds for other people at these sites, and either holds for other
-    sites or is seen at every one: a few sites alone can never reach significance.
-    """
+    """Paired over people and over sites. A difference is clear if both intervals say so."""
     first, second = scored.methods[method], scored.methods[against]
     people = np.array([scores.people for scores in first.sites.values()], dtype=float)
     by_site = np.array([first.sites[site].loss - second.sites[site].loss for site in first.sites])
@@ -30,15 +26,17 @@ def difference(scored: Scored, method: str, against: str) -> Difference:
         # Cluster-robust, corrected for large sites' pull on the estimate (Bell and McCaffrey).
         shares = people / total
         variance = np.sum((shares * (by_site - estimate)) ** 2 / (1 - shares))
+        # Sites' errors are not independent, as one's people trained the others' models. After
+        # Nadeau and Bengio, add the ratio of held-out to training data.
+        variance *= 1 + 1 / (scored.folds - 1)
         over_sites = _interval(estimate, variance, max(1 / np.sum(shares**2) - 1, 1))
-    everywhere = bool(np.all(by_site * estimate > 0))
     return Difference(
         method=method,
         against=against,
         estimate=estimate,
         over_people=over_people,
         over_sites=over_sites,
-        clear=_excludes_zero(over_people) and (everywhere or _excludes_zero(over_sites)),
+        clear=_excludes_zero(over_people) and _excludes_zero(over_sites),
     )
 
 

@@ -99,33 +99,21 @@ def false_discoveries() -> None:
 
 def differences() -> None:
     """Intervals for a difference between methods, against its mean over many like studies."""
-    sites, people = 6, 60
-    same = generate([people * STUDIES] * sites, regions=12).tables
-    fresh = list(generate([people] * sites * STUDIES, regions=12).tables.items())
-    designs = {
-        "over_people": [{s: t[n::STUDIES] for s, t in same.items()} for n in range(STUDIES)],
-        "over_sites": [dict(fresh[n::STUDIES]) for n in range(STUDIES)],
-    }
-    row("interval", "target", "pair", "covers at a nominal 95%")
-    for interval, federations in designs.items():
-        for study in (
-            study_of("age", methods=PAIR),
-            study_of("diagnosis", classes=["control", "patient"], methods=PAIR),
-        ):
-            results = [run(study, tables).outcome.results for tables in federations]
-            for pair in (("mean", "pooled"), ("pooled", "hierarchical")):
-                found = [
-                    d for r in results for d in r.differences if {d.method, d.against} == set(pair)
-                ]
-                signs = np.array([1 if d.method == pair[0] else -1 for d in found])
-                truth = signs * np.mean(signs * [d.estimate for d in found])
-                low, high = np.array([getattr(d, interval) for d in found]).T
-                row(
-                    interval,
-                    study.target,
-                    " − ".join(pair),
-                    np.mean((low <= truth) & (truth <= high)),
-                )
+    sites = 6
+    tables = list(generate([60] * sites * STUDIES, regions=12).tables.items())
+    row("target", "difference", "over sites covers", "over people covers")
+    for study in (
+        study_of("age", methods=PAIR),
+        study_of("diagnosis", classes=["control", "patient"], methods=PAIR),
+    ):
+        done = (run(study, dict(tables[n::STUDIES])) for n in range(STUDIES))
+        everything = [d for each in done for d in each.outcome.results.differences]
+        for pair in (("mean", "pooled"), ("pooled", "hierarchical")):
+            found = [d for d in everything if {d.method, d.against} == set(pair)]
+            signs = np.array([1 if d.method == pair[0] else -1 for d in found])
+            truth = signs * np.mean(signs * [d.estimate for d in found])
+            low, high = np.array([(d.over_sites, d.over_people) for d in found]).T
+            row(study.target, " − ".join(pair), *np.mean((low <= truth) & (truth <= high), axis=1))
 
 
 if __name__ == "__main__":
