@@ -67,7 +67,7 @@ class HierarchicalClasses(Model):
 
     @classmethod
     def of(cls, sites: Sites) -> Self:
-        present = sites.outcome_mean > 0
+        present = sites.people @ sites.outcomes > 0.5
         scores = fit_scores(sites, np.eye(len(present))[:, present] @ helmert(present.sum()).T)
         rest = Rest.of(sites, scores)
         centres, offsets = [], []

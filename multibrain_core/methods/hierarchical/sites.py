@@ -59,7 +59,10 @@ class Sites:
 
         silent = np.array([each.withheld[d:].any() for each in sums.values()])
         sites = merged(np.where(silent, -1, np.arange(len(people))), confounded=False)
-        if np.all(sites.within.diagonal()[d:] >= LEAST_WITHIN * moments.scatter.diagonal()[d:]):
+        # Every contrast of classes must vary within sites; of a numeric target, the plain column.
+        judged = len(sources.target.classes) or 1
+        spare = (sites.yy - LEAST_WITHIN * moments.scatter[d:, d:])[:judged, :judged]
+        if np.linalg.eigvalsh(spare).min() > -1e-7 * moments.people:
             return sites
         return merged(np.zeros(len(people), dtype=np.intp), confounded=True)
 

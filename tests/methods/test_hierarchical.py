@@ -1,0 +1,324 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import age_study, by_site, diagnosis_study, run
+from scipy import stats
+from scipy.special import softmax
+from sklearn.linear_model import LogisticRegression, Ridge, RidgeCV
+
+from multibrain_core.errors import FitError
+from multibrain_core.methods import hierarchical
+from multibrain_core.methods.hierarchical.populations import CELLS, EDGES, MEANS
+from multibrain_core.methods.hierarchical.scanner import SCALE_PRIOR, SCALES, TAILS
+from multibrain_core.methods.hierarchical.scores import fit_scores
+from multibrain_core.methods.hierarchical.sites import Sites
+from multibrain_core.policy import Policy
+from multibrain_core.rounds import Part
+from multibrain_core.sample import Sample, Target
+from multibrain_core.sources import Sources
+from multibrain_core.statistics.spread import TargetSpread
+
+AGE = Target(centre=50, scale=10, positive=True)
+
+
+def fitted(sites, covariates=0, method=hierarchical.fit):
+    """Answer a method's questions from samples in memory, with each site a group."""
+    parts = tuple(Part(site=str(i), group=i, people=len(site)) for i, site in enumerate(sites))
+    sources = Sources(sites[0].target, sites[0].x.shape[1], covariates, parts, (), Policy(), 1)
+    fit, answers = method(sources), None
+    try:
+        while True:
+            answers = [q.statistic.compute(sites[q.roster.groups[0]]) for q in fit.send(answers)]
+    except StopIteration as finished:
+        return finished.value
+
+
+class World:
+    """Sites drawn from the model: x = pattern · target + offset + scale · noise."""
+
+    def __init__(self, seed, features=10, signal=1.5, offset=0.5, between=8):
+        self.rng = np.random.default_rng(seed)
+        self.patterns = signal * np.linalg.qr(self.rng.normal(size=(features, 4)))[0].T
+        self.offset, self.between = offset, between
+
+    def scans(self, effects):
+        noise = np.exp(self.rng.normal(0, 0.1)) * self.rng.normal(size=effects.shape)
+        return effects + noise + self.rng.normal(0, self.offset, effects.shape[1])
+
+    def ages(self, people, mean=None):
+        mean = mean or self.rng.normal(70, self.between)
+        y = self.rng.normal(mean, 7 * np.exp(self.rng.normal(0, 0.3)), people).clip(5)
+        return Sample("", AGE, self.scans(np.outer((y - 70) / 7, self.patterns[0])), y)
+
+    def classes(self, people, rates=None, count=2):
+        rates = self.rng.dirichlet(np.full(count, 15)) if rates is None else rates
+        y = np.searchsorted(np.cumsum(rates), (np.arange(people) + 0.5) / people)
+        target = Target(classes=tuple("abcd"[:count]))
+        return Sample("", target, self.scans(self.patterns[y]), y.astype(float))
+
+
+def predicted(model, site, labels=0):
+    return model.adapt(site.with_labels(np.arange(len(site)) < labels)).predict(site.x)
+
+
+def error(predictions, y):
+    return np.abs(predictions[:, 0] - y).mean()
+
+
+def brier(probabilities, y):
+    return np.mean((probabilities[:, 1] - y) ** 2)
+
+
+def stacked(sites):
+    return np.vstack([site.x for site in sites]), np.concatenate([site.y for site in sites])
+
+
+def test_the_spread_is_the_mean_absolute_deviation_unless_it_is_about_a_few():
+    y = np.arange(41.0, 61)
+    site = Sample("", AGE, np.zeros((20, 1)), y)
+    assert TargetSpread().compute(site).sums[0] == pytest.approx(20 * 5 / AGE.scale)
+    one_differs = replace(site, y=np.where(y == 60, 60, 50.0))
+    assert not TargetSpread().compute(one_differs).sums.any()
+
+
+def test_the_score_is_ridge_within_sites_and_its_slope_holds_for_new_people():
+    world = World(0, features=60, signal=1, offset=3)
+    sources = [world.ages(60) for _ in range(4)]
+    (score,) = fit_scores(fitted(sources, method=Sites.gather), np.eye(2, 1))
+
+    x, y = stacked([replace(s, x=s.x - s.x.mean(axis=0), y=s.y - s.y.mean()) for s in sources])
+    penalty = np.linalg.lstsq(
+        np.column_stack([x.T @ y, -score.weights]), x.T @ x @ score.weights, rcond=None
+    )[0][1]
+    peer = Ridge(penalty).fit(x, y).coef_
+    assert score.weights / np.linalg.norm(score.weights) == pytest.approx(
+        peer / np.linalg.norm(peer)
+    )
+    true_slope = score.weights @ world.patterns[0] / 7 * y.std()
+    in_sample = np.cov(x @ score.weights, y)[0, 1] / y.std()
+    assert abs(score.slope - true_slope) < abs(in_sample - true_slope) / 2
+
+
+def test_the_posterior_on_the_lattice_equals_importance_sampling():
+    world = World(1)
+    model = fitted([world.ages(80) for _ in range(5)])
+    site = world.ages(15).with_labels(np.arange(3))
+    reading, rng, draws = model.scanner.at(site.x), np.random.default_rng(0), 20_000
+    scores = site.x @ reading.weights[:, 0] + reading.intercept[0]
+
+    prior = model.populations.probabilities
+    chosen = rng.choice(prior.size, draws, p=prior.ravel())
+    masses = model.populations.masses()[chosen]
+    doubts = np.interp(MEANS[chosen // prior.shape[1]], CELLS, model.link.doubts)
+    offsets = rng.standard_t(TAILS, (draws, 1)) * np.sqrt(reading.offset_variance + doubts)[:, None]
+    width = rng.choice(SCALES, (draws, 1), p=SCALE_PRIOR) * reading.scale * np.sqrt(1 - 2 / TAILS)
+
+    def density(score, link=model.link.scores):
+        return (1 + ((score - offsets - link) / width) ** 2 / TAILS) ** -((TAILS + 1) / 2) / width
+
+    log_weights = sum(np.log(np.sum(masses * density(t), axis=1)) for t in scores[3:]) * 11 / 12
+    for t, u in zip(scores[:3], np.interp(site.y[:3], model.values, EDGES), strict=True):
+        cell = np.searchsorted(EDGES, u) - 1
+        log_weights += np.log(masses[:, cell] * density(t, model.link.at(u))[:, 0])
+    for t, row in zip(scores, model.adapt(site).predict(site.x), strict=True):
+        below = np.cumsum(softmax(log_weights) @ (masses * density(t)))
+        expected = np.interp([0.5, 0.05, 0.95], below / below[-1], model.values[1:])
+        assert row == pytest.approx(expected, abs=0.4)
+
+
+@pytest.mark.parametrize("labels", [0, 10])
+def test_simulation_based_calibration_of_intervals(labels):
+    places = []
+    for seed in range(40):
+        world = World(seed)
+        model = fitted([world.ages(60) for _ in range(3 + seed % 6)])
+        for site in (world.ages(50) for _ in range(2)):
+            quantiles = predicted(model, site, labels)[labels:]
+            places.append(np.mean(site.y[labels:, None] < quantiles, axis=0))
+    median, lower, upper = np.mean(places, axis=0)
+    assert median == pytest.approx(0.5, abs=0.06)
+    assert [lower, upper] == pytest.approx([0.05, 0.95], abs=0.025)
+
+
+@pytest.mark.parametrize("count", [2, 4])
+def test_simulation_based_calibration_of_probabilities(count):
+    said, happened = [], []
+    for seed in range(25):
+        world = World(seed, signal=1.2)
+        model = fitted([world.classes(100, count=count) for _ in range(5)])
+        for site in (world.classes(60, count=count) for _ in range(2)):
+            said.append(predicted(model, site).ravel())
+            happened.append(site.outcomes.ravel())
+    said, happened = np.concatenate(said), np.concatenate(happened)
+    edges = [0, 0.2, 0.4, 0.6, 0.8, 1]
+    gaps = stats.binned_statistic(said, happened - said, bins=edges).statistic
+    assert np.abs(gaps).max() < 0.05
+
+
+@pytest.mark.parametrize(
+    ("offset", "between", "most"), [(0, 0, 1.03), (0, 12, 1.0), (1, 2, 0.95), (0.5, 12, 1.03)]
+)
+def test_a_few_sites_do_as_well_as_pooled_ridge(offset, between, most):
+    errors = []
+    for seed in range(24):
+        world = World(seed, offset=offset, between=between)
+        sources, site = [world.ages(70) for _ in range(2 + seed % 4)], world.ages(70)
+        ridge = RidgeCV(np.logspace(-1, 3, 9)).fit(*stacked(sources)).predict(site.x)
+        ours = predicted(fitted(sources), site)
+        errors.append([error(ours, site.y), error(ridge[:, None], site.y)])
+    ours, pooled = np.mean(errors, axis=0)
+    assert ours < most * pooled
+
+
+def test_it_can_leave_the_range_of_the_sources():
+    world = World(2, signal=3, offset=0.1)
+    sources = [world.ages(80, mean) for mean in (45, 50, 55, 60)]
+    site = world.ages(60, mean=100)
+    median = np.median(predicted(fitted(sources), site)[:, 0])
+    assert median > stacked(sources)[1].max()
+    assert median == pytest.approx(np.median(site.y), abs=6)
+
+
+@pytest.mark.parametrize("kind", ["ages", "classes"])
+def test_a_wild_offset_is_put_down_to_the_scanner(kind):
+    world = World(3)
+    model = fitted([getattr(world, kind)(80) for _ in range(6)])
+    site = getattr(world, kind)(80)
+    shifted = replace(site, x=site.x + 200 * world.patterns[0])
+    if kind == "classes":
+        assert brier(predicted(model, shifted), site.y) < 0.22
+        return
+    assert np.corrcoef(predicted(model, shifted)[:, 0], site.y)[0, 1] > 0.6
+    for sample, remarks in ((site, 0), (shifted, 1)):
+        assert len(model.adapt(sample.with_labels([])).remarks(sample)) == remarks
+
+
+def test_the_working_scale_follows_the_labels():
+    world = World(4)
+    sources = [world.ages(100) for _ in range(5)]
+    skewed = [replace(site, y=np.exp(site.y / 15)) for site in sources]
+    assert fitted(sources).summary()["working_scale"] == "plain"
+    assert fitted(skewed).summary()["working_scale"] == "log"
+
+
+def test_the_coding_of_the_target_changes_nothing():
+    world = World(5)
+    *sources, site = [world.ages(60) for _ in range(5)]
+    other = Target(centre=91, scale=3, positive=True)
+    recoded = fitted([replace(source, target=other) for source in sources])
+    assert predicted(recoded, site, 4) == pytest.approx(predicted(fitted(sources), site, 4))
+
+
+@pytest.mark.parametrize("sources", [1, 2])
+@pytest.mark.parametrize("features", [1, 2])
+def test_the_smallest_federations_with_a_negative_target(sources, features):
+    world = World(6, features=4, offset=0)
+    world.patterns = np.full((1, features), 2.0)
+    *sites, site = (
+        replace(each, y=each.y - 75, target=Target())
+        for each in (world.ages(60, 70) for _ in range(sources + 1))
+    )
+    model = fitted(sites)
+    alone = np.vstack([predicted(model, site.only(np.array([row]))) for row in range(20)])
+    for predictions in (alone, model.predict(site.x[:20]), predicted(model, site)[:20]):
+        assert error(predictions, site.y[:20]) < 0.7 * np.abs(site.y[:20] + 5).mean()
+        assert np.all(np.diff(predictions[:, [1, 0, 2]]) > 0)
+
+
+def test_a_covariate_is_not_drowned_by_features():
+    world = World(7, features=60, signal=0.01)
+
+    def with_covariate(site):
+        covariate = (site.y - 70) / 7 + world.rng.normal(0, 0.5, len(site))
+        return replace(site, x=np.column_stack([site.x, covariate]))
+
+    *sources, site = [with_covariate(world.ages(n, 70)) for n in (50, 50, 50, 500)]
+    errors = [error(predicted(fitted(sources, count), site), site.y) for count in (1, 0)]
+    assert errors[0] < 0.9 * errors[1]
+
+
+def test_a_constant_target_is_refused():
+    site = World(8).ages(40)
+    with pytest.raises(FitError, match="the same for everyone"):
+        fitted([replace(site, y=np.full(40, 30.0))])
+
+
+@pytest.mark.parametrize(
+    ("rates", "confounded"),
+    [
+        ([[1, 0], [0, 1], [1, 0], [0, 1]], True),
+        ([[0.5, 0.5, 0, 0], [0, 0, 0.5, 0.5]] * 2, True),
+        ([[1, 0], [0, 1], [0.1, 0.9], [0.9, 0.1], [0.14, 0.86]], False),
+    ],
+)
+def test_sources_that_lack_classes_or_withhold_their_counts(rates, confounded):
+    accuracies = []
+    for seed in range(5):
+        world, count = World(seed, offset=0.2, signal=2), len(rates[0])
+        site = world.classes(100, count=count)
+        model = fitted([world.classes(50, each, count) for each in rates])
+        adapted = model.adapt(site.with_labels([]))
+        accuracies.append(np.mean(adapted.predict(site.x).argmax(axis=1) == site.y))
+        assert ("nearly decided the class" in adapted.remarks(site)[0]) == confounded
+    assert np.mean(accuracies) > 0.75
+
+
+@pytest.mark.parametrize("rate", [0.05, 0.5, 1])
+def test_class_rates_at_a_new_site(rate):
+    briers, covered = [], []
+    for seed in range(20):
+        world = World(seed, offset=0.7)
+        sources = [world.classes(people) for people in (45, 60, 130, 220)]
+        model, pooled = fitted(sources), LogisticRegression().fit(*stacked(sources))
+        everyone = world.classes(80, [1 - 0.75 * rate, 0.75 * rate])
+        named = np.arange(80) < 20
+        site, blind = everyone.only(~named), everyone.with_labels([])
+        stated = replace(blind.only(~named), expected_rates=(1 - rate, rate))
+        referenced = replace(blind, reference=np.where(named, 0, np.nan))
+        probabilities = [model.adapt(each).predict(site.x) for each in (stated, referenced)]
+        briers.append([brier(p, site.y) for p in (*probabilities, pooled.predict_proba(site.x))])
+        low, high = model.adapt(blind.only(~named)).rate_interval()[1]
+        covered.append(low <= rate <= high)
+    stated, referenced, pooled = np.mean(briers, axis=0)
+    assert max(stated, referenced) < pooled
+    assert np.mean(covered) >= 0.8
+
+
+@pytest.mark.parametrize(("signal", "undecided"), [(0.4, True), (4, False)])
+def test_it_says_when_the_prior_decided(signal, undecided):
+    world = World(10, signal=signal)
+    model = fitted([world.classes(100) for _ in range(5)])
+    site = world.classes(80, [0.5, 0.5]).with_labels([])
+    assert ("the prior decided" in model.adapt(site).remarks(site)[-1]) == undecided
+
+
+@pytest.mark.parametrize(("name", "ratio"), [("abide", 0.85), ("fcon1000", 0.8)])
+def test_age_in_public_data_beats_pooled(data, tmp_path, name, ratio):
+    tables = by_site(data / f"{name}_thickness.csv")
+    finished = run(age_study(methods=["pooled", "hierarchical"]), tables, tmp_path)
+    assert finished.scores("hierarchical").mae <= ratio * finished.scores("pooled").mae
+    assert 0.85 <= finished.scores("hierarchical").coverage <= 0.95
+
+
+@pytest.mark.parametrize(("name", "years"), [("abide", 3.35), ("fcon1000", 5.8)])
+def test_leaving_out_each_public_site_with_more_and_more_labels(data, name, years):
+    frame = pd.read_csv(data / f"{name}_thickness.csv").sample(frac=1, random_state=0)
+    x = stats.zscore(frame.filter(like="_thickness").to_numpy())
+    everyone = Sample("", AGE, x, frame.age.to_numpy())
+    counts = frame.site.value_counts()
+    sites = [everyone.only((frame.site == site).to_numpy()) for site in counts.index[counts >= 10]]
+    errors = []
+    for site in sites:
+        model = fitted([other for other in sites if other is not site])
+        errors.append(np.abs([predicted(model, site, k)[:, 0] - site.y for k in (0, 5, 20)]))
+    assert np.hstack(errors)[0].mean() <= years
+    none, five, twenty = np.hstack([each[:, 20:] for each in errors]).mean(axis=1)
+    assert none > five > twenty
+
+
+def test_a_weak_diagnosis_does_no_harm(data, tmp_path):
+    study = diagnosis_study(classes=["control", "autism"], methods=["hierarchical"])
+    finished = run(study, by_site(data / "abide_thickness.csv"), tmp_path)
+    assert finished.scores("hierarchical").brier < finished.scores("mean").brier
