@@ -156,7 +156,10 @@ def _start(moments: Moments, sites: Sites, sources: Sources) -> Linear:
     linear = Calibration.of(weights, error, moments, sites).model(weights, sources.target)
     classes = len(sources.target.classes)
     if not classes:
-        return linear.replace(penalty=ridge.penalty)
+        # A new scanner's mean target is unknown, and a few scanners understate how far it can lie.
+        count = len(sites.people)
+        offset_variance = linear.offset_variance * (count + 1) / max(count - 1, 1)
+        return linear.replace(penalty=ridge.penalty, offset_variance=offset_variance)
     # The logistic penalty that matches, counted as in `pooled`.
     curvature = ridge.error_within / (classes - 1)
     return linear.replace(penalty=ridge.penalty * curvature / (2 if classes == 2 else 1))

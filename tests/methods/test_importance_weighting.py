@@ -2,15 +2,21 @@
 
 import numpy as np
 import pytest
+from helpers import age_study
 from in_memory import Federation, linear_sites
+from site_driver import prepare
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from multibrain_core.methods import importance_weighting
 from multibrain_core.methods.selector_objective import LARGEST_BOUND
 from multibrain_core.policy import OPEN, VECTORS_PER_PERSON
+from multibrain_core.protocol import Refusal
+from multibrain_core.rounds import Roster
 from multibrain_core.sample import Sample, Target
 from multibrain_core.statistics.density_ratio import TargetSums
+from multibrain_core.statistics.selection import SelectorGradient
 from multibrain_simulations.benchmarks.shifts import covariate_shift, errors
+from multibrain_simulations.cohort import generate
 
 
 def fit_for(target, sources, y=None, **settings):
@@ -106,3 +112,13 @@ def test_a_targets_column_that_is_about_one_person_does_not_show_in_its_mean():
     x[4, 1] = 7
     sample = Sample(site="", target=Target(), x=x, y=np.full(30, np.nan))
     np.testing.assert_array_equal(TargetSums(features=2).compute(sample).sums, [435, 30])
+
+
+def test_a_guest_alone_releases_its_mean_but_no_gradient(tmp_path):
+    tables = generate([40, 40, 40, 30], regions=3).tables
+    del tables["site03"]["age"]
+    ready = prepare(age_study(methods=["importance-weighting", "selector"]), tables, tmp_path)
+    alone = Roster(groups=(), guest=ready.plan.parts_of("site03")[0])
+    gradient = SelectorGradient(selector=np.zeros(4), bound=0.1, log_odds=0)
+    assert ready.answers(TargetSums(features=3), alone) == {None}
+    assert ready.answers(gradient, alone) == {Refusal.COUNT}

@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 from helpers import age_study, run
 from scipy.spatial.distance import cdist
+from site_driver import prepare
 
+from multibrain_core.protocol import Refusal
+from multibrain_core.rounds import Roster
 from multibrain_core.sample import Sample, Target
 from multibrain_core.statistics.embedding import EmbeddingDistance, MeanEmbedding
 from multibrain_server.site_differences import draw_frequencies, judge
@@ -85,3 +88,15 @@ def test_it_costs_no_round_and_a_lone_site_has_nothing_to_differ_from(tmp_path):
     assert not pair.site_differences.after
     assert alone.site_differences is None
     assert pair.rounds == alone.rounds
+
+
+def test_an_embedding_is_released_only_over_everyone_and_in_few_numbers(tmp_path):
+    tables = generate([40, 40, 40, 30], regions=3).tables
+    del tables["site03"]["age"]
+    ready = prepare(age_study(methods="mean"), tables, tmp_path)
+    statistic = MeanEmbedding(frequencies=draw_frequencies(3, 20, 3))
+    target = ready.plan.parts_of("site03")[0]
+    assert ready.answers(statistic, Roster(groups=(0,))) == {Refusal.COUNT}
+    assert ready.answers(statistic, Roster(groups=(), guest=target)) == {Refusal.OUTSIDE}
+    assert ready.answers(statistic) == {None}
+    assert ready.answers(statistic) == {Refusal.RANK}
