@@ -40,10 +40,10 @@ def traps() -> None:
         "diagnosis tied to age": ({"years_older": 8, "rates": EVEN}, ["age"]),
         "diagnosis tied to scanner": ({"years_older": 0, "rates": BY_SCANNER}, []),
     }
+    methods = ["combat", *PAIR]
     row("trap", "effect", "lowest mean AUC", "highest", "studies said to gain", "with a finding")
     for trap, (cohort, confounds) in settings.items():
-        study = clinical_study(adjust_for=confounds)
-        methods = [name for name in study.all_methods if name not in ("mean", "covariates")]
+        study = clinical_study(adjust_for=confounds, methods=methods)
         for severity in (0, 1):
             done = [run(study, hospitals(seed=s, severity=severity, **cohort)) for s in SEEDS]
             results = [each.outcome.results for each in done]
