@@ -117,7 +117,7 @@ def fit_link(sites: Sites, scale: Scale, score: Score) -> tuple[Link, Explained]
 
     rises = np.maximum(np.diff(curves @ coding), FLATTEST * slope * np.diff(CELLS))
     link = np.append(0, np.cumsum(rises))
-    within = slope**2 * float(np.average(scale.spreads**2, weights=sites.people))
+    within = float(np.average((slope * scale.spreads) ** 2, weights=sites.people))
     means = outcomes @ coding
     link += np.mean(means - _site_means(link, scale))
     doubts = ((curves - outcomes.mean(axis=0)) @ errors) ** 2 @ offset.doubts
