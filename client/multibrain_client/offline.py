@@ -78,7 +78,8 @@ def evaluate_folder(model: Path, folder: Path) -> Evaluation:
         held_out={file.method: result.predictions},
     ).only(scored)
     details = ClassScores if file.study.classes else RegressionScores
-    loss, detail = (each(scored=(file.method,)).compute(sample) for each in (Losses, details))
+    loss = Losses(scored=(file.method,)).compute(sample)
+    detail = details(scored=(file.method,)).compute(sample)
     remarks = [*reading_notes(records), *result.remarks]
     if sample.is_source or file.adaptation:
         remarks.append("This model may have seen these labels, which would flatter its scores.")

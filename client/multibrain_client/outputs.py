@@ -66,12 +66,9 @@ def write_results(
     notes = [*reading_notes(records), *notes, *(line for r in results for line in r.remarks)]
     notes = list(dict.fromkeys(notes))
     write_whole(folder / "notes.txt", "".join(f"{note}\n" for note in notes).encode())
-    shown = [
-        next(rows for rows in each if rows.method == method) for each in (predictions, validation)
-    ]
-    write_whole(
-        folder / "report.html", local_report(files[0].study, records, *shown, notes).encode()
-    )
+    shown = list(adapted).index(method)
+    page = local_report(files[0].study, records, predictions[shown], validation[shown], notes)
+    write_whole(folder / "report.html", page.encode())
 
 
 def reading_notes(records: Records) -> Iterator[str]:

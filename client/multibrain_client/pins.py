@@ -63,7 +63,7 @@ def pin_values(members: ContributingSet, secret: Secret, labels_only: bool = Fal
     if not labels_only:
         contents["(scanner)"] = _numbers(members.scanner)
         features = records.features.to_numpy()[rows]
-        contents |= dict(zip(records.features, map(_numbers, features.T), strict=True))
+        contents |= dict(zip(records.features.columns, map(_numbers, features.T), strict=True))
         for name in study.extras:
             column = records.covariates[name][rows]
             if is_text(column):

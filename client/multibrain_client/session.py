@@ -122,7 +122,7 @@ class Session:
         if roster.scanner is not None and samples:
             known = roster.scanner < len(self.plan.parts_of(site)[0].scanners)
             require(known, Refusal.OUTSIDE, "an unknown scanner")
-            samples = [samples[0].only(samples[0].scanner == roster.scanner)]
+            samples = [samples[0].only(np.asarray(samples[0].scanner) == roster.scanner)]
         if guest and guest.site == site:
             samples.append(self.sample((NO_GROUP if guest.group is None else guest.group,), True))
         return samples

@@ -66,9 +66,13 @@ class Screening(Statistic[Screen]):
         levels, both = np.hstack([classes, *self._levels(sample)]), np.hstack([rows, classes])
         differences = (levels[:, :, None] - levels[:, None]).reshape(len(sample), -1)
         scanners = [sample.scanner == scanner for scanner in np.unique(sample.scanner)]
-        apart, varying = (sum(count_varying(m[s]) for s in scanners) for m in (differences, both))
+        apart, varying = (
+            np.sum([count_varying(each[s]) for s in scanners], axis=0)
+            for each in (differences, both)
+        )
         in_reference = sample.y == (np.nan if self.reference is None else self.reference)
-        guarded = float(not policy.open)
+        redundant = is_redundant(rows[:, : self.features], policy.min_subjects)
+        guarded = not policy.open
         return Screen(
             classes=classes.sum(axis=0),
             levels=levels.sum(axis=0),
@@ -76,8 +80,8 @@ class Screening(Statistic[Screen]):
             apart=np.minimum(apart, policy.min_subjects).reshape(2 * levels.shape[1:]),
             varying=np.minimum([count_varying(both), varying], policy.min_subjects),
             flat=is_flat(rows, policy.a_few(len(rows))).astype(float),
-            wild=guarded * is_wild(rows, self.group_people),
-            redundant=guarded * is_redundant(rows[:, : self.features], policy.min_subjects),
+            wild=(guarded & is_wild(rows, self.group_people)).astype(float),
+            redundant=(guarded & redundant).astype(float),
             not_positive=float(not sample.target.classes and np.any(sample.y <= 0)),
         )
 

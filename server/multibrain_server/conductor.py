@@ -58,7 +58,7 @@ class Conductor:
         """Start the study at every site. The censuses come in the order of the sites' names."""
         nodes = self._link.nodes()
         opening = Opening(study=study, version=__version__)
-        censuses = []
+        censuses: list[Census] = []
         for node, reply in self._exchange(dict.fromkeys(nodes, ((opening,), ()))).items():
             assert reply.census is not None
             site = reply.census.site
