@@ -27,7 +27,7 @@ from multibrain_simulations.recording import Recording, Release
 LOGIT = -np.sqrt(2)
 """The log odds of the second class, for each unit of the one contrast between two classes."""
 
-ROUNDED = (LogisticGradient, LogisticGradient, SelectorGradient, WeightedGradient)
+ROUNDED = (LogisticGradient, SelectorGradient, WeightedGradient)
 
 FORM = ("bound", "log_odds", "power", "joint")
 """Requests that agree in these parameters have weights of the same form."""
