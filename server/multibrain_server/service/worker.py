@@ -50,7 +50,7 @@ class Worker:
             server_header=False,
             proxy_headers=False,
             timeout_keep_alive=75,
-            timeout_graceful_shutdown=1,
+            timeout_graceful_shutdown=10,
         )
         config.load()
         assert config.ssl is not None
@@ -60,7 +60,10 @@ class Worker:
         serving = asyncio.create_task(server.serve([listener]))
         while not serving.done():
             await asyncio.sleep(TICK_SECONDS)
-            server.should_exit |= self.stopping
+            if self.stopping or server.should_exit:
+                server.should_exit = True
+                for node in self.link.idle_since:
+                    self.link.wake(node)
             self._tick()
         serving.result()
 
