@@ -6,7 +6,7 @@ sources were Gaussian, γ would follow from their moments, which gives its prior
 λ is the largest power, up to 1, that leaves enough effective people for the predictors.
 """
 
-from typing import Literal, NamedTuple, Self
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -20,14 +20,13 @@ from multibrain_core.methods.selector_objective import (
     Prior,
     safe_bound,
 )
-from multibrain_core.model import Model
+from multibrain_core.reweighted import FitPerSite, SiteFit
 from multibrain_core.rounds import Part, Roster, together
-from multibrain_core.sample import Sample
 from multibrain_core.sources import Sources
 from multibrain_core.statistics.density_ratio import RatioGradient, TargetSums
 from multibrain_core.statistics.moments import Moments, SecondMoments
 from multibrain_core.traits import TRAITS
-from multibrain_core.values import Array, Value
+from multibrain_core.values import Array
 
 MOST_STEPS = 6
 """Evaluations for the ratio, and again for the predictor."""
@@ -45,31 +44,15 @@ LEAST_SPREAD = 0.25
 """A variance of the log weights that any study can afford. It costs a fifth of the people."""
 
 
-class Weighted(Value):
-    """The fit for one target site."""
-
-    linear: Linear
+class Weighted(SiteFit):
     ratio: Array
     """γ, then c."""
     power: float
     """λ."""
-    effective_size: float
-    """(Σw)²/Σw² over the sources."""
 
 
-class ImportanceWeighting(Model):
+class ImportanceWeighting(FitPerSite[Weighted]):
     kind: Literal["importance-weighting"] = "importance-weighting"
-    linear: Linear
-    """The pooled fit, until the model is adapted to a site in `fits`."""
-    fits: dict[str, Weighted]
-
-    def predict(self, x: Array) -> Array:
-        return self.linear.predict(x)
-
-    def adapt(self, sample: Sample) -> Self:
-        if own := self.fits.get(sample.site):
-            return self.replace(linear=own.linear.adapt(sample), fits={sample.site: own})
-        return self.replace(linear=self.linear.adapt(sample), fits={})
 
     def summary(self) -> dict[str, float | str]:
         if not self.fits:
@@ -79,11 +62,6 @@ class ImportanceWeighting(Model):
             "smallest power": min(fit.power for fit in self.fits.values()),
             "smallest effective size": min(fit.effective_size for fit in self.fits.values()),
         }
-
-    def remarks(self, sample: Sample) -> list[str]:
-        if sample.site in self.fits:
-            return []
-        return ["no weights were fitted for this site, so these are the predictions of pooled."]
 
 
 class _Tilt(NamedTuple):

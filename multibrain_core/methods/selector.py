@@ -18,41 +18,24 @@ from multibrain_core.descent import minimise
 from multibrain_core.linear import Linear
 from multibrain_core.methods import pooled
 from multibrain_core.methods.selector_objective import Objective, Predictor, safe_bound
-from multibrain_core.model import Model
+from multibrain_core.reweighted import FitPerSite, SiteFit
 from multibrain_core.rounds import Part, together
-from multibrain_core.sample import Sample
 from multibrain_core.sources import Sources
 from multibrain_core.statistics.moments import Moments, SecondMoments
 from multibrain_core.traits import TRAITS
-from multibrain_core.values import Array, Value
+from multibrain_core.values import Array
 
 MOST_STEPS = 6
 """Evaluations in a stage. More cost rounds and vectors, and predict no better."""
 
 
-class Reweighted(Value):
-    """The fit for one target site."""
-
-    linear: Linear
-    effective_size: float
-    """(Σw)²/Σw² over the sources."""
+class Reweighted(SiteFit):
     joint: bool
     """Whether the allowance of gradients reached to the third stage."""
 
 
-class Selector(Model):
+class Selector(FitPerSite[Reweighted]):
     kind: Literal["selector"] = "selector"
-    linear: Linear
-    """The pooled fit, until the model is adapted to a site in `fits`."""
-    fits: dict[str, Reweighted]
-
-    def predict(self, x: Array) -> Array:
-        return self.linear.predict(x)
-
-    def adapt(self, sample: Sample) -> Self:
-        if own := self.fits.get(sample.site):
-            return self.replace(linear=own.linear.adapt(sample), fits={sample.site: own})
-        return self.replace(linear=self.linear.adapt(sample), fits={})
 
     def summary(self) -> dict[str, float | str]:
         if not self.fits:
@@ -63,11 +46,6 @@ class Selector(Model):
             "sites fitted jointly": float(sum(fit.joint for fit in self.fits.values())),
             "smallest effective size": min(sizes),
         }
-
-    def remarks(self, sample: Sample) -> list[str]:
-        if sample.site in self.fits:
-            return []
-        return ["no weights were fitted for this site, so these are the predictions of pooled."]
 
 
 class Steps(NamedTuple):
