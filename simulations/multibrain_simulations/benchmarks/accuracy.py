@@ -57,6 +57,7 @@ def few_sites() -> None:
         "no shift": Shifts(),
         "realistic": REALISTIC,
         "doubled shifts": Shifts(scanner_offset=2, scanner_scale=2, population=2),
+        "tripled shifts": Shifts(scanner_offset=3, scanner_scale=3, population=3),
     }.items():
         cohorts = (generate([70] * size, shifts, seed=seed) for seed, size in enumerate(sizes))
         federations[f"generated, {kind}"] = [cohort.tables for cohort in cohorts]
