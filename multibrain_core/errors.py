@@ -1,6 +1,7 @@
 """The failures that users are told about in a sentence."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class MultibrainError(Exception):
@@ -13,6 +14,22 @@ class InputError(MultibrainError):
 
 class FitError(MultibrainError):
     """One method could not be fitted. The study reports it and goes on with the others."""
+
+
+class StorageError(MultibrainError):
+    """A file could not be written, mostly because its disk is full."""
+
+
+@contextmanager
+def within(place: str, joint: str = ": ") -> Iterator[None]:
+    """Put a place before the message of any failure to read."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}{joint}{error}") from error
+    except OSError as error:
+        problem = f"cannot be read ({error.strerror}); check its path and permissions."
+        raise InputError(f"{place}{joint}{error.filename or 'it'} {problem}") from error
 
 
 def listed(names: Iterable[object], most: int = 5) -> str:

@@ -3,21 +3,57 @@
 import csv
 import os
 import re
-from collections.abc import Iterable
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from io import StringIO
 from pathlib import Path
-from tempfile import NamedTemporaryFile
+from tempfile import NamedTemporaryFile, TemporaryDirectory
 from urllib.parse import quote
+
+from multibrain_core.errors import StorageError
+
+
+@contextmanager
+def writing(path: Path | str) -> Iterator[None]:
+    """Name the file in a failure to write, which the system's error for a full disk does not."""
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(
+            f"{path} cannot be written ({error.strerror}); make room there, or check who may."
+        ) from error
 
 
 def write_whole(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
-    try:
-        partial.write_bytes(content)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            partial.write_bytes(content)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def files_in(folder: Path) -> set[Path]:
+    return {path.relative_to(folder) for path in folder.rglob("*") if path.is_file()}
+
+
+def place_all(sources: Iterable[Path], folder: Path, keep: bool = False) -> set[Path]:
+    """Move or copy these folders' files into one. If any does not fit, that stays as it was."""
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=folder, prefix=".partial-") as temporary:
+            files = {name: source / name for source in sources for name in files_in(source)}
+            staged = {name: Path(temporary, str(number)) for number, name in enumerate(files)}
+            for name, path in files.items():
+                with writing(folder / name):
+                    (shutil.copy if keep else shutil.move)(path, staged[name])
+                    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            for name, path in staged.items():
+                path.replace(folder / name)
+    return set(files)
 
 
 def folder_name(site: str) -> str:

@@ -5,7 +5,7 @@ scanner gives γ and δ. Columns are centred over all sources, so there is no gr
 of γ and δ are estimated over one scanner's features, so a scanner needs only β and σ from others.
 """
 
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.linalg import pinvh
@@ -23,6 +23,53 @@ CONVERGED = 1e-4
 """neuroCombat's rule, so that the two agree: the relative change of every positive estimate."""
 
 
+class Prior(NamedTuple):
+    """Of one scanner's γ and δ², as sums over features that blocks of voxels can add to."""
+
+    features: float
+    means: float
+    squared_means: float
+    variances: float
+    squared_variances: float
+
+    @classmethod
+    def of(cls, means: Array, variances: Array) -> "Prior":
+        estimates = np.array([means, _positive(variances)], dtype=float)
+        sums = np.column_stack([estimates.sum(axis=1), np.vecdot(estimates, estimates)])
+        return cls(len(means), *sums.ravel().tolist())
+
+    def posterior(self, people: int, means: Array, variances: Array) -> tuple[Array, Array]:
+        """γ and δ from (x − β'c)/σ, with a normal prior on γ and an inverse gamma on δ²."""
+        centre, width = self._moments(self.means, self.squared_means)
+        typical, doubt = self._moments(self.variances, self.squared_variances)
+        # The inverse gamma's parameters, times its variance so that they are finite if that is 0.
+        shape, rate = 2 * doubt + typical**2, typical * doubt + typical**3
+        location, variances = means, _positive(variances)
+        sums_of_squares = (people - 1) * variances
+        for _ in range(MOST_ITERATIONS):
+            before = location, variances
+            location = (people * width * means + variances * centre) / (people * width + variances)
+            squares = sums_of_squares + people * (means - location) ** 2
+            variances = (doubt / 2 * squares + rate) / (doubt * (people / 2 - 1) + shape)
+            if _settled(variances, before[1]) and _settled(location, before[0]):
+                break
+        return location, np.sqrt(variances)
+
+    def _moments(self, total: float, squares: float) -> tuple[float, float]:
+        mean = total / self.features
+        return mean, max(squares - total * mean, 0) / max(self.features - 1, 1)
+
+
+def _positive(variances: Array) -> Array:
+    return np.where(variances < DEGENERATE, 1, variances)
+
+
+def _settled(now: Array, before: Array) -> bool:
+    """Single precision cannot tell a relative change in an estimate that is nearly 0."""
+    noise = 4 * np.finfo(now.dtype).eps
+    return bool(np.all((np.abs(now - before) <= CONVERGED * before + noise) | (before <= 0)))
+
+
 class ScannerEffect(Value):
     location: Array
     """γ, a feature each."""
@@ -35,24 +82,9 @@ class ScannerEffect(Value):
 
     @classmethod
     def of(cls, people: int, means: Array, variances: Array) -> Self:
-        """Empirical Bayes from (x − β'c)/σ, with a normal prior on γ and an inverse gamma on δ²."""
-        features, variances = len(means), np.where(variances < DEGENERATE, 1, variances)
-        sums_of_squares = (people - 1) * variances
-        centre, width = means.mean(), means.var(ddof=features > 1)
-        # The inverse gamma's parameters, times its variance so that they are finite if that is 0.
-        typical, doubt = variances.mean(), variances.var(ddof=features > 1)
-        shape, rate = 2 * doubt + typical**2, typical * doubt + typical**3
-        location = means
-        for _ in range(MOST_ITERATIONS):
-            before = np.array([location, variances])
-            location = (people * width * means + variances * centre) / (people * width + variances)
-            squares = sums_of_squares + people * (means - location) ** 2
-            variances = (doubt * squares / 2 + rate) / (doubt * (people / 2 - 1) + shape)
-            if np.all(
-                (np.abs([location, variances] - before) <= CONVERGED * before) | (before <= 0)
-            ):
-                break
-        return cls(location=location, scale=np.sqrt(variances))
+        """By empirical Bayes, from the means and variances of (x − β'c)/σ."""
+        location, scale = Prior.of(means, variances).posterior(people, means, variances)
+        return cls(location=location, scale=scale)
 
 
 class Reference(Value):
@@ -93,6 +125,11 @@ class Reference(Value):
         harmonised += features
         harmonised /= effect.scale
         return harmonised
+
+    def without_confounds(self, harmonised: Array, rows: Array) -> Array:
+        """Take the confounds' effects out of features that were harmonised with all effects."""
+        removed = list(self.removed)
+        return harmonised - rows[:, len(self.spread) :][:, removed] @ self.slopes[removed]
 
     def harmonise_each(self, rows: Array, scanner: Indices) -> Array:
         """The features, with each scanner's effect estimated from its own rows."""

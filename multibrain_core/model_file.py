@@ -6,13 +6,14 @@ from typing import Self
 from zipfile import BadZipFile
 
 import numpy as np
+from pydantic import Field
 
 from multibrain_core.errors import InputError
 from multibrain_core.files import write_whole
 from multibrain_core.fitted import Fitted
 from multibrain_core.space import Space
 from multibrain_core.study import Study
-from multibrain_core.values import Array, Value
+from multibrain_core.values import Array, Bulk, Value
 
 FORMAT = 1
 
@@ -24,6 +25,8 @@ class Adaptation(Value):
     own: dict[str, float]
     """The same for the site's own features, in a study that uses those."""
     scanners: dict[str, Fitted]
+    voxels: dict[str, Bulk] = Field(default_factory=dict)
+    """For `combat` on images, each scanner's (γ, δ) at every voxel."""
 
 
 class ModelFile(Value):

@@ -11,13 +11,15 @@ from pydantic import Field, model_validator
 
 from multibrain_core.adjustment import Adjustment
 from multibrain_core.fitted import Fitted
+from multibrain_core.images.blocks import Slab
+from multibrain_core.images.geometry import Geometry
 from multibrain_core.plan import Peer, Plan
 from multibrain_core.policy import Policy
 from multibrain_core.rounds import Part, Roster
 from multibrain_core.space import Space
 from multibrain_core.statistics.catalogue import AnyStatistic
 from multibrain_core.study import Study
-from multibrain_core.values import Array, Value
+from multibrain_core.values import Array, Bulk, Value
 
 MESSAGE_TYPE = "query.round"
 MOST_REQUESTS = 10_000
@@ -42,6 +44,13 @@ class Scaled(Value):
     space: Space
 
 
+class Streamed(Value):
+    """The next block of the images' sketch, or after its last, of their basis."""
+
+    kind: Literal["streamed"] = "streamed"
+    slab: Slab
+
+
 class HeldOut(Value):
     """Models fitted without one group, for its sites to predict their labelled people with."""
 
@@ -59,7 +68,9 @@ class Closing(Value):
     """The one that the verdict is about."""
 
 
-News = Annotated[Opening | Planned | Scaled | HeldOut | Closing, Field(discriminator="kind")]
+News = Annotated[
+    Opening | Planned | Scaled | Streamed | HeldOut | Closing, Field(discriminator="kind")
+]
 
 
 class Request(Value):
@@ -101,6 +112,7 @@ class Contribution(Value):
     left_out: dict[str, int | None] = Field(default_factory=dict)
     """How many each step of the selection left out. None stands for a few."""
     processing: dict[str, str] = Field(default_factory=dict)
+    geometry: Geometry | None = None
 
 
 class Census(Value):
@@ -121,6 +133,12 @@ class Share(Value):
     """A vector if plain, and a matrix of fixed-point limbs if masked."""
 
 
+class Words(Value):
+    """A site's part of a total over a block of voxels."""
+
+    words: Bulk
+
+
 class Refusal(StrEnum):
     """All that the coordinator learns of a failure. The details stay in the site's log."""
 
@@ -135,12 +153,16 @@ class Refusal(StrEnum):
     COUNT = "the answer would rest on too few people"
     RANK = "the answer would hold too many dimensions or vectors for its people"
     OVERFLOW = "the answer was not finite, or too large to mask"
+    STORAGE = "it could not write a file, perhaps for a full disk; the site's log names it"
     FAILED = "it met an unexpected error; the site's log has the details"
+
+
+Answer = Share | Words | Refusal
 
 
 class Reply(Value):
     refusal: Refusal | None = None
     """Set if the whole round was refused."""
     census: Census | None = None
-    shares: tuple[Share | Refusal, ...] = ()
+    shares: tuple[Answer, ...] = ()
     """One for each request."""

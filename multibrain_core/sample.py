@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from multibrain_core.harmonisation import Reference
+from multibrain_core.images.blocks import Voxels
 from multibrain_core.policy import Policy
 from multibrain_core.values import Array, Indices, Mask, Value
 
@@ -81,6 +82,10 @@ class Sample:
     """k ↦ (n, k) standard normal draws from the site's secret, the same on a rerun."""
     harmonised: Callable[[Reference], Array] | None = None
     """The features, harmonised a scanner at a time to a reference and then reduced like x."""
+    voxels: Voxels | None = None
+    """The images, while their basis is being made."""
+    voxelwise: Array | None = None
+    """(n, components): the images, harmonised voxel by voxel and then reduced like x."""
 
     def __len__(self) -> int:
         return len(self.y)
@@ -98,7 +103,7 @@ class Sample:
         """Some of the subjects."""
         arrays = {name: v[rows] for name, v in vars(self).items() if isinstance(v, np.ndarray)}
         held_out = {method: predictions[rows] for method, predictions in self.held_out.items()}
-        some = replace(self, secret_normals=None, harmonised=None)
+        some = replace(self, secret_normals=None, harmonised=None, voxels=None)
         return replace(some, **arrays, held_out=held_out)  # type: ignore[arg-type]
 
     def with_labels(self, rows: Mask | Indices) -> Self:

@@ -119,7 +119,7 @@ def _with_known_keys(given: dict[str, Any], kind: type[Value], section: str = ""
 def _keys(error: ErrorDetails) -> list[str]:
     """Where the error is, without list positions and pydantic's names for a union's members."""
     parts = [part for part in error["loc"] if isinstance(part, str)]
-    return [part for part in parts if "[" not in part and part not in ("str", "Range")]
+    return [part for part in parts if "[" not in part and part not in ("str", "Range", "Template")]
 
 
 def _depth(error: ErrorDetails) -> tuple[bool, int]:

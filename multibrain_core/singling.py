@@ -10,6 +10,9 @@ FEWEST_TO_JUDGE = 5
 REDUNDANT = 1e-6
 """The share of a column's variance that is left if it is a sum of others, but for rounding."""
 
+MOST_NOVELTY = 2
+"""How many times the median person's own variance someone may bring into a basis."""
+
 
 def count_varying(rows: Array) -> Array:
     """For each column, how many values differ from its median: few, if it is nearly constant."""
@@ -30,6 +33,22 @@ def extremity(rows: Array) -> Array:
 def is_wild(rows: Array, group_people: int) -> Mask:
     """Whether one value would be most of a group's sum of squares, before that sum is known."""
     return extremity(rows) > 2 * group_people
+
+
+def influence(rows: Array) -> Array:
+    """Factors of at most 1 for very wide rows, that keep anyone's from being a vector of a basis.
+
+    What is a person's own, such as an artefact, is what the others' rows cannot explain.
+    """
+    deviations = rows - np.median(rows, axis=0)
+    spread = np.sqrt(np.mean(np.square(deviations), axis=0))
+    typical = np.quantile(np.abs(deviations), 0.75, axis=0)
+    deviations /= np.where(spread > 0, np.maximum(typical, spread / 4), 1)
+    products = deviations.astype(float) @ deviations.T
+    if not (ridge := 1e-3 * np.median(np.diag(products))):
+        return np.ones(len(rows))
+    own = 1 / np.diag(np.linalg.inv(products + ridge * np.eye(len(rows))))
+    return np.sqrt(np.minimum(MOST_NOVELTY * np.median(own) / own, 1))
 
 
 def is_redundant(rows: Array, spare_people: int) -> Mask:

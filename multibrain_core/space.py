@@ -2,8 +2,20 @@
 
 import numpy as np
 
+from multibrain_core.images.geometry import Geometry
 from multibrain_core.sample import Target
 from multibrain_core.values import Array, Value
+
+WIDE = 1000
+WIDE_VARIANCE = 100
+
+
+def total_variance(features: int) -> int:
+    """Of the features among the predictors, before any of it is lost to a reduction.
+
+    Each counts 1, but a basis scales very many down: methods and covariates expect numbers near 1.
+    """
+    return features if features <= WIDE else WIDE_VARIANCE
 
 
 class Covariate(Value):
@@ -23,11 +35,18 @@ class Layout(Value):
     covariates: tuple[Covariate, ...]
     sizes: dict[str, float]
     """A numeric column's rough size at a typical site, by which a site notices other units."""
+    geometry: Geometry | None = None
+    """In a study of voxels. It has no features until their components have been found."""
 
     @property
     def columns(self) -> list[str]:
         """The name behind each column; a covariate's is repeated for its indicators."""
         return [*self.features, *(c.name for c in self.covariates for _ in range(c.width))]
+
+    @property
+    def width(self) -> int:
+        """The number of columns and voxels."""
+        return len(self.columns) + (self.geometry.size if self.geometry else 0)
 
     @property
     def covariate_width(self) -> int:
@@ -46,6 +65,17 @@ class Layout(Value):
         )
 
 
+class VoxelBasis(Value):
+    """What a space knows of its basis of images, which is kept in a file of its own."""
+
+    voxels: int
+    digest: str
+    mixing: Array
+    """(the file's directions, components)."""
+    spread: Array
+    """Each component's standard deviation among the sources, roughly."""
+
+
 class Space(Value):
     layout: Layout
     target: Target
@@ -53,7 +83,14 @@ class Space(Value):
     scale: Array
     """Each column's mean and standard deviation over all sources. No label enters them."""
     basis: Array | None = None
-    """(features, components), orthonormal, if the features had to be reduced."""
+    """(features, components), orthogonal, if the features had to be reduced."""
+    images: VoxelBasis | None = None
+    """If given, the features are themselves the components of images."""
+
+    @property
+    def measures(self) -> int:
+        """The features or voxels that the predictors were made from."""
+        return self.images.voxels if self.images else len(self.layout.features)
 
     @property
     def components(self) -> int:
@@ -62,6 +99,16 @@ class Space(Value):
     @property
     def dimensions(self) -> int:
         return self.components + self.layout.covariate_width
+
+    def of_images(self, images: VoxelBasis) -> "Space":
+        """This space of covariates alone, with the components as its features."""
+        count = images.mixing.shape[1]
+        return self.replace(
+            layout=self.layout.replace(features=tuple(f"component {i + 1}" for i in range(count))),
+            centre=np.append(np.zeros(count), self.centre),
+            scale=np.append(np.ones(count), self.scale),
+            images=images,
+        )
 
     def places(self, covariates: tuple[str, ...]) -> tuple[int, ...]:
         """Where these covariates' columns are among the predictors."""

@@ -13,11 +13,13 @@ from pydantic import (
 )
 
 from multibrain_core.errors import listed
+from multibrain_core.images.template import Template
 from multibrain_core.traits import TRAITS
 from multibrain_core.values import Value
 
 DEFAULT_METHODS = tuple(name for name, traits in TRAITS.items() if traits.default)
 METHOD_NAMES = tuple(TRAITS)
+IMAGES = "images"
 
 
 def _one_or_more(given: object) -> object:
@@ -27,6 +29,7 @@ def _one_or_more(given: object) -> object:
 Export = Literal["harmonised", "harmonised-with-target", "latent"]
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Names = Annotated[tuple[Name, ...], BeforeValidator(_one_or_more)]
+Files = Annotated[Names, Field(min_length=1, max_length=2)]
 Level = Annotated[Name, Field(coerce_numbers_to_str=True)]
 
 
@@ -51,7 +54,13 @@ class Range(Value):
 class Study(Value):
     target: Name
     features: Annotated[Names, Field(min_length=1)]
-    """Column names or shell-style patterns."""
+    """Column names or shell-style patterns, or "images"."""
+    mask: Template | Files | None = None
+    """The voxels that may be used. `read_study` puts the content in place of the files' names."""
+    atlas: Template | Files | None = None
+    """Regions whose means are the features, in place of the voxels."""
+    components: Annotated[int, Field(ge=1, strict=True)] | None = None
+    """The most that features are reduced to, if fewer are wanted than the rules allow."""
     own_features: bool = False
     """Whether each site brings its own columns, such as those of another atlas."""
     classes: tuple[Level, ...] = ()
@@ -116,6 +125,7 @@ class Study(Value):
             raise ValueError(f"'primary' is {self.primary!r}; choose one of the 'methods'")
         if strays := [name for name in self.levels if name not in self.extras]:
             raise ValueError(f"'levels' names {listed(strays)}; add it to 'covariates' too")
+        self._check_images()
         if self.own_features and self.adjust_for:
             raise ValueError("'adjust_for' needs shared features; leave out 'own_features'")
         if set(self.export) - {"latent"} and "combat" not in self.all_methods:
@@ -128,6 +138,16 @@ class Study(Value):
                 raise ValueError(f"'methods' holds {name!r}, which {reason}")
         return self
 
+    def _check_images(self) -> None:
+        if not self.has_images and IMAGES in map(str.casefold, self.features):
+            raise ValueError("'features' has images and columns; list those under 'covariates'")
+        if (self.mask or self.atlas) and not self.has_images:
+            raise ValueError("'mask' and 'atlas' are for images; set 'features' to \"images\"")
+        if self.has_images and self.own_features:
+            raise ValueError("images must be in one space at all sites; leave out 'own_features'")
+        if self.voxelwise and "harmonised-with-target" in self.export:
+            raise ValueError("'export' has no harmonised-with-target for voxels; take it out")
+
     def _unsuited(self, method: str) -> str | None:
         traits = TRAITS[method]
         if method == "covariates" and not self.extras:
@@ -139,6 +159,15 @@ class Study(Value):
         if self.own_features and not traits.own_features:
             return 'needs the same features at every site; take it out, or use methods = "all"'
         return None
+
+    @property
+    def has_images(self) -> bool:
+        return [name.casefold() for name in self.features] == [IMAGES]
+
+    @property
+    def voxelwise(self) -> bool:
+        """Whether the features are voxels, which are streamed and never held as a table."""
+        return self.has_images and self.atlas is None
 
     @property
     def extras(self) -> tuple[str, ...]:

@@ -26,14 +26,15 @@ class _Tape:
     pieces: list[NDArray[np.float64]] = field(default_factory=lambda: [np.empty(0)])
     length: int = 0
 
+    def add(self, numbers: NDArray[np.float64]) -> int:
+        self.pieces.append(numbers)
+        self.length += len(numbers)
+        return self.length - len(numbers)
+
 
 def _write(array: NDArray[np.float64], info: SerializationInfo) -> dict[str, Any]:
-    tape = info.context
-    assert isinstance(tape, _Tape), "values with arrays are serialised by Value.encode"
-    place = {"start": tape.length, "shape": array.shape}
-    tape.pieces.append(array.ravel())
-    tape.length += array.size
-    return place
+    assert isinstance(info.context, _Tape), "values with arrays are serialised by Value.encode"
+    return {"start": info.context.add(np.asarray(array, "<f8").ravel()), "shape": array.shape}
 
 
 def _read(given: Any, info: ValidationInfo) -> NDArray[np.float64]:
@@ -43,11 +44,37 @@ def _read(given: Any, info: ValidationInfo) -> NDArray[np.float64]:
         case {"start": int(start), "shape": [*shape]}, numbers if all(
             isinstance(size, int) and size >= 0 for size in (start, *shape)
         ):
-            return numbers[start : start + prod(shape)].reshape(shape)
+            if not np.isfinite(array := numbers[start : start + prod(shape)]).all():
+                raise ValueError("expected finite numbers")
+            return array.reshape(shape)
     raise ValueError("expected the place and shape of an array")
 
 
+def _write_bulk(array: NDArray[Any], info: SerializationInfo) -> dict[str, Any]:
+    assert isinstance(info.context, _Tape), "values with arrays are serialised by Value.encode"
+    content, spare = array.ravel().view(np.uint8), array.nbytes % 8
+    start = info.context.add(content[: array.nbytes - spare].view("<f8"))
+    if spare:
+        info.context.add(np.pad(content[-spare:], (0, 8 - spare)).view("<f8"))
+    return {"start": start, "shape": array.shape, "type": array.dtype.str}
+
+
+def _read_bulk(given: Any, info: ValidationInfo) -> NDArray[Any]:
+    match given, info.context:
+        case np.ndarray(), None:
+            return given
+        case {"start": int(start), "shape": [*shape], "type": kind}, np.ndarray() as numbers if (
+            kind in ("|b1", "<f4", "<i4", "<i8")
+            and all(isinstance(size, int) and size >= 0 for size in (start, *shape))
+        ):
+            return numbers[start:].view(kind)[: prod(shape)].reshape(shape)
+    raise ValueError("expected the place, shape and type of an array")
+
+
 Array = Annotated[NDArray[np.float64], PlainValidator(_read), PlainSerializer(_write)]
+
+Bulk = Annotated[NDArray[Any], PlainValidator(_read_bulk), PlainSerializer(_write_bulk)]
+"""An array about voxels. It keeps its narrower type, and is neither checked nor copied."""
 
 
 class Value(BaseModel):
@@ -62,20 +89,22 @@ class Value(BaseModel):
 
     @classmethod
     def decode(cls, text: str, numbers: Array) -> Self:
-        """Undo `encode`. Anything malformed or not finite raises ValueError."""
-        if numbers.dtype != np.float64 or numbers.ndim != 1 or not np.isfinite(numbers).all():
-            raise ValueError("expected a vector of finite numbers")
+        """Undo `encode`. Anything malformed, or an `Array` not finite, raises ValueError."""
+        if numbers.dtype != np.float64 or numbers.ndim != 1:
+            raise ValueError("expected a vector of numbers")
         return cls.model_validate_json(text, context=numbers)
 
     def to_bytes(self) -> bytes:
-        """The JSON, a zero byte, and the numbers."""
-        text, numbers = self.encode()
-        return b"\0".join([text.encode(), numbers.astype("<f8", copy=False).tobytes()])
+        """The JSON, spaces that align the numbers, a zero byte, and the numbers."""
+        tape = _Tape()
+        text = self.model_dump_json(context=tape).encode()
+        ending = b"\0".rjust(8 - len(text) % 8)
+        return b"".join([text, ending, *(piece.data for piece in tape.pieces)])
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
-        text, _, numbers = data.partition(b"\0")
-        return cls.decode(text.decode(), np.frombuffer(numbers, dtype="<f8"))
+        end = data.index(b"\0")
+        return cls.decode(data[:end].decode(), np.frombuffer(data, "<f8", offset=end + 1))
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed."""

@@ -2,8 +2,7 @@
 
 from typing import cast
 
-import numpy as np
-from flwr.app import ArrayRecord, ConfigRecord, Context, Message, RecordDict
+from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 
 from multibrain_client.site import Memory, Site
@@ -22,10 +21,10 @@ def answer(site: Site, message: Message, context: Context) -> Message:
 
 def payload(message: Message) -> bytes:
     records = message.content.array_records.values()
-    return b"".join(array.numpy().tobytes() for record in records for array in record.values())
+    return b"".join(array.data for record in records for array in record.values())
 
 
 def reply(message: Message, content: bytes) -> Message:
     """One array each way, because Flower spends a request on every record."""
-    array = np.frombuffer(content, dtype=np.uint8)
-    return Message(RecordDict({"reply": ArrayRecord([array])}), reply_to=message)
+    array = Array("uint8", (len(content),), "bytes", content)
+    return Message(RecordDict({"reply": ArrayRecord({"bytes": array})}), reply_to=message)

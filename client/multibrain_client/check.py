@@ -76,11 +76,15 @@ def _people(members: ContributingSet, frozen: str | None) -> Iterator[str]:
 def _columns(members: ContributingSet) -> Iterator[str]:
     records, study = members.records, members.study
     names = records.features.columns
-    yield f"{len(names)} features: {listed(names, most=8)}."
+    if records.scans:
+        mask = ", inside the study's mask" if study.mask else ""
+        yield f"An image of {records.scans.geometry} for each person{mask}."
+    else:
+        yield f"{len(names)} features: {listed(names, most=8)}."
     if study.extras:
         yield f"Covariates and confounds: {listed(study.extras, most=20)}."
     yield "No other column of the site's files is used."
-    if not members.labelled:
+    if not members.labelled or records.scans:
         return
     own = records.features[members.rows]
     values = own.fillna(own.mean()).fillna(0).to_numpy()
@@ -100,6 +104,7 @@ def _releases(members: ContributingSet) -> dict[str, list[str]]:
         releases[Reach.SITE] += [
             "The number of people, and a keyed digest of who they are.",
             "The columns' names and rough sizes, and the processing that site.toml declares.",
+            *(["The format, size and position of the images' grid."] * members.study.voxelwise),
             "Counts by class, scanner and reason for leaving out, and the names of levels, "
             "where each has enough people.",
         ]

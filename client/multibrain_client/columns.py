@@ -1,13 +1,15 @@
 """From a site's records to the study's columns: levels, missing cells and units."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
 from multibrain_client.records import Records
-from multibrain_core.errors import listed
+from multibrain_core.errors import listed, within
 from multibrain_core.names import matches
 from multibrain_core.space import Covariate, Layout
-from multibrain_core.study import Study
+from multibrain_core.study import IMAGES, Study
 from multibrain_core.values import Array, Mask
 
 MOST_MISSING = 0.5
@@ -22,6 +24,8 @@ FEWEST_FOR_UNITS = 5
 
 def usable(records: Records) -> Mask:
     """Who has enough values to be learned from or predicted."""
+    if records.scans:
+        return np.ones(len(records.scans), dtype=bool)
     missing = np.isnan(records.features.to_numpy())
     measured_here = ~missing.all(axis=0)
     if not measured_here.any():
@@ -53,7 +57,20 @@ def arrange(records: Records, layout: Layout) -> Array:
             layout.features[empty.argmax()],
             f"it is empty, as are {empty.sum()} of the study's {len(empty)} features; add them.",
         )
-    return np.hstack([features, *(_covariate(records, c) for c in layout.covariates)])
+    return np.hstack([features, covariate_columns(records, layout)])
+
+
+def covariate_columns(records: Records, layout: Layout) -> Array:
+    none = np.empty((len(records.target), 0))
+    return np.hstack([none, *(_covariate(records, c) for c in layout.covariates)])
+
+
+def on_grid(records: Records, layout: Layout) -> Records:
+    """With any images in the order of the study's voxels."""
+    if not (records.scans and layout.geometry):
+        return records
+    with within(f"Site {records.site!r}", ", "):
+        return replace(records, scans=records.scans.onto(layout.geometry, "the study's"))
 
 
 def _covariate(records: Records, covariate: Covariate) -> Array:
@@ -115,6 +132,9 @@ def rough_sizes(records: Records, study: Study, rows: Mask, fewest: int) -> dict
     if not study.classes:
         names.append(study.target)
         blocks.append(records.y[:, None])
+    if records.scans:
+        names.append(IMAGES)
+        blocks.append(np.array([[scan.size] for scan in records.scans.scans]))
     magnitudes = np.sort(np.abs(np.hstack(blocks)[rows]), axis=0)
     if not len(magnitudes):
         return {}

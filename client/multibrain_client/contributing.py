@@ -128,6 +128,7 @@ class ContributingSet:
             scanners=self.scanners,
             left_out={why: n if policy.allows(n) else None for why, n in self.left_out().items()},
             processing=dict(records.processing),
+            geometry=records.scans.geometry if records.scans else None,
         )
 
 

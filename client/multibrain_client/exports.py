@@ -54,7 +54,7 @@ def write_exports(
 
 def _tables(records: Records, result: Predicted, wanted: Collection[Export]) -> Iterator[_Table]:
     model, sample = result.adapted.fitted.model, result.sample
-    if isinstance(model, Combat) and "harmonised" in wanted:
+    if isinstance(model, Combat) and "harmonised" in wanted and not records.scans:
         features = np.full((len(sample), len(model.reference.spread)), np.nan)
         for rows, fitted in _scanners(records, result):
             assert isinstance(fitted.model, Combat)

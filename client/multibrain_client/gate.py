@@ -24,6 +24,7 @@ from multibrain_core.statistics.base import Reach, Stage, Statistic
 from multibrain_core.statistics.embedding import NUMBERS_PER_PERSON, MeanEmbedding
 from multibrain_core.statistics.moments import SecondMoments
 from multibrain_core.statistics.screening import measured
+from multibrain_core.statistics.voxels import Mixtures, ScoreProducts
 from multibrain_core.study import Study
 from multibrain_core.values import Value
 
@@ -121,8 +122,16 @@ class Gate:
             length = self.spending.embedding + statistic.length / plan.people(roster)
             require(length <= NUMBERS_PER_PERSON + ROUNDING, Refusal.RANK, "too long an embedding")
             self.spending = self.spending.replace(embedding=length)
+        if isinstance(statistic, ScoreProducts):
+            room = plan.people(roster) / PEOPLE_PER_DIMENSION
+            require(statistic.size <= room, Refusal.RANK, "too many scores for a matrix")
         if not (vectors := statistic.vectors(dimensions)):
             return
+        if isinstance(statistic, Mixtures):
+            assert plan.layout.geometry is not None
+            room = plan.people(roster) / PEOPLE_PER_DIMENSION / 2
+            require(vectors <= room, Refusal.RANK, "too many mixtures of one block of voxels")
+            vectors *= len(statistic.frame.span) / plan.layout.geometry.size
         each = vectors / plan.people(roster)
         charges = {}
         for part in filter(roster.holds, plan.parts_of(self.site)):

@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from multibrain_core import fixed_point
 from multibrain_core.plan import Peer
-from multibrain_core.values import Array
+from multibrain_core.values import Array, Bulk
 
 NEIGHBOURS = 2
 """A site masks with this many on each side, in a ring, so its work does not grow with the ring."""
@@ -41,11 +41,7 @@ class Masks:
 
     def apply(self, numbers: Array, ring: list[str], label: bytes) -> Array:
         """Mask this site's term of a total over `ring`. No two totals may share a `label`."""
-        # Twelve bytes name the stream, and the last four count up to 64 GB of it.
-        start = sha256(label).digest()[:12] + bytes(4)
-        streams = {other: self._cipher(other) for other in neighbours(self._site, ring)}
-        for stream in streams.values():
-            stream.reset_nonce(start)
+        streams = self._streams(ring, label)
         masked = np.empty((fixed_point.LIMBS, len(numbers)))
         for first in range(0, len(numbers), BLOCK):
             limbs = fixed_point.encode(numbers[first : first + BLOCK])
@@ -55,6 +51,24 @@ class Masks:
                 limbs += mask if self._site < other else -mask
             masked[:, first : first + BLOCK] = fixed_point.carry(limbs)
         return masked
+
+    def apply_to_words(self, words: Bulk, ring: list[str], label: bytes) -> None:
+        """The same for machine words, in place."""
+        flat, noise = words.reshape(-1), np.empty(BLOCK + 16, words.dtype)
+        zeros, streams = bytes(BLOCK * words.itemsize), self._streams(ring, label)
+        for first in range(0, len(flat), BLOCK):
+            block = flat[first : first + BLOCK]
+            for other, stream in streams.items():
+                stream.update_into(zeros, noise.data.cast("B"))
+                combine = np.add if self._site < other else np.subtract
+                combine(block, noise[: len(block)], out=block)
+
+    def _streams(self, ring: list[str], label: bytes) -> dict[str, CipherContext]:
+        streams = {other: self._cipher(other) for other in neighbours(self._site, ring)}
+        for stream in streams.values():
+            # Twelve bytes name the stream, and the last four count up to 64 GB of it.
+            stream.reset_nonce(sha256(label).digest()[:12] + bytes(4))
+        return streams
 
     def _cipher(self, other: str) -> CipherContext:
         if other not in self._ciphers:

@@ -9,6 +9,8 @@ import numpy as np
 
 from multibrain_client.columns import check_units, usable
 from multibrain_client.exports import FILES, write_exports
+from multibrain_client.images.harmonised import FOLDER
+from multibrain_client.images.offline import Reducer
 from multibrain_client.outputs import reading_notes, write_predictions
 from multibrain_client.predicting import Predicted, Rows, predict_site
 from multibrain_client.reading import read_site, site_files
@@ -29,6 +31,11 @@ def predict_folder(model: Path, folder: Path, out: Path, save_adapted: Path | No
     for path in filter(None, (out, save_adapted)):
         if path.resolve() in inputs or path.is_dir():
             raise InputError(f"{path} is a folder or one of the inputs; name a new file.")
+    if file.space.images:
+        reducer = Reducer.of(model, file, records)
+        records = reducer.reduce(remember=bool(save_adapted))
+        if save_adapted:
+            reducer.put_basis_beside(save_adapted)
     result = predict_site(file, records)
     write_predictions(out, [Rows.of(result)], file.study.classes)
     if save_adapted:
@@ -43,6 +50,13 @@ def export_folder(model: Path, folder: Path, out: Path) -> list[str]:
     inputs = {path.resolve() for path in (folder, *site_files(folder))}
     if inputs & {path.resolve() for path in (out, *(out / name for name in FILES))}:
         raise InputError(f"Tables in {out} would be read as the site's data; name another folder.")
+    if file.space.images:
+        if (out / FOLDER).resolve() in {path.parent for path in inputs}:
+            raise InputError(f"{out / FOLDER} holds the site's data; name another folder.")
+        reducer = Reducer.of(model, file, records)
+        if file.method == "combat":
+            return [*reading_notes(records), reducer.export(out)]
+        records = reducer.reduce(remember=False)
     result = predict_site(file, records)
     if not (written := write_exports(out, records, [result], get_args(Export))):
         raise InputError(
@@ -67,6 +81,8 @@ def evaluate_folder(model: Path, folder: Path) -> Evaluation:
     scored = (~np.isnan(records.y) & ~records.among(records.reference))[rows]
     if not scored.any():
         raise records.fault(file.study.target, "no subject has a label to score against; add some.")
+    if file.space.images:
+        records = Reducer.of(model, file, records).reduce(remember=False)
     result = predict_site(file, records)
     sample = replace(
         result.sample,

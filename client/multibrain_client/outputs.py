@@ -56,7 +56,8 @@ def write_results(
     adapted = {result.adapted.method: result.adapted for result in results}
     for name in METHOD_NAMES:
         path = folder / "adapted" / f"{name}.npz"
-        if name in adapted:
+        # A model of images needs the basis, which only the coordinator keeps.
+        if name in adapted and not records.scans:
             adapted[name].save(path)
         else:
             path.unlink(missing_ok=True)

@@ -5,6 +5,7 @@ Pins hold keyed digests, never IDs or values.
 """
 
 from collections.abc import Iterable
+from itertools import compress
 from typing import Literal
 
 import numpy as np
@@ -18,6 +19,7 @@ from multibrain_core.policy import Policy
 from multibrain_core.rounds import Roster
 from multibrain_core.sample import Sample
 from multibrain_core.statistics.prototypes import released_cells
+from multibrain_core.study import IMAGES
 from multibrain_core.values import Value
 
 DIGEST_BYTES = 12
@@ -64,6 +66,9 @@ def pin_values(members: ContributingSet, secret: Secret, labels_only: bool = Fal
         contents["(scanner)"] = _numbers(members.scanner)
         features = records.features.to_numpy()[rows]
         contents |= dict(zip(records.features.columns, map(_numbers, features.T), strict=True))
+        if records.scans:
+            scans = compress(records.scans.scans, rows)
+            contents[IMAGES] = "".join(m.checksum for scan in scans for m in scan.maps).encode()
         for name in study.extras:
             column = records.covariates[name][rows]
             if is_text(column):

@@ -11,6 +11,7 @@ from multibrain_client.columns import arrange, filled, own_features, own_typical
 from multibrain_client.records import Records
 from multibrain_core.model_file import Adaptation, ModelFile
 from multibrain_core.sample import Sample
+from multibrain_core.space import Space
 from multibrain_core.values import Array, Mask
 
 FAR = 4
@@ -65,7 +66,7 @@ def predict_site(file: ModelFile, records: Records) -> Predicted:
     in_study = ~records.among(records.predicted_only)[rows]
 
     predictions, scanners = blank_predictions(sample), dict(adaptation.scanners)
-    remarks = _beyond_the_sources(sample)
+    remarks = _beyond_the_sources(sample, space)
     for name in np.unique(scanner).tolist():
         here = scanner == name
         guides = sample.only(here & in_study)
@@ -79,13 +80,14 @@ def predict_site(file: ModelFile, records: Records) -> Predicted:
             predictions[known] = blind.predict(sample.only(known))
         where = f"{file.method}, scanner {name!r}" if name else file.method
         remarks += [f"{where}: {remark}" for remark in fitted.remarks(guides)]
+    voxels = {**records.voxel_effects, **adaptation.voxels}
     return Predicted(
         subjects=records.target.index[rows].to_numpy(dtype=object),
         sample=sample,
         labelled=labelled,
         predictions=predictions,
         unadapted=file.fitted.predict(sample),
-        adapted=file.replace(adaptation=adaptation.replace(scanners=scanners)),
+        adapted=file.replace(adaptation=adaptation.replace(scanners=scanners, voxels=voxels)),
         remarks=remarks,
     )
 
@@ -100,6 +102,7 @@ def _sample(file: ModelFile, records: Records, rows: Mask, columns: Array) -> Sa
         is_source=records.site in file.sources,
         expected_rates=records.expected_rates,
         columns=space.standard(columns),
+        voxelwise=records.voxelwise,
     )
     if records.reference and study.classes:
         named = records.among(records.reference)[rows]
@@ -111,10 +114,12 @@ def blank_predictions(sample: Sample) -> Array:
     return np.full((len(sample), len(sample.target.classes) or 3), np.nan)
 
 
-def _beyond_the_sources(sample: Sample) -> list[str]:
+def _beyond_the_sources(sample: Sample, space: Space) -> list[str]:
     assert sample.columns is not None
-    remarks, target = [], sample.target
-    if far := np.sum(np.sum(np.abs(sample.columns) > FAR, axis=1) > sample.columns.shape[1] / 10):
+    remarks, target, distances = [], sample.target, np.abs(sample.columns)
+    if space.images:
+        distances[:, : space.components] /= space.images.spread
+    if far := np.sum(np.sum(distances > FAR, axis=1) > distances.shape[1] / 10):
         remarks.append(
             f"{far} of {len(sample)} subjects lie outside the sources' range in over a tenth of "
             "their values. Their predictions are extrapolations."

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from multibrain_client.images.scans import Scans
 from multibrain_core.errors import InputError
 from multibrain_core.policy import Policy
-from multibrain_core.values import Array, Mask
+from multibrain_core.values import Array, Bulk, Mask
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,12 @@ class Records:
     """Columns that site.toml says are in the study's units, however unusual their size."""
     dropped: Mapping[str, int] = field(default_factory=dict)
     """How many people or scans each step of the selection left out, in order."""
+    scans: Scans | None = None
+    """In a study of voxels. `features` has no columns until these are reduced to components."""
+    voxelwise: Array | None = None
+    """The same components, after ComBat on the voxels."""
+    voxel_effects: Mapping[str, Bulk] = field(default_factory=dict)
+    """What ComBat found for each scanner, if it is to be saved."""
 
     @property
     def y(self) -> Array:

@@ -11,10 +11,11 @@ from multibrain_client.masking import Masks
 from multibrain_client.records import Records
 from multibrain_client.secret import Secret
 from multibrain_client.session import Session
-from multibrain_core import fixed_point
+from multibrain_core import fixed_point, words
 from multibrain_core.plan import Peer
 from multibrain_core.policy import PEOPLE_PER_DIMENSION
 from multibrain_core.protocol import (
+    Answer,
     Census,
     Closing,
     HeldOut,
@@ -24,9 +25,12 @@ from multibrain_core.protocol import (
     Request,
     Scaled,
     Share,
+    Streamed,
+    Words,
 )
 from multibrain_core.statistics.basis import OverFeatures
 from multibrain_core.statistics.prototypes import Prototypes
+from multibrain_core.statistics.voxels import OverBlock, OverImages
 from multibrain_core.study import Study
 
 
@@ -40,6 +44,7 @@ class Run:
         people = pins.people_digest(self.session.members, secret) if self.session.members else ""
         self._peer = Peer(key=secret.public_key, salt=salt, people=people)
         self._masks = Masks(self.site, secret.masking_key, {})
+        self._behind_basis = False
 
     def census(self) -> Census:
         members, policy = self.session.members, self.gate.policy
@@ -67,6 +72,8 @@ class Run:
                 self._masks = Masks(self.site, self._secret.masking_key, plan.peers)
             case Scaled(space=space):
                 self.session.scale(space, self.gate)
+            case Streamed(slab=slab):
+                self.session.stream(slab)
             case HeldOut(group=group, models=models):
                 self.session.validate(group, models)
             case Closing(models=models, method=method):
@@ -84,21 +91,22 @@ class Run:
         if plan.counts is None:
             # A basis is checked when it is asked for. Checking now too saves a second refusal.
             room = min(map(plan.group_people, plan.groups)) / PEOPLE_PER_DIMENSION
-            wide = group.items and len(plan.layout.columns) > room
+            wide = group.items and plan.layout.width > room
             self._ledger.check(group, *([pins.pin_everyone(plan, self.site)] if wide else []))
             return
         self._ledger.commit(group, pins.pin_values(self.session.members, self._secret))
         if group.items:
             self._ledger.append(Grouped(parts=tuple(plan.members(plan.everyone))))
 
-    def answer(self, requests: tuple[Request, ...], number: int) -> tuple[Share | Refusal, ...]:
+    def answer(self, requests: tuple[Request, ...], number: int) -> tuple[Answer, ...]:
         plan = self.session.plan
-        reducing = any(isinstance(request.statistic, OverFeatures) for request in requests)
-        if plan and reducing and not self.gate.policy.open:
+        reducing = any(isinstance(each.statistic, OverFeatures | OverImages) for each in requests)
+        if plan and reducing and not self.gate.policy.open and not self._behind_basis:
             self._ledger.commit(pins.pin_everyone(plan, self.site))
+            self._behind_basis = plan.counts is not None
         if any(isinstance(request.statistic, Prototypes) for request in requests):
             self._pin_cells()
-        shares: list[Share | Refusal] = []
+        shares: list[Answer] = []
         releases = []
         for request in requests:
             try:
@@ -121,7 +129,7 @@ class Run:
             parts = [session.sample((group,)) for group in groups if group is not None]
             self._ledger.commit(pins.pin_cells(session.members, parts, self._secret))
 
-    def _release(self, request: Request, number: int) -> tuple[Share, Release]:
+    def _release(self, request: Request, number: int) -> tuple[Share | Words, Release]:
         statistic, roster, session = request.statistic, request.roster, self.session
         require(session.allows(statistic.stage), Refusal.OUTSIDE, "asked at the wrong stage")
         plan = session.plan
@@ -135,19 +143,32 @@ class Run:
                 results = [statistic.compute(sample) for sample in samples]
         except (ValueError, IndexError, KeyError) as error:
             raise RefusedError(Refusal.MALFORMED, f"its parameters do not fit ({error})") from error
-        fields = [np.asarray(sum(terms), dtype=float) for terms in zip(*results, strict=True)]
-        numbers = np.concatenate([field.ravel() for field in fields])
-        in_range = np.all(np.abs(numbers) < fixed_point.LIMIT)
-        require(in_range, Refusal.OVERFLOW, "the result is not finite, or too large to mask")
-        ring = plan.sites(roster)
-        release = Release(
+        ring, label = plan.sites(roster), f"{number}/{request.index}".encode()
+        masked = len(ring) > 1 and self.gate.policy.masks
+        share: Share | Words
+        if isinstance(statistic, OverBlock):
+            rows = results[0][0]
+            try:
+                share = Words(words=words.encode(rows, statistic.word, statistic.limit, len(ring)))
+            except OverflowError as error:
+                raise RefusedError(Refusal.OVERFLOW, str(error)) from error
+            count = rows.size
+            if masked:
+                self._masks.apply_to_words(share.words, ring, label)
+        else:
+            fields = [np.asarray(sum(terms), dtype=float) for terms in zip(*results, strict=True)]
+            numbers = np.concatenate([field.ravel() for field in fields])
+            in_range = np.all(np.abs(numbers) < fixed_point.LIMIT)
+            require(in_range, Refusal.OVERFLOW, "the result is not finite, or too large to mask")
+            count = len(numbers)
+            if masked:
+                numbers = self._masks.apply(numbers, ring, label)
+            share = Share(shapes=tuple(field.shape for field in fields), numbers=numbers)
+        return share, Release(
             statistic=statistic.kind,
-            numbers=len(numbers),
-            masked=len(ring) > 1 and self.gate.policy.masks,
+            numbers=count,
+            masked=masked,
             people=sum(map(len, samples)),
             total_people=plan.people(roster),
             total_sites=len(ring),
         )
-        if release.masked:
-            numbers = self._masks.apply(numbers, ring, f"{number}/{request.index}".encode())
-        return Share(shapes=tuple(field.shape for field in fields), numbers=numbers), release

@@ -2,7 +2,7 @@
 
 import logging
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +11,15 @@ from multibrain_client.columns import (
     arrange,
     check_units,
     filled,
+    on_grid,
     own_features,
     own_typical,
     typical,
 )
 from multibrain_client.contributing import ContributingSet
 from multibrain_client.gate import Gate, require
+from multibrain_client.images.projection import Tally, reduced
+from multibrain_client.images.streaming import Streaming
 from multibrain_client.outputs import write_results
 from multibrain_client.predicting import Rows
 from multibrain_client.records import Records
@@ -25,6 +28,7 @@ from multibrain_client.validating import Turns
 from multibrain_core.errors import FitError
 from multibrain_core.fitted import Fitted
 from multibrain_core.harmonisation import Reference
+from multibrain_core.images.blocks import Slab
 from multibrain_core.model_file import ModelFile
 from multibrain_core.plan import Plan
 from multibrain_core.protocol import Refusal
@@ -58,12 +62,16 @@ class Session:
         self._held_out: dict[str, Array] = {}
         self._harmonised: dict[bytes, Array] = {}
         self._samples: dict[tuple[tuple[int, ...], bool], Sample] = {}
+        self._streaming: Streaming | None = None
+        self.tally = Tally()
 
     def follow(self, plan: Plan, gate: Gate) -> None:
         """Take up a draft, or the plan itself, after which there is no other."""
         require(not self.plan or self.plan.counts is None, Refusal.OUTSIDE, "a second plan")
         if self.plan is None:
             check_units(self.records, self.study, plan.layout)
+            self.records = on_grid(self.records, plan.layout)
+            self.members = replace(self.members, records=self.records)
         parts = plan.parts_of(self.records.site)
         dealt = self.members.deal(max(len(parts), 1))
         sizes = np.bincount(dealt).tolist()
@@ -96,12 +104,26 @@ class Session:
         assert plan is not None
         kept = set(space.layout.columns)
         screened = plan.layout.without(set(plan.layout.columns) - kept)
-        require(space.layout == screened, Refusal.OUTSIDE, "columns that were not screened")
+        layout = space.layout.replace(features=()) if space.images else space.layout
+        require(layout == screened, Refusal.OUTSIDE, "columns that were not screened")
+        if space.images:
+            require(self._streaming, Refusal.OUTSIDE, "components of no images")
+            assert self._streaming is not None
+            self.records = reduced(self.records, space, self._streaming.finish())
+        elif self.study.voxelwise:
+            require(not self._streaming, Refusal.OUTSIDE, "a second basis of the images")
+            self._streaming = Streaming(self.members, plan, space, self.tally)
         self.space = space
         columns = filled(self._columns(), space.centre)
         self._standard = space.standard(columns)
         self._observed = ~np.isnan(arrange(self.records, space.layout)[self.members.rows])
         self._take_up(space.predictors(columns))
+
+    def stream(self, slab: Slab) -> None:
+        require(self._streaming, Refusal.OUTSIDE, "voxels before a space, or in a study of tables")
+        assert self._streaming is not None
+        self._streaming.hear(slab)
+        self.tally = self._streaming.tally
 
     def allows(self, stage: Stage) -> bool:
         if self.plan is None:
@@ -132,6 +154,7 @@ class Session:
             assert self.plan is not None
             rows, space = np.isin(self._group, groups), self.space
             layout = space.layout if space else self.plan.layout
+            voxelwise, reducing = self.records.voxelwise, not (space and space.images)
             self._samples[groups, as_guest] = Sample(
                 site=self.records.site,
                 target=space.target if space else Target(classes=self.study.classes),
@@ -148,8 +171,10 @@ class Session:
                 held_out={method: values[rows] for method, values in self._held_out.items()},
                 turn=self._turn[rows],
                 truth=None if as_guest else self._truth[rows],
-                secret_normals=partial(self._secret.normals, self._subjects(rows)),
+                secret_normals=cache(partial(self._secret.normals, self._subjects(rows))),
                 harmonised=partial(self._harmonise, rows),
+                voxels=self._streaming if reducing and rows.all() else None,
+                voxelwise=None if voxelwise is None else voxelwise[self.members.rows][rows],
             )
         return self._samples[groups, as_guest]
 
@@ -185,6 +210,8 @@ class Session:
             held_out = [Rows(name, self.members.subjects, self._held_out[name]) for name in models]
             if np.any(self._y != self._truth):
                 notes = ["One extreme label was capped for fitting, and scored as it is."]
+        if self._streaming and "combat" in models and "harmonised" in self.study.export:
+            notes.append(self._streaming.export(folder))
         write_results(folder, self.records, files, held_out, notes, method)
 
     def _columns(self) -> Array:
@@ -198,6 +225,8 @@ class Session:
         """All members are harmonised once, however many folds and steps ask for some of them."""
         assert self.space is not None
         assert self._standard is not None
+        if (voxelwise := self.records.voxelwise) is not None:
+            return reference.without_confounds(voxelwise[self.members.rows], self._standard)[rows]
         if (key := reference.to_bytes()) not in self._harmonised:
             features = reference.harmonise_each(self._standard, self.members.scanner)
             basis = self.space.basis

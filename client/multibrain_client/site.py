@@ -5,21 +5,21 @@ import secrets
 from collections.abc import Callable, MutableMapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from hashlib import sha256
 from pathlib import Path
 from typing import Self
 
 from multibrain_client.folder import data_folder
 from multibrain_client.gate import RefusedError, Spending, require
+from multibrain_client.images.projection import Tally
 from multibrain_client.ledger import DiffersError, Ledger, Refused
 from multibrain_client.reading import read_site, site_files
 from multibrain_client.records import Records
 from multibrain_client.run import Run
 from multibrain_client.secret import Secret
 from multibrain_core import __version__
-from multibrain_core.errors import InputError
+from multibrain_core.errors import InputError, StorageError
 from multibrain_core.plan import Peer
-from multibrain_core.protocol import MOST_BYTES, Opening, Planned, Refusal, Reply, Round
+from multibrain_core.protocol import MOST_BYTES, Opening, Planned, Refusal, Reply, Round, Streamed
 from multibrain_core.study import Study
 from multibrain_core.values import Value
 
@@ -36,8 +36,9 @@ class Progress(Value):
     salt: str
     stamp: str
     number: int = 0
-    digest: str = ""
     spending: Spending = Spending()
+    tally: Tally = Tally()
+    """Stands for the blocks of voxels, which are too large to keep."""
 
 
 @dataclass
@@ -59,7 +60,7 @@ class Site:
     @classmethod
     def in_folder(cls, folder: Path, name: str, state: Path, output: Path) -> Self:
         def read(study: Study) -> Records:
-            return read_site(data_folder(folder), study, name)
+            return read_site(data_folder(folder), study, name, state / "images")
 
         def stamp() -> str:
             files = site_files(data_folder(folder))
@@ -84,10 +85,10 @@ class Site:
             return Reply(refusal=code).to_bytes()
 
     def _answer(self, message: bytes, memory: Memory) -> bytes:
-        asked, digest = _decode(message), sha256(message).hexdigest()
-        progress = Progress.from_bytes(memory["progress"]) if "progress" in memory else None
-        if progress and progress.digest == digest:
+        if memory.get("asked") == message:
             return memory["reply"]
+        asked = _decode(message)
+        progress = Progress.from_bytes(memory["progress"]) if "progress" in memory else None
         opening = asked.news[0] if asked.news else None
         if isinstance(opening, Opening) and not (progress and progress.run == asked.run):
             progress, run = self._open(opening, asked.run, memory)
@@ -106,10 +107,12 @@ class Site:
             run.record(item)
         reply = Reply(census=census, shares=run.answer(asked.requests, asked.number)).to_bytes()
 
-        if asked.news:
-            memory[f"news {asked.number:010}"] = asked.replace(requests=()).to_bytes()
-        progress = progress.replace(number=asked.number, digest=digest, spending=run.gate.spending)
-        memory.update(progress=progress.to_bytes(), reply=reply)
+        if lasting := tuple(item for item in asked.news if not isinstance(item, Streamed)):
+            memory[f"news {asked.number:010}"] = asked.replace(news=lasting, requests=()).to_bytes()
+        progress = progress.replace(
+            number=asked.number, spending=run.gate.spending, tally=run.session.tally
+        )
+        memory.update(progress=progress.to_bytes(), asked=message, reply=reply)
         self._run = progress.salt, progress.number, run
         return reply
 
@@ -131,6 +134,7 @@ class Site:
         opening, *news = (item for earlier in rounds for item in earlier.news)
         assert isinstance(opening, Opening)
         run = self._begin(opening.study, progress.salt)
+        run.session.tally = progress.tally
         for item in news:
             run.hear(item, self.output)
         run.gate.spending = progress.spending
@@ -148,4 +152,6 @@ def _decode(message: bytes) -> Round:
 def _code(error: Exception) -> Refusal:
     if isinstance(error, RefusedError):
         return error.code
+    if isinstance(error, StorageError):
+        return Refusal.STORAGE
     return Refusal.INPUT if isinstance(error, InputError) else Refusal.FAILED

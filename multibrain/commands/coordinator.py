@@ -94,13 +94,12 @@ def run(
 ) -> None:
     """Run a study at the sites, once their operators have approved it."""
     from multibrain.terminal import progress, show_results
-    from multibrain_core.settings import read_settings
-    from multibrain_core.study import Study
+    from multibrain_core.study_file import read_study
     from multibrain_server.service import following
     from multibrain_server.service.home import Home
     from multibrain_server.service.jobs import Job
 
-    home, settings = Home.open(state), read_settings(study, Study)
+    home, settings = Home.open(state), read_study(study)
     job = Job(study=settings, sites=home.members.chosen(site or []), deadline=deadline)
     with progress() as watch:
         results = following.run(home, job, out, watch)

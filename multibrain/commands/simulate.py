@@ -14,12 +14,19 @@ class PolicyName(StrEnum):
 
 
 def demo(
-    out: Annotated[Path, typer.Option(help="Folder for the data and the results.")] = Path("demo"),
+    out: Annotated[
+        Path | None,
+        typer.Option(help="Folder for the data and the results.", show_default="demo, demo-images"),
+    ] = None,
+    images: Annotated[
+        bool, typer.Option("--images", help="Use brain-like volumes in place of tables.")
+    ] = False,
 ) -> None:
     """Run a study on a generated cohort, from site folders to the report, offline."""
     from multibrain_simulations.demo import write_demo
 
-    simulate(*write_demo(out), out=out)
+    out = out or Path("demo-images" if images else "demo")
+    simulate(*write_demo(out, images), out=out)
 
 
 def simulate(
@@ -39,8 +46,7 @@ def simulate(
     """Run a study with every site simulated on this machine."""
     from multibrain.terminal import progress, show_results
     from multibrain_core.policy import OPEN
-    from multibrain_core.settings import read_settings
-    from multibrain_core.study import Study
+    from multibrain_core.study_file import read_study
     from multibrain_simulations import simulation
 
     federate = simulation.federate
@@ -48,7 +54,7 @@ def simulate(
         from multibrain_simulations import deployment
 
         federate = partial(deployment.federate, data, site_column)
-    settings = read_settings(study, Study)
+    settings = read_study(study)
     simulation.check_apart(data, out)
     with progress() as watch:
         records = simulation.read_sites(data, settings, site_column)

@@ -28,12 +28,11 @@ def check(
     """Show what a study would use, set aside and release at a site. Nothing is sent."""
     from multibrain_client.check import check_study
     from multibrain_core.files import write_whole
-    from multibrain_core.settings import read_settings
-    from multibrain_core.study import Study
+    from multibrain_core.study_file import read_study
 
     if page and page.suffix not in (".html", ".htm"):
         raise InputError(f"--page writes a web page; give a name that ends in .html, not {page}.")
-    found = check_study(read_settings(study, Study), site_dir)
+    found = check_study(read_study(study), site_dir)
     show_check(found)
     if page:
         write_whole(page, found.page().encode())

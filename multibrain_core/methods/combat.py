@@ -71,6 +71,8 @@ class Combat(Model):
         """The standardised features, with or without the confounds' effects."""
         assert sample.columns is not None
         reference = self.reference.replace(removed=()) if confounds else self.reference
+        if sample.voxelwise is not None:
+            return reference.without_confounds(sample.voxelwise, sample.columns)
         effect = self.effect or ScannerEffect.none(len(reference.spread))
         return reference.harmonise(sample.columns, effect)
 

@@ -5,7 +5,10 @@ from typing import Literal, NamedTuple
 from pydantic import PositiveInt
 
 from multibrain_core.sample import Sample
+from multibrain_core.singling import influence
+from multibrain_core.space import WIDE
 from multibrain_core.statistics.base import Reach, Stage, Statistic
+from multibrain_core.study import Study
 from multibrain_core.values import Array
 
 
@@ -22,6 +25,14 @@ class OverFeatures(Statistic[Vectors]):
     features: PositiveInt
     """The features are this many of the first columns."""
 
+    @classmethod
+    def serves(cls, study: Study) -> bool:
+        return not study.voxelwise
+
+    def rows(self, sample: Sample) -> Array:
+        x = sample.x[:, : self.features]
+        return x if self.features <= WIDE or sample.policy.open else x * influence(x)[:, None]
+
 
 class FeatureProducts(OverFeatures):
     """Cross-products of the features, summed over all groups."""
@@ -29,7 +40,7 @@ class FeatureProducts(OverFeatures):
     kind: Literal["feature-products"] = "feature-products"
 
     def compute(self, sample: Sample) -> Vectors:
-        x = sample.x[:, : self.features]
+        x = self.rows(sample)
         return Vectors(x.T @ x)
 
     def vectors(self, dimensions: int) -> float:
@@ -45,7 +56,7 @@ class Sketch(OverFeatures):
 
     def compute(self, sample: Sample) -> Vectors:
         assert sample.secret_normals is not None
-        return Vectors(sample.x[:, : self.features].T @ sample.secret_normals(self.size))
+        return Vectors(self.rows(sample).T @ sample.secret_normals(self.size))
 
     def vectors(self, dimensions: int) -> float:
         return self.size
@@ -59,7 +70,7 @@ class ProductsAlong(OverFeatures):
     directions: Array
 
     def compute(self, sample: Sample) -> Vectors:
-        x = sample.x[:, : self.features]
+        x = self.rows(sample)
         return Vectors(x.T @ (x @ self.directions))
 
     def vectors(self, dimensions: int) -> float:

@@ -36,6 +36,15 @@ from multibrain_core.statistics.selection import (
 )
 from multibrain_core.statistics.site_model import SiteModel
 from multibrain_core.statistics.spread import TargetSpread
+from multibrain_core.statistics.voxels import (
+    CovariatesWithinScanners,
+    ScoreProducts,
+    VoxelMoments,
+    VoxelProducts,
+    VoxelScreening,
+    VoxelSketch,
+    VoxelsWithinScanners,
+)
 
 _Listed = (
     Screening
@@ -45,6 +54,13 @@ _Listed = (
     | FeatureProducts
     | Sketch
     | ProductsAlong
+    | VoxelScreening
+    | VoxelMoments
+    | VoxelSketch
+    | ScoreProducts
+    | VoxelProducts
+    | VoxelsWithinScanners
+    | CovariatesWithinScanners
     | SecondMoments
     | SiteSums
     | TargetSpread

@@ -30,7 +30,8 @@ def caveats(results: Results) -> Iterator[str]:
     yield from _one_class_sites(results)
     yield from _processing(results)
     if results.reduction != "none":
-        yield f"The {results.features} features were reduced to {results.components} components."
+        what = "voxels" if study.voxelwise else "features"
+        yield f"The {results.features:,} {what} were reduced to {results.components} components."
     for name in sorted(set(study.extras) & set(results.set_aside)):
         yield f"{name} was set aside: {results.set_aside[name]}."
     if features := set(results.set_aside) - set(study.extras):

@@ -9,10 +9,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from multibrain_core import __version__, fixed_point
+from multibrain_core import __version__, fixed_point, words
 from multibrain_core.errors import FitError, InputError, MultibrainError
 from multibrain_core.plan import Plan
 from multibrain_core.protocol import (
+    Answer,
     Census,
     News,
     Opening,
@@ -22,9 +23,10 @@ from multibrain_core.protocol import (
     Request,
     Round,
     Scaled,
-    Share,
 )
 from multibrain_core.rounds import Question, Roster
+from multibrain_core.statistics.base import Statistic
+from multibrain_core.statistics.voxels import OverBlock
 from multibrain_core.study import Study
 from multibrain_server.link import Link
 
@@ -69,6 +71,10 @@ class Conductor:
             censuses.append(reply.census)
         return sorted(censuses, key=lambda census: census.site)
 
+    def announce(self, step: str) -> None:
+        """Of work that takes no round."""
+        self._watch(step, self.rounds)
+
     def tell(self, news: News, sites: Iterable[str] | None = None) -> None:
         """Send news with the next round, to all sites unless some are named."""
         if isinstance(news, Planned):
@@ -88,7 +94,17 @@ class Conductor:
         finally:
             coroutine.close()
 
-    def send(self, requests: Iterable[Request] = ()) -> dict[int, dict[str, Share | Refusal]]:
+    def totals(self, statistics: Iterable[Statistic[Any]], roster: Roster) -> list[Any]:
+        """One round of its own, for totals that are too large to remember."""
+        requests = [Request(index=i, statistic=s, roster=roster) for i, s in enumerate(statistics)]
+        shares = self.send(requests)
+        totals = [self._total(request, shares[request.index]) for request in requests]
+        for total in totals:
+            if isinstance(total, Exception):
+                raise total
+        return totals
+
+    def send(self, requests: Iterable[Request] = ()) -> dict[int, dict[str, Answer]]:
         """One round: the waiting news and these requests. The shares come by request and site."""
         assert self._plan is not None
         asked: dict[str, list[Request]] = defaultdict(list)
@@ -100,7 +116,7 @@ class Conductor:
             for node, site in self._names.items()
             if site in asked or site in self._news
         }
-        shares: dict[int, dict[str, Share | Refusal]] = defaultdict(dict)
+        shares: dict[int, dict[str, Answer]] = defaultdict(dict)
         for node, reply in self._exchange(contents).items():
             site = self._names[node]
             for request, share in zip(asked[site], reply.shares, strict=True):
@@ -124,10 +140,18 @@ class Conductor:
                 new[key] = Request.model_validate({"index": len(new), **vars(question)})
         shares = self.send(new.values()) if new else {}
         for key, request in new.items():
-            self._totals[key] = total = _total(request, shares[request.index])
-            if not isinstance(total, Exception):
-                self.released[request.statistic.kind] += sum(map(np.size, total))
+            self._totals[key] = self._total(request, shares[request.index])
         return [self._totals[key] for key in keys]
+
+    def _total(self, request: Request, answers: dict[str, Answer]) -> Any:
+        """The statistic's named tuple, or the error to raise in whoever asked."""
+        kind = request.statistic.kind
+        for site, answer in sorted(answers.items()):
+            if isinstance(answer, Refusal):
+                return FitError(f"site {site!r} refused {kind}: {answer.value}")
+        total = _add_up(request.statistic, [answers[site] for site in sorted(answers)])
+        self.released[kind] += sum(map(np.size, total))
+        return total
 
     def _exchange(
         self, contents: dict[int, tuple[tuple[News, ...], tuple[Request, ...]]]
@@ -146,19 +170,15 @@ class Conductor:
         return replies
 
 
-def _total(request: Request, answers: dict[str, Share | Refusal]) -> Any:
-    """The statistic's named tuple, or the error to raise in whoever asked."""
-    shares = []
-    for site, answer in sorted(answers.items()):
-        if isinstance(answer, Refusal):
-            return FitError(f"site {site!r} refused {request.statistic.kind}: {answer.value}")
-        shares.append(answer)
+def _add_up(statistic: Statistic[Any], shares: list[Any]) -> Any:
+    if isinstance(statistic, OverBlock):
+        return statistic.total(words.total([share.words for share in shares], statistic.limit))
     terms = [share.numbers for share in shares]
     numbers = fixed_point.total(terms) if terms[0].ndim == 2 else np.sum(terms, axis=0)
     numbers.flags.writeable = False
     shapes = shares[0].shapes
     fields = np.split(numbers, np.cumsum([prod(shape) for shape in shapes])[:-1])
-    return request.statistic.total._make(
+    return statistic.total._make(
         field.reshape(shape) if shape else field.item()
         for field, shape in zip(fields, shapes, strict=True)
     )

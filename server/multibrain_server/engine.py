@@ -3,21 +3,27 @@
 from collections.abc import Coroutine
 from dataclasses import dataclass
 from hashlib import sha256
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from multibrain_core.errors import FitError, MultibrainError
 from multibrain_core.model_file import ModelFile
 from multibrain_core.plan import Plan
-from multibrain_core.protocol import Census, Closing, HeldOut
-from multibrain_core.rounds import Roster, together
+from multibrain_core.protocol import Census, Closing, HeldOut, Scaled
+from multibrain_core.rounds import Question, Roster, ask, together
+from multibrain_core.statistics.moments import Moments, SecondMoments
 from multibrain_core.study import Study
 from multibrain_server import site_differences, tables
 from multibrain_server.conductor import Conductor, Watcher
 from multibrain_server.fitting import fit_all
+from multibrain_server.images.basis import BasisMaker
+from multibrain_server.images.maps import write_maps
+from multibrain_server.images.readings import readings
 from multibrain_server.link import Link
 from multibrain_server.planner import settle
-from multibrain_server.reduction import reduce
-from multibrain_server.results import MethodResult, People, Results, SiteResult
+from multibrain_server.reduction import make_room, reduce
+from multibrain_server.results import BrainMap, MethodResult, People, Results, SiteResult
 from multibrain_server.scaling import standardise
 from multibrain_server.scoring import score
 from multibrain_server.verdict import judge
@@ -27,6 +33,8 @@ from multibrain_server.verdict import judge
 class Outcome:
     results: Results
     models: dict[str, ModelFile]
+    files: TemporaryDirectory[str] | None = None
+    """In a study of voxels, the basis and the maps, laid out as in the output."""
 
 
 def run_study(link: Link, study: Study, watch: Watcher) -> Outcome:
@@ -45,7 +53,13 @@ async def _study(study: Study, conductor: Conductor) -> Outcome:
     settled = await settle(study, censuses, conductor)
     plan, policy = settled.plan, settled.policy
     space, set_aside = await standardise(study, settled)
-    space, reduction = await reduce(space, plan, policy, conductor)
+    space, room = make_room(study, space, plan, policy)
+    conductor.tell(Scaled(space=space))
+    large = TemporaryDirectory(prefix="multibrain-") if study.voxelwise else None
+    if large:
+        space, reduction = BasisMaker(study, plan, room, conductor, Path(large.name)).reduce(space)
+    else:
+        space, reduction = await reduce(space, plan, room, conductor)
 
     conductor.step = "Fitting"
     steps: list[Coroutine[Any, Any, Any]] = [
@@ -71,6 +85,15 @@ async def _study(study: Study, conductor: Conductor) -> Outcome:
     verdict, differences = judge(scored, study.primary)
     final = {name: fit for name, fit in fits.final.items() if not scored.methods[name].failure}
 
+    maps: tuple[BrainMap, ...] = ()
+    if large:
+        conductor.announce("Making maps")
+        groups = await ask([Question(SecondMoments(), Roster(groups=(g,))) for g in plan.groups])
+        order = sorted(final, key=lambda name: (name != verdict.method, scored.methods[name].loss))
+        maps = write_maps(
+            readings(fits, order, space, Moments.pool(groups)), space, Path(large.name)
+        )
+
     conductor.step = "Predicting at every site"
     conductor.tell(Closing(models=final, method=verdict.method))
     conductor.send()
@@ -93,19 +116,20 @@ async def _study(study: Study, conductor: Conductor) -> Outcome:
         sites={
             census.site: _site(census, plan, demographics.get(census.site)) for census in censuses
         },
-        features=len(space.layout.features),
+        features=space.measures,
         reduction=reduction,
         components=space.components,
         set_aside=set_aside,
         methods={name: methods[name] for name in study.all_methods},
         differences=differences,
         verdict=verdict,
-        effects=effects,
+        effects=() if space.images else effects,
         confounding=confounding,
         site_differences=between_sites,
+        maps=maps,
         released=conductor.released,
     )
-    return Outcome(results, files)
+    return Outcome(results, files, large)
 
 
 def _site(census: Census, plan: Plan, demographics: People | None) -> SiteResult:

@@ -6,7 +6,7 @@ from statistics import median_low
 from multibrain_core.errors import InputError, listed
 from multibrain_core.protocol import Contribution
 from multibrain_core.space import Covariate, Layout
-from multibrain_core.study import Study
+from multibrain_core.study import IMAGES, Study
 
 
 def agree_on_layout(
@@ -20,17 +20,19 @@ def agree_on_layout(
     features = tuple(sorted(name for name, count in holders.items() if 2 * count >= len(sources)))
     if study.own_features:
         holders, features = Counter(), ()
-    elif not features:
+    elif not features and not study.voxelwise:
         raise InputError(
             "No feature has the same name at half of the sites; "
             "map each site's names under [columns] in its site.toml."
         )
-    sizes, used = defaultdict(list), {*features, *study.extras, study.target}
+    sizes, used = defaultdict(list), {*features, *study.extras, study.target, IMAGES}
     for source in sources.values():
         for name, size in source.sizes.items():
             if name in used:
                 sizes[name].append(size)
+    geometries = Counter(source.geometry for source in sources.values())
     layout = Layout(
+        geometry=geometries.most_common(1)[0][0],
         features=features,
         covariates=tuple(_covariate(name, study, sources) for name in sorted(study.extras)),
         sizes={name: median_low(values) for name, values in sorted(sizes.items())},

@@ -4,8 +4,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-import numpy as np
-from flwr.app import ArrayRecord, Message, RecordDict
+from flwr.app import Array, ArrayRecord, Message, RecordDict
 from flwr.serverapp import Grid
 
 from multibrain_core.errors import MultibrainError, listed
@@ -62,12 +61,13 @@ class Link:
 
 
 def _content(payload: bytes) -> RecordDict:
-    return RecordDict({"round": ArrayRecord([np.frombuffer(payload, dtype=np.uint8)])})
+    array = Array("uint8", (len(payload),), "bytes", payload)
+    return RecordDict({"round": ArrayRecord({"bytes": array})})
 
 
 def _payload(reply: Message, site: object) -> bytes | None:
     if reply.has_content():
-        return reply.content.array_records["reply"].to_numpy_ndarrays()[0].tobytes()
+        return reply.content.array_records["reply"]["bytes"].data
     if reply.error.code in (MESSAGE_LOST, REPLY_LOST, NODE_AWAY):
         return None
     raise MultibrainError(f"Site {site!r} did not answer; its log says why.")

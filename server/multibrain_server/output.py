@@ -1,34 +1,63 @@
 """Write what the coordinator keeps of a study."""
 
+import json
+from base64 import b64encode
+from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from multibrain_core.files import write_table, write_whole
+from multibrain_core.files import place_all, write_table, write_whole
+from multibrain_core.images import basis_file
 from multibrain_core.study import METHOD_NAMES
 from multibrain_server.engine import Outcome
-from multibrain_server.report import render
+from multibrain_server.report import FIGURES, TABLES, render
 
 
 def write_outcome(outcome: Outcome, folder: Path) -> None:
-    """Everything is rendered before anything is written, so that a failure overwrites nothing.
-
-    A model, figure or table that this study lacks is removed: an earlier study's would pass for
-    this one's. No file under any other name is touched.
-    """
-    report, models = render(outcome.results), outcome.models
+    """The outcome's large files are moved, so this can be done once."""
+    large = [Path(outcome.files.name)] if outcome.files else []
+    drawn = [each.picture for each in outcome.results.maps if each.picture]
+    pictures = {name: b64encode((large[0] / name).read_bytes()).decode() for name in drawn}
+    report = render(outcome.results, pictures)
     files = {
-        **{f"models/{m}.npz": models[m].archive() if m in models else b"" for m in METHOD_NAMES},
-        **{f"figures/{name}.svg": svg.encode() for name, svg in report.figures.items()},
+        **{f"models/{name}.npz": model.archive() for name, model in outcome.models.items()},
+        **{f"figures/{name}.svg": svg.encode() for name, svg in report.figures.items() if svg},
         "report.html": report.page.encode(),
         "results.json": outcome.results.model_dump_json(indent=2).encode(),
     }
-    for name, rows in report.tables.items():
-        path = folder / "tables" / f"{name}.csv"
-        if rows:
-            write_table(path, rows[0], (row.values() for row in rows))
-        else:
-            path.unlink(missing_ok=True)
-    for name, content in files.items():
-        if content:
-            write_whole(folder / name, content)
-        else:
-            (folder / name).unlink(missing_ok=True)
+    with TemporaryDirectory() as temporary:
+        for name, content in files.items():
+            write_whole(Path(temporary, name), content)
+        for name, rows in report.tables.items():
+            if rows:
+                path = Path(temporary, "tables", f"{name}.csv")
+                write_table(path, rows[0], (row.values() for row in rows))
+        publish([*large, Path(temporary)], folder)
+
+
+def publish(sources: list[Path], folder: Path, keep: bool = False) -> set[Path]:
+    """Put a study's output in place of an earlier one's, or on a failure leave that whole.
+
+    A model, figure, table or map that this study lacks is removed, since it would pass for this
+    one's. No file under any other name is touched.
+    """
+    earlier = {
+        *(Path("models", f"{name}.npz") for name in METHOD_NAMES),
+        *(Path("figures", f"{name}.svg") for name in FIGURES),
+        *(Path("tables", f"{name}.csv") for name in TABLES),
+        *large_files(folder),
+    }
+    written = place_all(sources, folder, keep)
+    for name in earlier - written:
+        (folder / name).unlink(missing_ok=True)
+    return written
+
+
+def large_files(folder: Path) -> list[Path]:
+    """The basis and the maps of the study whose output this is."""
+    names = [Path("models", path.name) for path in folder.glob(f"models/{basis_file.PATTERN}")]
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        for each in json.loads((folder / "results.json").read_bytes())["maps"]:
+            files = filter(None, (*each["files"], each["picture"]))
+            names += [Path("maps", Path(name).name) for name in files]
+    return names

@@ -32,7 +32,7 @@ async def settle(study: Study, censuses: list[Census], conductor: Conductor) -> 
     layout, lacking = agree_on_layout(study, sources)
     remembered = Counter(c.grouping for c in censuses if c.grouping and not study.regroup)
     kept = list(continued(sources, max(remembered, key=remembered.__getitem__, default=()), policy))
-    dimensions = len(layout.columns) + (len(study.classes) or 2)
+    dimensions = layout.width + (len(study.classes) or 2)
 
     problem = f"{listed(sources)} has too few labelled people to validate on; add sites or people."
     for grouping in kept or groupings(sources, dimensions, policy):

@@ -6,14 +6,17 @@ sketch the features' range, the other half apply the covariance to that sketch, 
 the leading eigenvectors of the Nyström approximation that the two give.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from multibrain_core.plan import Plan
 from multibrain_core.policy import PEOPLE_PER_DIMENSION, Policy
 from multibrain_core.protocol import Scaled
 from multibrain_core.rounds import Question, ask
-from multibrain_core.space import Space
+from multibrain_core.space import Space, total_variance
 from multibrain_core.statistics.basis import FeatureProducts, ProductsAlong, Sketch
+from multibrain_core.study import Study
 from multibrain_core.values import Array
 from multibrain_server.conductor import Conductor
 from multibrain_server.results import Reduction
@@ -22,14 +25,23 @@ from multibrain_server.tables import effect_terms
 MOST_DIMENSIONS = 1000
 """Whatever the policy, to bound the size of a matrix."""
 
+OVERSAMPLING = 2
+"""Vectors of the sketch for each component, in a study that names their number."""
+
 RANK_TOLERANCE = 1e-10
 
 
-async def reduce(
-    space: Space, plan: Plan, policy: Policy, conductor: Conductor
-) -> tuple[Space, Reduction]:
-    """Tell the sites the space, reduced if it must be."""
-    people, features = plan.people(plan.everyone), len(space.layout.features)
+class Room(NamedTuple):
+    components: int
+    """The most that the features may be reduced to."""
+    vectors: int
+    """The most that a basis may be made from."""
+    sketch: int
+
+
+def make_room(study: Study, space: Space, plan: Plan, policy: Policy) -> tuple[Space, Room]:
+    """The target's log gives way if it would leave no room for a feature."""
+    people = plan.people(plan.everyone)
     room, vectors = MOST_DIMENSIONS, 4 * MOST_DIMENSIONS
     if not policy.open:
         room = min(room, min(map(plan.group_people, plan.groups)) // PEOPLE_PER_DIMENSION)
@@ -37,8 +49,17 @@ async def reduce(
     room -= space.layout.covariate_width
     if room <= space.target.width:
         space = space.replace(target=space.target.replace(positive=False))
-    components = room - space.target.width
-    conductor.tell(Scaled(space=space))
+    components, sketch = room - space.target.width, min(vectors // 2, people)
+    if wanted := study.components:
+        components, sketch = min(components, wanted), min(sketch, OVERSAMPLING * wanted)
+    return space, Room(components, vectors, sketch)
+
+
+async def reduce(
+    space: Space, plan: Plan, room: Room, conductor: Conductor
+) -> tuple[Space, Reduction]:
+    """If the features must be reduced, tell the sites the space with its basis."""
+    features, (components, vectors, size) = len(space.layout.features), room
     if features <= components:
         return space, "none"
 
@@ -48,14 +69,15 @@ async def reduce(
 
     reduction: Reduction = "principal components" if features <= vectors else "sketch"
     if reduction == "sketch":
-        sketch = await total(Sketch(features=features, size=min(vectors // 2, people)))
+        sketch = await total(Sketch(features=features, size=size))
         directions = _leading(sketch, vectors)
         products = await total(ProductsAlong(features=features, directions=directions))
         values, rotation = np.linalg.eigh(directions.T @ products)
         root = products @ rotation / np.sqrt(values)
     else:
         root = await total(FeatureProducts(features=features))
-    space = space.replace(basis=_leading(root, components))
+    gain = np.sqrt(total_variance(features) / features)
+    space = space.replace(basis=gain * _leading(root, components))
     conductor.tell(Scaled(space=space))
     return space, reduction
 

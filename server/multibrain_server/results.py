@@ -14,6 +14,16 @@ CONFIDENCE = 0.95
 
 Interval = tuple[float, float]
 Reduction = Literal["none", "principal components", "sketch"]
+MapKind = Literal[
+    "mask",
+    "mean",
+    "pattern",
+    "weights",
+    "weights-sd",
+    "target-factors",
+    "target-factors-sd",
+    "site-factors",
+]
 
 
 class Roc(Value):
@@ -125,6 +135,15 @@ class SiteDifferences(Value):
     """After ComBat, if it is among the methods. It was fitted on these people, so p is too high."""
 
 
+class BrainMap(Value):
+    kind: MapKind
+    method: str = ""
+    level: str = ""
+    files: tuple[str, ...]
+    picture: str | None = None
+    """Paths from the output folder."""
+
+
 class Results(Value):
     format: Literal[1] = 1
     version: str = __version__
@@ -144,6 +163,7 @@ class Results(Value):
     effects: tuple[Effect, ...]
     confounding: Confounding
     site_differences: SiteDifferences | None = None
+    maps: tuple[BrainMap, ...] = ()
     released: dict[str, int]
     """How many numbers the coordinator could read, for each statistic."""
 

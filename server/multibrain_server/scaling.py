@@ -61,7 +61,7 @@ async def standardise(study: Study, settled: Settled) -> tuple[Space, dict[str, 
         )
     check_confounds(study, reasons)
     kept = layout.without(set(reasons))
-    if not kept.features and not study.own_features:
+    if not kept.features and not study.own_features and not study.voxelwise:
         example, reason = next(iter(reasons.items()))
         raise InputError(
             f"Every feature was set aside, {listed([example])} for one ({reason}); "

@@ -12,7 +12,7 @@ from multibrain_core.harmonisation import Reference
 from multibrain_core.methods.combat import references
 from multibrain_core.plan import Plan
 from multibrain_core.rounds import Question, Roster, ask, together
-from multibrain_core.space import Space
+from multibrain_core.space import Space, total_variance
 from multibrain_core.statistics.embedding import (
     NUMBERS_PER_PERSON,
     EmbeddingDistance,
@@ -32,7 +32,7 @@ async def embed(study: Study, plan: Plan, space: Space) -> list[EmbeddingDistanc
         return []
     people = plan.people(plan.everyone)
     count = min(MOST_FREQUENCIES, max(int(NUMBERS_PER_PERSON * people / 4), 1))
-    frequencies = draw_frequencies(space.components, count, len(space.layout.features))
+    frequencies = draw_frequencies(space.components, count, total_variance(space.measures))
 
     async def centred(reference: Reference | None) -> EmbeddingDistance:
         statistic = MeanEmbedding(frequencies=frequencies, reference=reference)

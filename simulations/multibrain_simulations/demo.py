@@ -5,6 +5,7 @@ from pathlib import Path
 from multibrain_core.errors import InputError
 from multibrain_core.files import write_whole
 from multibrain_simulations.consortium import NEWCOMER, consortium
+from multibrain_simulations.volumes import Brains
 
 STUDY = """\
 title = "Demo: a generated Alzheimer's-like cohort, with no real people"
@@ -17,18 +18,32 @@ reference = "control"
 primary = "hierarchical"
 """
 
+IMAGES_STUDY = """\
+title = "Demo: generated brain-like volumes, with no real people"
+target = "age"
+features = "images"
+primary = "hierarchical"
+"""
+
 FREESURFER = {"north": "7.4", "east": "7.4", "south": "6.0", "hill": "7.4", NEWCOMER: "7.4"}
 
 
-def write_demo(folder: Path) -> tuple[Path, Path]:
+def write_demo(folder: Path, images: bool = False) -> tuple[Path, Path]:
     """Write the study and its sites, and return their paths."""
     study, data = folder / "study.toml", folder / "data"
-    earlier_demo = study.is_file() and study.read_bytes() == STUDY.encode()
+    text, other = (IMAGES_STUDY, STUDY) if images else (STUDY, IMAGES_STUDY)
+    earlier = study.read_bytes() if study.is_file() else None
+    if earlier == other.encode():
+        raise InputError(f"{folder} holds the other demo; give another --out.")
+    earlier_demo = earlier == text.encode()
     if not earlier_demo and (study.exists() or data.exists() or folder.is_file()):
         raise InputError(
             f"The demo would overwrite your own files in {folder}; give another --out."
         )
-    write_whole(study, STUDY.encode())
+    write_whole(study, text.encode())
+    if images:
+        Brains().write(data, [60, 70, 80], ".nii.gz")
+        return study, data
     consortium().write(data, hidden={NEWCOMER: "diagnosis"})
     for site, version in FREESURFER.items():
         write_whole(data / site / "site.toml", f'[processing]\nFreeSurfer = "{version}"\n'.encode())

@@ -6,6 +6,7 @@ records and writes its output, since its data may be some rows of a shared table
 
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -27,6 +28,7 @@ from multibrain_core.protocol import Refusal
 from multibrain_core.study import Study
 from multibrain_server.conductor import Watcher
 from multibrain_server.engine import Outcome
+from multibrain_server.output import large_files
 from multibrain_server.service import following
 from multibrain_server.service.jobs import Job
 from multibrain_simulations.loopback import PYTHON, Loopback
@@ -43,9 +45,9 @@ class Role(Stored):
     state: Path
     output: Path
 
-    def read(self, name: str, study: Study) -> Records:
+    def read(self, name: str, study: Study, cache: Path) -> Records:
         if self.site_column is None:
-            records = read_site(data_folder(self.data / name), study, name)
+            records = read_site(data_folder(self.data / name), study, name, cache)
         else:
             sites = read_split(self.data, self.site_column, study)
             records = next(each for each in sites if each.site == name)
@@ -90,7 +92,12 @@ def _run(local: Loopback, study: Study, sites: list[Site], watch: Watcher) -> Ou
         for site, known in zip(sites, earlier, strict=True):
             site.failure = _failure(site, known)
         raise next((site.failure for site in sites if site.failure), error) from None
-    return Outcome(results, {path.stem: ModelFile.load(path) for path in out.glob("models/*.npz")})
+    large = TemporaryDirectory(prefix="multibrain-")
+    for name in large_files(out):
+        Path(large.name, name.parent).mkdir(exist_ok=True)
+        (out / name).rename(Path(large.name, name))
+    models = {path.stem: ModelFile.load(path) for path in out.glob("models/*.npz")}
+    return Outcome(results, models, large)
 
 
 def _failure(site: Site, known: int) -> Exception | None:
@@ -105,7 +112,8 @@ def _failure(site: Site, known: int) -> Exception | None:
 
 def _stand_in(home: Home) -> None:
     role, name = Role.load(home.folder / ROLE), home.name
-    site = Site(name, lambda study: role.read(name, study), home.secret, role.state, role.output)
+    read = partial(role.read, name, cache=home.state / "images")
+    site = Site(name, read, home.secret, role.state, role.output)
     with as_service():
         Daemon(home, Attendant(home, lambda study: site).client_app()).run()
 

@@ -17,7 +17,16 @@ from multibrain_client.site import Site
 from multibrain_core import fixed_point
 from multibrain_core.errors import MultibrainError
 from multibrain_core.plan import Plan
-from multibrain_core.protocol import Census, Planned, Refusal, Reply, Request, Round, Scaled, Share
+from multibrain_core.protocol import (
+    Answer,
+    Census,
+    Planned,
+    Reply,
+    Request,
+    Round,
+    Scaled,
+    Share,
+)
 from multibrain_core.rounds import Part, Roster
 from multibrain_core.space import Space
 from multibrain_core.statistics.base import Statistic
@@ -85,7 +94,7 @@ class Recording:
     def releases(self) -> list[Release]:
         """The total of each request that all answered, and each share that came unmasked."""
         requests: dict[tuple[int, int], tuple[Request, Plan]] = {}
-        answers: dict[tuple[int, int], dict[str, Share | Refusal]] = defaultdict(dict)
+        answers: dict[tuple[int, int], dict[str, Answer]] = defaultdict(dict)
         for exchange in self.exchanges:
             for news in exchange.round.news:
                 if isinstance(news, Planned):
@@ -136,10 +145,10 @@ class _TappedGrid(LocalGrid):
 
 def _payload(message: Message) -> bytes:
     (arrays,) = message.content.array_records.values()
-    return arrays.to_numpy_ndarrays()[0].tobytes()
+    return arrays["bytes"].data
 
 
-def _read(request: Request, plan: Plan, answers: dict[str, Share | Refusal]) -> Iterator[Release]:
+def _read(request: Request, plan: Plan, answers: dict[str, Answer]) -> Iterator[Release]:
     """A share that decodes to numbers within the sites' limit has no mask, whatever its form."""
     shares = {site: share for site, share in answers.items() if isinstance(share, Share)}
     rings = [list(shares)] if len(shares) == len(answers) > 1 else []

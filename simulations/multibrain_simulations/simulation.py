@@ -11,19 +11,20 @@ from tempfile import TemporaryDirectory
 from multibrain_client.app import client_app
 from multibrain_client.exports import FILES
 from multibrain_client.folder import STATE, data_folder
+from multibrain_client.images import harmonised
 from multibrain_client.ledger import DiffersError
 from multibrain_client.reading import read_site, read_split
 from multibrain_client.records import Records
 from multibrain_client.secret import Secret
 from multibrain_client.site import Site
 from multibrain_core.errors import InputError, listed
-from multibrain_core.files import folder_name, write_whole
+from multibrain_core.files import folder_name, place_all
 from multibrain_core.policy import Policy
 from multibrain_core.study import Study
 from multibrain_server.app import server_app
 from multibrain_server.conductor import SiteRefusedError, Watcher
 from multibrain_server.engine import Outcome
-from multibrain_server.output import write_outcome
+from multibrain_server.output import publish, write_outcome
 from multibrain_simulations.grid import COORDINATOR, LocalGrid, new_context
 
 
@@ -88,13 +89,13 @@ def simulate(
         except DiffersError as differs:
             refusing = [site for site in sites if isinstance(site.failure, DiffersError)]
             for site in refusing:
-                _copy(site.state, out / site.state.relative_to(stage))
+                place_all([site.state], out / site.state.relative_to(stage))
             raise InputError(
                 f"The ledger of {listed(site.name for site in refusing)} refuses. {differs} Give "
                 "another --out to simulate a new federation, or run `multibrain site accept` on "
                 f"each of those sites' folders in {out / 'sites'}."
             ) from differs
-        write_outcome(outcome, out)
+        write_outcome(outcome, stage)
         _publish(stage, out)
     return outcome
 
@@ -111,19 +112,12 @@ def _is_output(folder: Path) -> bool:
     return (folder / "results.json").is_file() and (folder / "models" / "mean.npz").is_file()
 
 
-def _copy(source: Path, destination: Path) -> set[Path]:
-    files = {path.relative_to(source) for path in source.rglob("*") if path.is_file()}
-    for path in files:
-        write_whole(destination / path, (source / path).read_bytes())
-    return files
-
-
 def _publish(stage: Path, out: Path) -> None:
-    """Move the sites' output into place, and remove an earlier study's that would pass for it."""
-    written = _copy(stage, out)
-    for adapted in out.glob("sites/*/adapted"):
-        names = ("validation.csv", "predictions.csv", "notes.txt", "report.html", *FILES)
-        own = map(adapted.with_name, names)
-        for earlier in (*adapted.glob("*.npz"), *own):
+    """Move all output into place, and remove an earlier study's that would pass for it."""
+    written = publish([stage], out)
+    for notes in out.glob("sites/*/notes.txt"):
+        site, names = notes.parent, ("validation.csv", "predictions.csv", "report.html", *FILES)
+        own = [*site.glob("adapted/*.npz"), *site.glob(f"{harmonised.FOLDER}/*"), notes]
+        for earlier in (*own, *map(site.joinpath, names)):
             if earlier.relative_to(out) not in written:
                 earlier.unlink(missing_ok=True)

@@ -80,6 +80,10 @@ class Choice:
         replaced = self._declared.get(key) and snake_case(spelling) not in self._renamed
         return "" if replaced else key
 
+    def spelling(self, role: str) -> str:
+        """A header that this site's settings read as the subject or the session."""
+        return next(iter(self._declared.get(role, ())), role)
+
     def has(self, role: str) -> bool:
         """False if site.toml says that there is no such column, with an empty list."""
         return self._declared.get(role) != ()

@@ -11,8 +11,8 @@ from multibrain_client.reading.bids import read_meanings, sidecar_of
 from multibrain_client.reading.freesurfer import read_stats
 from multibrain_client.reading.grids import Recogniser, read_delimited, read_workbook
 from multibrain_client.reading.site_file import SITE_FILE, SiteFile
-from multibrain_client.reading.table import Table, within
-from multibrain_core.errors import InputError
+from multibrain_client.reading.table import Table
+from multibrain_core.errors import InputError, within
 from multibrain_core.names import tidy
 from multibrain_core.settings import MOST_SETTINGS_BYTES, read_settings, read_text
 
@@ -44,6 +44,8 @@ def table_files(source: Path, settings: SiteFile) -> list[Path]:
         return [source]
     if not source.is_dir():
         raise InputError(f"{source}: there is no such file or folder; check the path.")
+    if settings.images and not settings.tables and not _candidates(source):
+        return []
     listed = [path for entry in settings.tables for path in _listed(source, entry)]
     lists = id_files(source, settings).values()
     return [path for path in dict.fromkeys(listed or _found(source)) if path not in lists]
@@ -114,12 +116,16 @@ def _listed(folder: Path, entry: str) -> list[Path]:
     return [file for path in paths for file in (_found(path) if path.is_dir() else [path])]
 
 
-def _found(folder: Path) -> list[Path]:
+def _candidates(folder: Path) -> list[Path]:
     suffixes = (*DELIMITED, *WORKBOOKS, *UNREADABLE)
     paths = [path for path in folder.iterdir() if path.suffix.lower() in suffixes]
     for place in STATS_FOLDERS:
         paths += [path for path in folder.glob(f"{place}/*.stats") if path.name in USUAL_STATS]
-    if paths := sorted({p for p in paths if not p.is_dir() and not _ignored(folder, p)}):
+    return sorted({p for p in paths if not p.is_dir() and not _ignored(folder, p)})
+
+
+def _found(folder: Path) -> list[Path]:
+    if paths := _candidates(folder):
         return paths
     raise InputError(
         f"{folder}: it holds no table; add CSV, TSV, .xlsx or FreeSurfer .stats files, "

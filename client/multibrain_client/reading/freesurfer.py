@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from multibrain_client.reading.table import Table, within
-from multibrain_core.errors import InputError
+from multibrain_client.reading.table import Table
+from multibrain_core.errors import InputError, within
 from multibrain_core.settings import read_text
 
 MOST_STATS_BYTES = 10_000_000

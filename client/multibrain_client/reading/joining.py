@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from multibrain_client.reading.parts import NAME_THE_SUBJECT, Column, Part
-from multibrain_client.reading.table import Cells, within
-from multibrain_core.errors import InputError, listed
+from multibrain_client.reading.table import Cells
+from multibrain_core.errors import InputError, listed, within
 from multibrain_core.values import Indices, Mask
 
 ROUNDING = 1e-5

@@ -10,8 +10,8 @@ import numpy as np
 from multibrain_client.reading.choice import SCANNER, SCANNER_KEY, SESSION, SUBJECT, Choice
 from multibrain_client.reading.decimals import all_plain, likely_marks, proven_marks, with_points
 from multibrain_client.reading.sessions import BASELINE, Scan, session_name
-from multibrain_client.reading.table import Cells, Table, as_texts, within
-from multibrain_core.errors import InputError
+from multibrain_client.reading.table import Cells, Table, as_texts
+from multibrain_core.errors import InputError, within
 from multibrain_core.names import canonical_column, fold, tidy
 from multibrain_core.values import Indices, Mask
 

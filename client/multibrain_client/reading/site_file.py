@@ -45,7 +45,10 @@ class SitePolicy(Value):
 class SiteFile(Value):
     tables: Names = ()
     """Files, folders or patterns. None means the site's folder."""
-    images: Any = None
+    images: Annotated[Names, Field(max_length=2)] = ()
+    """A pattern, a BIDS folder or one 4-D file. Two are the left and the right hemisphere's."""
+    image_order: Ids = ()
+    """Whose each volume of a 4-D file is."""
     missing: dict[Name, Codes] = Field(default_factory=dict)
     """The codes for a missing value, by column name or pattern. A plain list is for all."""
     decimal: Literal[".", ","] | None = None
@@ -65,6 +68,7 @@ class SiteFile(Value):
     def id_files(self) -> dict[str, str]:
         """The keys that name a file of IDs."""
         lists = {"exclude": self.exclude, "reference": self.reference}
+        lists["image_order"] = self.image_order
         return {key: name for key, name in lists.items() if isinstance(name, str)}
 
     def rates(self, classes: tuple[str, ...]) -> tuple[float, ...]:
@@ -92,11 +96,6 @@ class SiteFile(Value):
         _check_astray(steps)
         return {snake_case(step): value for step, value in steps.items()}
 
-    @field_validator("images")
-    @classmethod
-    def _unsupported(cls, _: Any) -> None:
-        raise ValueError("is not supported yet; remove it, and give the measures as tables")
-
     @field_validator("missing", mode="before")
     @classmethod
     def _for_all_columns(cls, given: Any) -> Any:
@@ -122,7 +121,8 @@ class SiteFile(Value):
 
 def _check_astray(keys: Iterable[str]) -> None:
     """TOML puts a line that is added at the foot of a file into the last section."""
-    if astray := [k for k in keys if k in ("tables", "missing", "decimal", "exclude", "reference")]:
+    above = ("tables", "images", "image_order", "missing", "decimal", "exclude", "reference")
+    if astray := [key for key in keys if key in above]:
         raise ValueError(f"holds {listed(astray)}; move that line above the first [section]")
 
 

@@ -1,11 +1,12 @@
 """The ways in: a site's folder, a table of several sites, or a data frame."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pandas as pd
 
+from multibrain_client.images.scans import Source
 from multibrain_client.reading.bids import sidecar_of
 from multibrain_client.reading.choice import Choice
 from multibrain_client.reading.contents import Contents
@@ -17,35 +18,46 @@ from multibrain_client.reading.folder import (
     table_files,
     with_ids_read,
 )
+from multibrain_client.reading.image_files import image_files, image_table
+from multibrain_client.reading.imaged import with_images
 from multibrain_client.reading.site_file import SITE_FILE, SiteFile
 from multibrain_client.reading.splitting import split_by_site
-from multibrain_client.reading.table import from_frame, within
+from multibrain_client.reading.table import from_frame
 from multibrain_client.records import Records
-from multibrain_core.errors import InputError
+from multibrain_core.errors import InputError, within
 from multibrain_core.study import Study
 
 
-def read_site(folder: Path, study: Study, name: str | None = None) -> Records:
-    """Read a site's folder, or a single table. The name defaults to the folder's or table's."""
+def read_site(
+    folder: Path, study: Study, name: str | None = None, cache: Path | None = None
+) -> Records:
+    """Read a site's folder, or a single table. The name defaults to the folder's or table's.
+
+    Decompressed images stay in `cache` for later studies, or else last as long as the records.
+    """
     name = name or _name(folder)
     with _reading(folder, f"Site {name!r}"):
-        return _contents(folder, study).records(name)
+        contents, sources = _contents(folder, study)
+        return with_images(contents.records(name), sources, study, cache)
 
 
 def read_split(table: Path, site_column: str, study: Study) -> list[Records]:
     """Read several sites from one table, or from one folder of tables, in order of their names."""
     with _reading(table, "All sites"):
-        sites = split_by_site(_contents(table, study, site_column))
+        everyone, sources = _contents(table, study, site_column)
+        sites = split_by_site(everyone)
     records = []
     for name, contents in sites.items():
         with _reading(table, f"Site {name!r}"):
-            records.append(contents.records(name))
+            records.append(with_images(contents.records(name), sources, study))
     return records
 
 
 def read_frame(frame: pd.DataFrame, study: Study, name: str) -> Records:
     """Read a table in memory. Its subject IDs are a column, or a named index."""
     with within(f"Site {name!r}", ", "):
+        if study.has_images:
+            raise InputError("images are read from a site's folder; use `multibrain simulate`.")
         table = from_frame(frame, "its data frame")
         return Contents.of([table], Choice(study, SiteFile())).records(name)
 
@@ -57,6 +69,9 @@ def site_files(folder: Path) -> list[Path]:
         tables = table_files(folder, settings)
         lists = id_files(folder, settings).values()
         files = {settings_file(folder), *tables, *map(sidecar_of, tables), *lists}
+        # Without its images, a site can still take part in a study of tables.
+        with suppress(InputError):
+            files.update(*image_files(folder, settings.images).values())
         return sorted(filter(None, files))
 
 
@@ -79,9 +94,14 @@ def _name(source: Path) -> str:
     return source.resolve().name if source.name in ("", "..") else source.name
 
 
-def _contents(source: Path, study: Study, site_column: str | None = None) -> Contents:
+def _contents(
+    source: Path, study: Study, site_column: str | None = None
+) -> tuple[Contents, list[Source]]:
     settings = site_settings(source)
     choice = Choice(study, with_ids_read(source, settings), site_column)
-    return Contents.of(
-        read_tables(source, table_files(source, settings), choice.recognised), choice
-    )
+    tables = read_tables(source, table_files(source, settings), choice.recognised)
+    if not study.has_images:
+        return Contents.of(tables, choice), []
+    others = list(tables)
+    images, sources = image_table(source, choice, others)
+    return Contents.of([*others, images], choice), sources

@@ -1,7 +1,6 @@
 """A table as a file holds it, whatever the format."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from multibrain_core.errors import InputError
+from multibrain_core.errors import InputError, within
 
 MOST_BYTES = 250_000_000
 MOST_ROWS = 1_000_000
@@ -28,18 +27,6 @@ class Table:
     meanings: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """For a column, what a BIDS sidecar says that each code means."""
     notes: tuple[str, ...] = ()
-
-
-@contextmanager
-def within(place: str, joint: str = ": ") -> Iterator[None]:
-    """Put a place before the message of any failure to read."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{place}{joint}{error}") from error
-    except OSError as error:
-        problem = f"cannot be read ({error.strerror}); check its path and permissions."
-        raise InputError(f"{place}{joint}{error.filename or 'it'} {problem}") from error
 
 
 def check_size(rows: int, columns: int) -> None:

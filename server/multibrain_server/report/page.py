@@ -47,7 +47,7 @@ def _named(method: str) -> Markup:
     return Markup('<span class="method">{}</span>').format(method)
 
 
-def page(results: Results, figures: dict[str, str]) -> str:
+def page(results: Results, figures: dict[str, str], pictures: dict[str, str]) -> str:
     environment = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
@@ -66,6 +66,7 @@ def page(results: Results, figures: dict[str, str]) -> str:
         "results": results,
         "study": results.study,
         "figures": figures,
+        "pictures": pictures,
         "caveats": list(caveats(results)),
         "sources": sources,
         "headcount": people.headcount(sources.values()),

@@ -4,9 +4,8 @@ import time
 from pathlib import Path
 
 from multibrain_core.errors import InputError, MultibrainError, listed
-from multibrain_core.files import write_whole
-from multibrain_core.study import METHOD_NAMES
 from multibrain_server.conductor import Watcher
+from multibrain_server.output import publish
 from multibrain_server.results import Results
 from multibrain_server.service.home import Home
 from multibrain_server.service.jobs import Job
@@ -24,7 +23,7 @@ def run(home: Home, job: Job, out: Path, watch: Watcher) -> Results:
     except KeyboardInterrupt:
         home.jobs.stop(job)
         raise
-    _collect(home.jobs.output(job), out)
+    publish([home.jobs.output(job)], out, keep=True)
     return Results.model_validate_json((out / "results.json").read_bytes())
 
 
@@ -47,12 +46,3 @@ def _follow(home: Home, job: Job, watch: Watcher) -> None:
         raise InputError(progress.step)
     if progress.state != "finished":
         raise MultibrainError(f"{progress.step} {RESUME}")
-
-
-def _collect(output: Path, out: Path) -> None:
-    written = {path.relative_to(output) for path in output.rglob("*") if path.is_file()}
-    for path in written:
-        write_whole(out / path, (output / path).read_bytes())
-    for method in METHOD_NAMES:
-        if (model := Path("models", f"{method}.npz")) not in written:
-            (out / model).unlink(missing_ok=True)  # It would pass for this study's.

@@ -7,8 +7,7 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from multibrain_core.errors import InputError
-from multibrain_core.settings import read_settings
-from multibrain_core.study import Study
+from multibrain_core.study_file import read_study
 from multibrain_server.output import write_outcome
 from multibrain_server.service.conduct import conduct
 from multibrain_server.service.jobs import Job
@@ -27,7 +26,7 @@ def main(grid: Grid, context: Context) -> None:
     if not (study.is_absolute() and out.is_absolute() and sites):
         raise InputError("Give --run-config absolute paths for 'study' and 'out', and 'sites'.")
     job = Job(
-        study=read_settings(study, Study),
+        study=read_study(study),
         sites=tuple(sorted(sites)),
         deadline=float(config["deadline"]),
     )

@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
-from flwr.app import ArrayRecord, Context, Message, RecordDict
+from flwr.app import Array, ArrayRecord, Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid, ServerApp
 
@@ -21,9 +21,10 @@ server = ServerApp()
 @client.query("round")
 def echo(message: Message, context: Context) -> Message:
     """Random, because Flower sends equal pieces only once."""
-    size = int(message.content.array_records["round"].to_numpy_ndarrays()[0].tobytes())
+    size = int(message.content.array_records["round"]["bytes"].data)
     noise = np.random.default_rng().bit_generator.random_raw(size // 8 + 1)
-    return Message(RecordDict({"reply": ArrayRecord([noise])}), reply_to=message)
+    array = Array("uint8", (noise.nbytes,), "bytes", noise.tobytes())
+    return Message(RecordDict({"reply": ArrayRecord({"bytes": array})}), reply_to=message)
 
 
 @server.main()

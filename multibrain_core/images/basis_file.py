@@ -1,0 +1,50 @@
+"""A basis of images on disk: a line that names the format, then each slab after its length."""
+
+from collections.abc import Iterator
+from hashlib import sha256
+from pathlib import Path
+
+from multibrain_core.errors import InputError
+from multibrain_core.files import writing
+from multibrain_core.images.blocks import Slab
+
+HEADING = b"MULTIBRAIN basis, format 1\n"
+LENGTH_BYTES = 8
+PATTERN = "basis-*.bin"
+
+
+def basis_name(digest: str) -> str:
+    return PATTERN.replace("*", digest[:16])
+
+
+def start_basis(path: Path) -> None:
+    with writing(path):
+        path.write_bytes(HEADING)
+
+
+def append_slab(path: Path, slab: Slab) -> bytes:
+    """Returns the slab's bytes, which a basis's digest is taken over."""
+    content = slab.to_bytes()
+    with writing(path), path.open("ab") as file:
+        file.writelines([len(content).to_bytes(LENGTH_BYTES, "little"), content])
+    return content
+
+
+def read_slabs(path: Path, digest: str | None = None) -> Iterator[Slab]:
+    """If the file does not have this digest, an error takes the place of its end."""
+    damaged = InputError(f"{path} is damaged, or from a later release; copy it again, or upgrade.")
+    found, size = sha256(), path.stat().st_size
+    with path.open("rb") as file:
+        if file.readline(len(HEADING)) != HEADING:
+            raise damaged
+        while length := file.read(LENGTH_BYTES):
+            content = file.read(min(int.from_bytes(length, "little"), size))
+            if digest:
+                found.update(content)
+            try:
+                slab = Slab.from_bytes(content)
+            except ValueError as error:
+                raise damaged from error
+            yield slab
+    if digest and found.hexdigest() != digest:
+        raise damaged

@@ -1,0 +1,86 @@
+"""What the coordinator and the sites agree on about one block of voxels."""
+
+from typing import Protocol, Self
+
+import numpy as np
+from pydantic import NonNegativeInt, model_validator
+
+from multibrain_core.values import Array, Bulk, Mask, Value
+
+MOST_BLOCK = 2**16
+"""Voxels in a block, which bounds the size of a message."""
+
+RANGE = 256
+"""A voxel is set aside if it is this many times the brighter voxels of a usual image."""
+
+
+class Span(Value):
+    start: NonNegativeInt
+    stop: NonNegativeInt
+
+    def __len__(self) -> int:
+        return self.stop - self.start
+
+    @model_validator(mode="after")
+    def _bounded(self) -> Self:
+        if not 0 < self.stop - self.start <= MOST_BLOCK:
+            raise ValueError(f"a block has 1 to {MOST_BLOCK} voxels")
+        return self
+
+
+class Frame(Value):
+    """The voxels of a span that the study uses, and how they are standardised."""
+
+    span: Span
+    kept: Bulk
+    """Whether each is used. The other arrays have a column for each that is."""
+    centre: Bulk
+    scale: Bulk
+    slopes: Bulk | None = None
+    spread: Bulk | None = None
+    """ComBat's β and σ, if it is among the methods."""
+
+    def standardises_like(self, other: "Frame") -> bool:
+        pairs = (self.kept, other.kept), (self.centre, other.centre), (self.scale, other.scale)
+        return self.span == other.span and all(np.array_equal(*pair) for pair in pairs)
+
+    def standard(self, values: Bulk) -> Bulk:
+        """(people, kept voxels) from (people, span), which this may overwrite."""
+        values = only(values, self.kept)
+        values -= self.centre
+        values *= 1 / self.scale
+        return values
+
+
+class Slab(Value):
+    """A block of some directions in the space of standardised voxels."""
+
+    frame: Frame
+    directions: Bulk
+    """(directions, kept voxels)."""
+
+
+class Voxels(Protocol):
+    """The images of a site's contributing people, as a statistic sees them."""
+
+    @property
+    def influence(self) -> Array:
+        """(n,): what each person's row is multiplied by where it goes into the basis."""
+
+    @property
+    def scores(self) -> Array:
+        """(n, k): their products with the sketch, once all of it has come."""
+
+    def unsafe(self, span: Span) -> Mask:
+        """The voxels outside the mask, and those whose totals would break rule 1."""
+
+    def moments(self, span: Span, kept: Mask) -> Array:
+        """(2, kept voxels): the sum and the sum of squares."""
+
+    def standard(self, frame: Frame) -> Bulk:
+        """(n, kept voxels)."""
+
+
+def only(values: Bulk, kept: Mask) -> Bulk:
+    """Some columns, without a copy if they are all."""
+    return values if kept.all() else np.compress(kept, values, axis=-1)

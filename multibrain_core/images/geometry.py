@@ -1,0 +1,122 @@
+"""Where an image's voxels lie, and how to put them in another image's order."""
+
+from itertools import product
+from math import prod
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import Field, PositiveInt, model_validator
+
+from multibrain_core.errors import InputError
+from multibrain_core.values import Array, Bulk, Value
+
+MOST_VOXELS = 2**27
+"""As many as 512 × 512 × 512."""
+
+TOLERANCE = 0.01
+"""Millimetres. Headers hold single precision, and tools round them differently."""
+
+COMMON_SPACE = (
+    "every image must be on one grid in a common space, so register raw scans to a template "
+    "such as MNI152 or fsaverage and resample them alike"
+)
+
+Suffix = Literal[".dscalar.nii", ".nii", ".nii.gz", ".mgh", ".mgz", ".gii", ""]
+"""A FreeSurfer surface map, such as lh.thickness, has none."""
+
+Row = tuple[float, float, float, float]
+
+
+class Grid(Value):
+    """The voxels of one file."""
+
+    suffix: Suffix
+    shape: Annotated[tuple[PositiveInt, ...], Field(min_length=1, max_length=3)]
+    """Three lengths for a volume, and one for a surface."""
+    affine: tuple[Row, Row, Row, Row] | None = None
+    """From a volume's indices to millimetres."""
+    space: int = 2
+    """NIfTI's code for what those millimetres refer to."""
+    structure: str = ""
+    """Which part of the brain it is, in the words of GIFTI or the XML of CIFTI."""
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    def carry(self, values: Bulk, onto: "Grid") -> Bulk:
+        """These voxels in the order of a grid that has the same ones, on flipped or moved axes."""
+        if (turn := self.turn(onto)) is None:
+            return values
+        axes, steps = turn
+        volume = values.reshape(self.shape, order="F").transpose(axes)
+        return volume[tuple(slice(None, None, step) for step in steps)].ravel(order="F")
+
+    def turn(self, onto: "Grid") -> tuple[list[int], list[int]] | None:
+        """For each axis of `onto`, ours and its direction. None if they agree as they are."""
+        if self.affine is None or onto.affine is None:
+            if self.size != onto.size or self.affine or onto.affine:
+                raise InputError(f"it has {self}, against {onto}")
+            return None
+        ours, theirs = np.array(self.affine), np.array(onto.affine)
+        cosines = _unit(theirs).T @ _unit(ours)
+        axes = np.abs(cosines).argmax(axis=1)
+        if len(set(axes)) < 3 or tuple(np.take(self.shape, axes)) != onto.shape:
+            raise InputError(f"it has {self}, against {onto}")
+        steps = np.sign(cosines[range(3), axes]).astype(int)
+        corners = np.array(list(product(*((0, length - 1) for length in onto.shape))))
+        same = np.where(steps > 0, corners, np.array(onto.shape) - 1 - corners)[:, axes.argsort()]
+        apart = np.linalg.norm(_placed(same, ours) - _placed(corners, theirs), axis=1).max()
+        if apart > TOLERANCE:
+            raise InputError(f"its voxels lie up to {apart:.3g} mm from their counterparts")
+        turn = axes.tolist(), steps.tolist()
+        return None if turn == ([0, 1, 2], [1, 1, 1]) else turn
+
+    def __str__(self) -> str:
+        return " × ".join(map(str, self.shape)) + (" voxels" if self.affine else " vertices")
+
+    @model_validator(mode="after")
+    def _sensible(self) -> Self:
+        if self.size > MOST_VOXELS or len(self.shape) != (3 if self.affine else 1):
+            raise ValueError("is too large, or neither a volume nor a surface")
+        return self
+
+
+class Geometry(Value):
+    """A person's files end to end: one, or a left and a right hemisphere."""
+
+    grids: Annotated[tuple[Grid, ...], Field(min_length=1, max_length=2)]
+
+    @property
+    def size(self) -> int:
+        return sum(grid.size for grid in self.grids)
+
+    def split(self, values: Bulk) -> list[Bulk]:
+        return np.split(values, np.cumsum([grid.size for grid in self.grids[:-1]], dtype=int))
+
+    def differs_in_order(self, other: "Geometry") -> bool:
+        """Raises InputError unless the two have the same voxels."""
+        if len(self.grids) == len(other.grids):
+            turns = [a.turn(b) for a, b in zip(self.grids, other.grids, strict=True)]
+            return any(turns)
+        # CIFTI holds both hemispheres in one file.
+        if self.size != other.size or any(grid.affine for grid in (*self.grids, *other.grids)):
+            raise InputError(f"it has {self}, against {other}")
+        return False
+
+    def carry(self, values: Bulk, onto: "Geometry") -> Bulk:
+        if not self.differs_in_order(onto):
+            return values
+        pieces = zip(self.grids, self.split(values), onto.grids, strict=True)
+        return np.concatenate([grid.carry(piece, other) for grid, piece, other in pieces])
+
+    def __str__(self) -> str:
+        return " and ".join(map(str, self.grids))
+
+
+def _unit(affine: Array) -> Array:
+    return affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0)
+
+
+def _placed(indices: Array, affine: Array) -> Array:
+    return indices @ affine[:3, :3].T + affine[:3, 3]

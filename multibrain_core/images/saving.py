@@ -1,0 +1,66 @@
+"""Write a map as floats, in the format and geometry of the input."""
+
+import gzip
+from collections.abc import Iterator
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+from nibabel import cifti2, freesurfer, gifti
+
+from multibrain_core.files import write_whole
+from multibrain_core.images.geometry import Geometry, Grid
+from multibrain_core.images.opening import COMPRESSED, STRUCTURE, cifti_places
+from multibrain_core.values import Bulk
+
+LONGEST_NIFTI1_AXIS = 2**15 - 1
+
+
+def file_names(name: str, geometry: Geometry) -> Iterator[str]:
+    sides = ("lh.", "rh.") if len(geometry.grids) == 2 else ("",)
+    for side, grid in zip(sides, geometry.grids, strict=True):
+        yield side + name + (".shape.gii" if grid.suffix == ".gii" else grid.suffix)
+
+
+def save_map(values: Bulk, geometry: Geometry, folder: Path, name: str) -> None:
+    pieces = geometry.split(values.astype(np.float32, copy=False))
+    for file, grid, piece in zip(file_names(name, geometry), geometry.grids, pieces, strict=True):
+        content = _encoded(piece, grid)
+        if grid.suffix in COMPRESSED:
+            content = gzip.compress(content, compresslevel=1, mtime=0)
+        write_whole(folder / file, content)
+
+
+def _encoded(values: Bulk, grid: Grid) -> bytes:
+    match grid.suffix:
+        case "":
+            file = BytesIO()
+            freesurfer.write_morph_data(file, values)
+            return file.getvalue()
+        case ".gii":
+            meta = gifti.GiftiMetaData({STRUCTURE: grid.structure} if grid.structure else {})
+            array = gifti.GiftiDataArray(values, intent="shape")
+            return gifti.GiftiImage(darrays=[array], meta=meta).to_bytes()
+        case ".dscalar.nii":
+            return _cifti(values, grid).to_bytes()
+    volume = values.reshape((*grid.shape, 1, 1)[:3], order="F")
+    affine = np.array(grid.affine) if grid.affine else np.eye(4)
+    if grid.suffix in (".mgh", ".mgz"):
+        return nib.MGHImage(volume, affine).to_bytes()
+    kind = nib.Nifti2Image if max(grid.shape) > LONGEST_NIFTI1_AXIS else nib.Nifti1Image
+    image = kind(volume, affine)
+    image.set_sform(affine, grid.space)
+    image.set_qform(affine, grid.space)
+    image.header.set_xyzt_units("mm")
+    return image.to_bytes()
+
+
+def _cifti(values: Bulk, grid: Grid) -> Any:
+    parser = cifti2.parse_cifti2.Cifti2Parser()
+    parser.parse(string=grid.structure.encode())
+    places, _ = cifti_places(parser.header.get_axis(1))
+    image = cifti2.Cifti2Image(values[None, places], parser.header)
+    image.nifti_header.set_intent("ConnDenseScalar")
+    return image

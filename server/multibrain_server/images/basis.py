@@ -1,0 +1,198 @@
+"""The basis of `reduction.py`, made a block of voxels at a time in two passes over the images.
+
+With X the standardised images, the first pass screens and standardises each block, totals the
+sketch Y = X'Ω, and sends it back so that sites can add up their scores Z = XY. The second totals
+W = X'Z, for whitened Z, and sends that back too. The basis is W's leading singular vectors, so a
+small matrix takes each site from XW to its predictors, and no third pass is needed.
+"""
+
+from dataclasses import dataclass
+from hashlib import sha256
+from pathlib import Path
+
+import numpy as np
+
+from multibrain_core import words
+from multibrain_core.errors import InputError
+from multibrain_core.files import writing
+from multibrain_core.harmonisation import Reference
+from multibrain_core.images.basis_file import append_slab, basis_name, read_slabs, start_basis
+from multibrain_core.images.blocks import MOST_BLOCK, RANGE, Frame, Slab, Span
+from multibrain_core.plan import Plan
+from multibrain_core.protocol import Scaled, Streamed
+from multibrain_core.space import Space, VoxelBasis, total_variance
+from multibrain_core.statistics.voxels import (
+    CovariatesWithinScanners,
+    OverBlock,
+    ScoreProducts,
+    VoxelMoments,
+    VoxelProducts,
+    VoxelScreening,
+    VoxelSketch,
+    VoxelsWithinScanners,
+)
+from multibrain_core.study import IMAGES, Study
+from multibrain_core.values import Array, Bulk
+from multibrain_server.conductor import Conductor
+from multibrain_server.reduction import Room
+from multibrain_server.results import Reduction
+
+MOST_NUMBERS = 2**23
+"""In a message, and in what a site holds of its contributing people: 32 MB."""
+
+RANK_TOLERANCE = 1e-11
+"""Of an eigenvalue: the square of what single precision can tell."""
+
+FEWEST_STEPS = 2**12
+"""A sum of squares must be this many steps of its words, or the voxel counts as constant."""
+
+
+@dataclass
+class BasisMaker:
+    study: Study
+    plan: Plan
+    room: Room
+    conductor: Conductor
+    folder: Path
+
+    def reduce(self, space: Space) -> tuple[Space, Reduction]:
+        """Leave the basis in `folder`, and tell the sites the space of its components."""
+        frames, basis = self.folder / "frames", self.folder / "basis"
+        voxels, sketched = self._first_pass(frames)
+        if not voxels:
+            raise InputError(
+                "Every voxel was set aside, as outside the mask, constant or wild at some site; "
+                "check that the sites' images cover the same part of the brain."
+            )
+        size = self.room.sketch if sketched else voxels
+        statistic = ScoreProducts(size=size, unit=voxels if sketched else 1)
+        (total,) = self.conductor.totals([statistic], self.plan.everyone)
+        values, vectors = _eigen(total.products * statistic.unit**2 / self._people)
+        whitening = vectors / np.sqrt(values) if sketched else None
+        gram, sums, digest = self._second_pass(frames, basis, whitening)
+        frames.unlink()
+
+        reduction: Reduction = "sketch" if sketched else "principal components"
+        if sketched:
+            values, vectors = _eigen(gram)
+            vectors, values = vectors / np.sqrt(values), values / self._people**2
+        elif voxels <= self.room.components:
+            reduction, values, vectors = "none", np.ones(voxels), np.eye(voxels)
+        gain, wanted = np.sqrt(total_variance(voxels) / voxels), slice(self.room.components)
+        mixing = (vectors * np.where(sums @ vectors < 0, -gain, gain))[:, wanted]
+        images = VoxelBasis(
+            voxels=voxels, digest=digest, mixing=mixing, spread=gain * np.sqrt(values[wanted])
+        )
+        with writing(self.folder / "models"):
+            (self.folder / "models").mkdir()
+            basis.rename(self.folder / "models" / basis_name(digest))
+        self.conductor.tell(Scaled(space=(space := space.of_images(images))))
+        return space, reduction
+
+    def _first_pass(self, frames: Path) -> tuple[int, bool]:
+        """The number of voxels kept, and whether they were too many to take one by one."""
+        spans, voxels, sketched = self._spans(), 0, True
+        design = self._design() if "combat" in self.study.all_methods else None
+        start_basis(frames)
+        for span in spans:
+            self._show(1, span)
+            frame = self._frame(span)
+            voxels += (kept := len(frame.centre))
+            sketched = len(spans) > 1 or kept > self.room.vectors
+            asked: list[OverBlock] = []
+            if design is not None:
+                asked.append(VoxelsWithinScanners(frame=frame, limit=self._limit))
+            if sketched:
+                asked.append(VoxelSketch(frame=frame, size=self.room.sketch, limit=self._limit))
+            totals = self._totals(*asked) if kept else []
+            directions = np.eye(self.room.sketch if sketched else kept, kept, dtype=np.float32)
+            if totals and sketched:
+                directions = totals[-1]
+            if totals and design is not None:
+                frame = self._with_reference(frame, design, totals[0])
+            self.conductor.tell(Streamed(slab=Slab(frame=frame, directions=directions)))
+            append_slab(frames, Slab(frame=frame, directions=directions[:0]))
+        return voxels, sketched
+
+    def _second_pass(
+        self, frames: Path, basis: Path, whitening: Array | None
+    ) -> tuple[Array, Array, str]:
+        """W'W, the sum of each column of W, and the digest of its file."""
+        gram, sums, digest = np.zeros(()), np.zeros(()), sha256()
+        start_basis(basis)
+        for frame in (slab.frame for slab in read_slabs(frames)):
+            self._show(2, frame.span)
+            kept = len(frame.centre)
+            if whitening is None or not kept:
+                rows = kept if whitening is None else whitening.shape[1]
+                directions = np.eye(rows, kept, dtype=np.float32)
+            else:
+                plain = frame.replace(slopes=None, spread=None)
+                asked = VoxelProducts(frame=plain, whitening=whitening, limit=self._limit)
+                (directions,) = self._totals(asked)
+            gram, sums = gram + directions @ directions.T, sums + directions.sum(axis=1)
+            slab = Slab(frame=frame, directions=directions)
+            self.conductor.tell(Streamed(slab=slab))
+            digest.update(append_slab(basis, slab))
+        return gram, sums, digest.hexdigest()
+
+    def _frame(self, span: Span) -> Frame:
+        ((objections,),) = self._totals(VoxelScreening(span=span, limit=2))
+        kept, unit = objections == 0, self.plan.layout.sizes.get(IMAGES, 1.0)
+        limit, sums, squares = self._people * (RANGE + 1) ** 2, np.zeros(0), np.zeros(0)
+        if kept.any():
+            statistic = VoxelMoments(span=span, kept=kept, unit=unit, limit=limit)
+            ((sums, squares),) = self._totals(statistic)
+        scatter = squares - sums**2 / self._people
+        step = words.step(VoxelMoments.word, limit, len(self.plan.sites(self.plan.everyone)))
+        kept[kept] = varies = scatter > FEWEST_STEPS * step
+        return Frame(
+            span=span,
+            kept=kept,
+            centre=(unit / self._people * sums[varies]).astype(np.float32),
+            scale=(unit * np.sqrt(scatter[varies] / self._people)).astype(np.float32),
+        )
+
+    def _design(self) -> Array:
+        """The covariates' products around each scanner's mean, before there are features."""
+        (total,) = self.conductor.totals([CovariatesWithinScanners()], self.plan.everyone)
+        return total.products
+
+    def _with_reference(self, frame: Frame, design: Array, totals: Bulk) -> Frame:
+        reference = Reference.of(self._people, design, totals[:-1], totals[-1])
+        slopes, spread = (each.astype(np.float32) for each in (reference.slopes, reference.spread))
+        return frame.replace(slopes=slopes, spread=spread)
+
+    def _spans(self) -> list[Span]:
+        size = self._size
+        rows = max(self.room.sketch, *(part.people for part in self.plan.parts))
+        width = int(np.clip(MOST_NUMBERS // rows, self.room.vectors, MOST_BLOCK))
+        return [Span(start=at, stop=min(at + width, size)) for at in range(0, size, width)]
+
+    def _totals(self, *statistics: OverBlock) -> list[Bulk]:
+        return [total.rows for total in self.conductor.totals(statistics, self.plan.everyone)]
+
+    def _show(self, number: int, span: Span) -> None:
+        share = 10 * (10 * span.start // self._size)
+        self.conductor.step = f"Reducing the images: pass {number} of 2, {share}%"
+
+    @property
+    def _size(self) -> int:
+        assert self.plan.layout.geometry is not None
+        return self.plan.layout.geometry.size
+
+    @property
+    def _people(self) -> int:
+        return self.plan.people(self.plan.everyone)
+
+    @property
+    def _limit(self) -> float:
+        """A standardised voxel has length √N over everyone, and coefficients about the same."""
+        return 4.0 * self._people
+
+
+def _eigen(matrix: Array) -> tuple[Array, Array]:
+    """Largest first, without those that are only rounding error."""
+    values, vectors = np.linalg.eigh(matrix)
+    wanted = np.flatnonzero(values > RANK_TOLERANCE * values[-1])[::-1]
+    return values[wanted], vectors[:, wanted]

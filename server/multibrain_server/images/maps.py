@@ -1,0 +1,75 @@
+"""Take readings of the models back to the brain, in one pass over the basis."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from multibrain_core.files import folder_name, write_whole, writing
+from multibrain_core.images.basis_file import basis_name, read_slabs
+from multibrain_core.images.blocks import Slab
+from multibrain_core.images.geometry import Geometry
+from multibrain_core.images.saving import file_names, save_map
+from multibrain_core.space import Space
+from multibrain_core.threads import in_parallel
+from multibrain_core.values import Bulk
+from multibrain_server.images.readings import Reading
+from multibrain_server.images.slices import Slicer
+from multibrain_server.results import BrainMap
+
+MAPS = "maps"
+
+
+def write_maps(readings: Iterable[Reading], space: Space, folder: Path) -> tuple[BrainMap, ...]:
+    """`folder` holds the basis. The first method's maps and the factors are also drawn."""
+    assert space.images is not None
+    geometry = space.layout.geometry
+    assert geometry is not None
+    named = {"-".join(filter(None, map(folder_name, each[:3]))): each for each in readings}
+    first = next((reading.method for reading in named.values()), None)
+    drawn = [name for name, r in named.items() if r.method == first or "factors" in r.kind]
+    rows = [(r.rows @ space.images.mixing.T).astype(np.float32) for r in named.values()]
+    with writing(folder / MAPS), TemporaryDirectory(dir=folder) as temporary:
+        plain = {name: Path(temporary, name) for name in ("mask", "mean", *named)}
+        for slab in read_slabs(folder / "models" / basis_name(space.images.digest)):
+            for path, values in zip(plain.values(), _block(slab, rows), strict=True):
+                with path.open("ab") as file:
+                    file.write(values.data)
+
+        def load(name: str) -> Bulk:
+            return np.fromfile(plain[name], np.float32)
+
+        in_parallel(lambda name: save_map(load(name), geometry, folder / MAPS, name), plain)
+        if not geometry.grids[0].affine or len(geometry.grids) > 1:
+            drawn = []
+        if drawn:
+            slicer = Slicer.of(geometry.grids[0], load("mean"), load(drawn[0]))
+            for name in drawn:
+                picture = slicer.draw(load(name), signed=named[name].rows.ndim == 1)
+                write_whole(folder / MAPS / f"{name}.png", picture)
+    return tuple(_described(name, named.get(name), geometry, name in drawn) for name in plain)
+
+
+def _block(slab: Slab, rows: list[Bulk]) -> Iterable[Bulk]:
+    """Each map over the block's whole span, with 0 where a voxel was not used."""
+    frame, block = slab.frame, np.zeros(len(slab.frame.span), np.float32)
+    yield frame.kept.astype(np.float32)
+    products = (each @ slab.directions for each in rows)
+    for values in (frame.centre, *products):
+        if values.ndim == 2:
+            values = np.sqrt(np.einsum("ij,ij->j", values, values))
+        if len(values) < len(block):
+            block[frame.kept] = values
+        yield block if len(values) < len(block) else values
+
+
+def _described(name: str, reading: Reading | None, geometry: Geometry, drawn: bool) -> BrainMap:
+    return BrainMap.model_validate(
+        {
+            "kind": name,
+            "files": [f"{MAPS}/{file}" for file in file_names(name, geometry)],
+            "picture": f"{MAPS}/{name}.png" if drawn else None,
+            **({key: getattr(reading, key) for key in reading._fields[:3]} if reading else {}),
+        }
+    )
