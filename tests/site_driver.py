@@ -6,12 +6,12 @@ from helpers import make_sites
 
 from multibrain_client.app import client_app
 from multibrain_core.plan import Plan
-from multibrain_core.protocol import Request
+from multibrain_core.protocol import Request, Scaled
 from multibrain_core.space import Space
 from multibrain_server.conductor import Conductor
 from multibrain_server.link import Link
 from multibrain_server.planner import settle
-from multibrain_server.reduction import reduce
+from multibrain_server.reduction import make_room, reduce
 from multibrain_server.scaling import standardise
 from multibrain_simulations.grid import LocalGrid
 
@@ -43,5 +43,7 @@ def prepare(study, tables, folder, policy=None, reduced=True):
     settled = conductor.drive(settle(study, conductor.open(study), conductor))
     space, _ = conductor.drive(standardise(study, settled))
     if reduced:
-        space, _ = conductor.drive(reduce(space, settled.plan, settled.policy, conductor))
+        space, room = make_room(study, space, settled.plan, settled.policy)
+        conductor.tell(Scaled(space=space))
+        space, _ = conductor.drive(reduce(space, settled.plan, room, conductor))
     return Prepared(conductor, settled.plan, space, sites)

@@ -1,6 +1,7 @@
 """A site's side of one run: each round goes in, through the gate, and out under masks."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -147,23 +148,15 @@ class Run:
         masked = len(ring) > 1 and self.gate.policy.masks
         share: Share | Words
         if isinstance(statistic, OverBlock):
-            rows = results[0][0]
-            try:
-                share = Words(words=words.encode(rows, statistic.word, statistic.limit, len(ring)))
-            except OverflowError as error:
-                raise RefusedError(Refusal.OVERFLOW, str(error)) from error
-            count = rows.size
+            share = _as_words(statistic, results[0], len(ring))
+            count = share.words.size
             if masked:
                 self._masks.apply_to_words(share.words, ring, label)
         else:
-            fields = [np.asarray(sum(terms), dtype=float) for terms in zip(*results, strict=True)]
-            numbers = np.concatenate([field.ravel() for field in fields])
-            in_range = np.all(np.abs(numbers) < fixed_point.LIMIT)
-            require(in_range, Refusal.OVERFLOW, "the result is not finite, or too large to mask")
-            count = len(numbers)
+            share = _as_share(results)
+            count = share.numbers.size
             if masked:
-                numbers = self._masks.apply(numbers, ring, label)
-            share = Share(shapes=tuple(field.shape for field in fields), numbers=numbers)
+                share = share.replace(numbers=self._masks.apply(share.numbers, ring, label))
         return share, Release(
             statistic=statistic.kind,
             numbers=count,
@@ -172,3 +165,18 @@ class Run:
             total_people=plan.people(roster),
             total_sites=len(ring),
         )
+
+
+def _as_share(results: list[Any]) -> Share:
+    fields = [np.asarray(sum(terms), dtype=float) for terms in zip(*results, strict=True)]
+    numbers = np.concatenate([field.ravel() for field in fields])
+    in_range = np.all(np.abs(numbers) < fixed_point.LIMIT)
+    require(in_range, Refusal.OVERFLOW, "the result is not finite, or too large to mask")
+    return Share(shapes=tuple(field.shape for field in fields), numbers=numbers)
+
+
+def _as_words(statistic: OverBlock, result: Any, sites: int) -> Words:
+    try:
+        return Words(words=words.encode(result.rows, statistic.word, statistic.limit, sites))
+    except OverflowError as error:
+        raise RefusedError(Refusal.OVERFLOW, str(error)) from error

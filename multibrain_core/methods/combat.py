@@ -71,7 +71,7 @@ class Combat(Model):
         """The standardised features, with or without the confounds' effects."""
         assert sample.columns is not None
         reference = self.reference.replace(removed=()) if confounds else self.reference
-        if sample.voxelwise is not None:
+        if self.effect and sample.voxelwise is not None:
             return reference.without_confounds(sample.voxelwise, sample.columns)
         effect = self.effect or ScannerEffect.none(len(reference.spread))
         return reference.harmonise(sample.columns, effect)

@@ -35,7 +35,7 @@ class Brains:
     shape: tuple[int, int, int] = (40, 48, 38)
     seed: int = 0
     atrophy: float = 0.08
-    """The share of the planted region's tissue lost in 8 years; a patient has lost twice that."""
+    """The share of the planted region's tissue lost in 8 years, or with the disease."""
     modes: float = 0.05
     """The spread of anatomy along a few patterns that everyone shares."""
     own: float = 0.02
@@ -93,7 +93,7 @@ class Brains:
             coarse = self.own * rng.standard_normal((8, 8, 8))
             shared = np.tensordot(rng.standard_normal(MODES), modes, 1)
             coarse[:4, :4, :4] += self.modes * np.sqrt(8 / MODES) * shared
-            loss = (age - MEAN_AGE) / AGE_SPREAD + 2 * CLASSES.index(diagnosis) + rng.normal(0, 0.5)
+            loss = (age - MEAN_AGE) / AGE_SPREAD + CLASSES.index(diagnosis) + rng.normal(0, 0.3)
             image = self._field(coarse) + 1
             image[self.planted] -= self.atrophy * loss
             image *= seen

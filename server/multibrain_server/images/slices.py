@@ -49,17 +49,18 @@ class Slicer:
         with style.context("dark_background", after_reset=True):
             figure = Figure(figsize=(8, 2.6), dpi=130)
             for axis, (cut, behind) in enumerate(zip(cuts, self.background, strict=True)):
-                axes = figure.add_axes((0.01 + 0.295 * axis, 0.03, 0.28, 0.84))
+                left, (near, far) = 0.01 + 0.295 * axis, ENDS[axis]
+                axes = figure.add_axes((left, 0.03, 0.28, 0.84))
                 across, up = np.delete(sizes, axis)
                 look = {"origin": "lower", "aspect": up / across, "interpolation": "nearest"}
-                axes.imshow(np.abs(behind), "gray", vmin=0, vmax=1.6 * bright, **look)  # type: ignore[arg-type]
+                axes.imshow(np.abs(behind), "gray", vmin=0, vmax=1.6 * bright, **look)
                 opacity = (np.abs(cut) / top * (1.6 if signed else 4)).clip(0, 1) ** 2
                 colours = {"cmap": "RdBu_r" if signed else "viridis", "vmin": -top * signed}
                 image = axes.imshow(cut, alpha=opacity, vmax=top, **colours, **look)  # type: ignore[arg-type]
                 axes.set_axis_off()
-                axes.set_title(f"{'xyz'[axis]} = {place[axis]:.0f} mm", size=9)
-                for x, end, side in zip((0, 1), ENDS[axis], ("left", "right"), strict=True):
-                    axes.text(x, 0.95, end, size=8, ha=side, transform=axes.transAxes)
+                title = f"{'xyz'[axis]} = {place[axis]:.0f} mm"
+                for x, text in zip((0.02, 0.14, 0.26), (near, title, far), strict=True):
+                    figure.text(left + x, 0.91, text, size=9, ha="center")
             bar = figure.colorbar(image, figure.add_axes((0.9, 0.1, 0.015, 0.75)))
             bar.ax.tick_params(labelsize=8)
             bar.ax.yaxis.get_offset_text().set_fontsize(8)

@@ -1,0 +1,96 @@
+"""The streamed path against the one for tables, on the same numbers."""
+
+import nibabel as nib
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import CLASSES, multibrain, run
+from imaging import SMALL, Imaged, image_study, run_folders, volume
+
+from multibrain_core.policy import OPEN
+from multibrain_core.study import DEFAULT_METHODS
+from multibrain_server.images import basis
+from multibrain_simulations.volumes import Brains
+
+CLINICAL = {"target": "diagnosis", "classes": CLASSES, "adjust_for": "age", "covariates": "sex"}
+
+
+def both(cohort, tmp_path, policy=None, **settings):
+    images = run_folders(image_study(**settings), cohort.write(tmp_path / "data"), policy)
+    return images, run(image_study(features="v*", **settings), cohort.tables(), tmp_path, policy)
+
+
+def assert_same_predictions(images, tables, methods, name="validation"):
+    for method in methods:
+        for site in images.results.sites:
+            ours, theirs = (f.table(site, method, name) for f in (images, tables))
+            pd.testing.assert_frame_equal(ours, theirs, rtol=2e-4, atol=2e-4, obj=method)
+
+
+@pytest.mark.parametrize("settings", [{}, CLINICAL], ids=["age", "diagnosis"])
+def test_every_default_method_predicts_as_from_a_table(tmp_path, monkeypatch, settings):
+    monkeypatch.setattr(basis, "MOST_BLOCK", 500)
+    cohort = Imaged.of(Brains((16, 18, 14)), (60, 70, 80, 30))
+    cohort.people["site3"][["age", "diagnosis"][bool(settings)]] = np.nan
+    cohort.people["site2"]["scanner"] = np.resize(["a", "b"], 80)
+    images, tables = both(cohort, tmp_path, methods=DEFAULT_METHODS, **settings)
+    assert images.results.reduction == tables.results.reduction == "sketch"
+    assert images.results.features == tables.results.features > 1000
+    assert list(images.results.ranked) == list(tables.results.ranked)
+    assert_same_predictions(images, tables, DEFAULT_METHODS)
+    assert_same_predictions(images, tables, DEFAULT_METHODS, "predictions")
+    assert len(images.table("site3", "combat", "predictions")) == 30
+
+
+@pytest.mark.parametrize(
+    ("shape", "policy", "reduction"),
+    [
+        ((2, 2, 2), None, "none"),
+        ((3, 3, 3), None, "principal components"),
+        ((4, 4, 4), OPEN, "none"),
+    ],
+)
+def test_a_few_voxels_are_reduced_exactly_or_not_at_all(tmp_path, shape, policy, reduction):
+    methods = ("pooled", "hierarchical")
+    images, tables = both(
+        Imaged.of(Brains(shape, stripped=False)), tmp_path, policy, methods=methods
+    )
+    assert images.results.reduction == tables.results.reduction == reduction
+    assert_same_predictions(images, tables, methods)
+
+
+def test_harmonised_images_equal_the_harmonised_table(tmp_path, monkeypatch):
+    monkeypatch.setattr(basis, "MOST_BLOCK", 700)
+    cohort = Imaged.of()
+    images, tables = both(cohort, tmp_path, methods="combat", covariates="sex", export="harmonised")
+    table = pd.read_csv(tables.folder / "sites/site1/harmonised.csv", index_col="subject")
+    used = [int(name[1:]) for name in table]
+    model, site = images.folder / "models/combat.npz", tmp_path / "data/site1"
+    multibrain("export", model, site, "--out", tmp_path / "offline")
+    for folder in (images.folder / "sites/site1", tmp_path / "offline"):
+        written = np.array([volume(folder / f"harmonised/{who}.nii") for who in table.index])
+        np.testing.assert_allclose(written[:, used], table, atol=1e-4)
+        assert not written[:, ~SMALL.inside].any()
+    assert np.abs(written - cohort.rows["site1"]).max() > 0.01
+
+
+def test_an_atlas_gives_the_table_of_its_regions_means(tmp_path):
+    cohort = Imaged.of()
+    labels = (np.arange(len(SMALL.inside)) // 300 + 1) * SMALL.inside
+    flipped = cohort.image(labels.astype(np.int16)).slicer[::-1]
+    nib.save(flipped, tmp_path / "atlas.nii.gz")
+    (tmp_path / "s.toml").write_text('target="age"\nfeatures="images"\natlas="atlas.nii.gz"')
+    data = cohort.write(tmp_path / "data")
+    multibrain("simulate", tmp_path / "s.toml", data, "--out", tmp_path / "out")
+    tables = {
+        site: people.assign(
+            **{
+                f"region_{k}": cohort.rows[site][:, labels == k].mean(axis=1)
+                for k in set(labels) - {0}
+            }
+        )
+        for site, people in cohort.people.items()
+    }
+    expected = run(image_study(features="region_*"), tables, tmp_path).table("site0", "pooled")
+    found = pd.read_csv(tmp_path / "out/sites/site0/validation.csv").query("method == 'pooled'")
+    np.testing.assert_allclose(found.prediction, expected.prediction, rtol=1e-5)

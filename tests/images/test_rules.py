@@ -1,0 +1,170 @@
+"""The disclosure rules, for voxels."""
+
+import numpy as np
+import pytest
+from helpers import multibrain
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from imaging import SMALL, Imaged, image_study, run_folders, volume
+
+from multibrain_client.app import client_app
+from multibrain_client.images import streaming
+from multibrain_client.images.screening import Screened
+from multibrain_core import words
+from multibrain_core.errors import FitError, MultibrainError
+from multibrain_core.images.basis_file import read_slabs
+from multibrain_core.images.blocks import Frame, Slab, Span
+from multibrain_core.policy import Policy
+from multibrain_core.protocol import Request, Scaled, Streamed
+from multibrain_core.rounds import Roster
+from multibrain_core.singling import is_flat
+from multibrain_core.statistics.voxels import VoxelMoments, VoxelProducts, VoxelSketch
+from multibrain_server.conductor import Conductor
+from multibrain_server.link import Link
+from multibrain_server.planner import settle
+from multibrain_server.scaling import standardise
+from multibrain_simulations.grid import LocalGrid
+from multibrain_simulations.recording import record
+from multibrain_simulations.simulation import read_sites, simulated_site
+from multibrain_simulations.volumes import Brains
+
+WHOLE = Span(start=0, stop=len(SMALL.inside))
+ONES = np.ones(SMALL.inside.sum(), np.float32)
+FRAME = Frame(span=WHOLE, kept=SMALL.inside, centre=ONES / 2, scale=ONES)
+
+
+def sites_of(cohort, study, folder):
+    records = read_sites(cohort.write(folder / "data"), study)
+    return [simulated_site(each, folder) for each in records]
+
+
+@pytest.fixture
+def begun(tmp_path):
+    """A conductor that has come as far as the images, and the roster of everyone."""
+    study = image_study()
+    grid = LocalGrid(map(client_app, sites_of(Imaged.of(), study, tmp_path)))
+    conductor = Conductor(Link(grid), lambda *_: None)
+    settled = conductor.drive(settle(study, conductor.open(study), conductor))
+    conductor.tell(Scaled(space=conductor.drive(standardise(study, settled))[0]))
+    return conductor, settled.plan.everyone
+
+
+@given(
+    arrays(float, (3, 20), elements=st.floats(-99.9, 99.9)), st.sampled_from([np.int32, np.int64])
+)
+def test_words_add_up_to_within_their_steps(terms, word):
+    total = words.total([words.encode(term, word, 100, 3) for term in terms], 100)
+    np.testing.assert_allclose(total, terms.sum(axis=0), 1e-7, 3 * words.step(word, 100, 3))
+
+
+@pytest.mark.parametrize("number", [100, -100, np.nan])
+def test_a_word_never_wraps_around_unnoticed(number):
+    with pytest.raises(OverflowError):
+        words.encode(np.array([0.0, number]), np.int32, 100, 3)
+
+
+@pytest.mark.parametrize("people", [10, 11, 21, 40])
+def test_screening_a_block_agrees_with_the_rules_for_columns(people):
+    rng = np.random.default_rng(people)
+    values = 50 + rng.normal(size=(people, 9000)) * (rng.random((people, 9000)) < rng.random(9000))
+    values = values.astype(np.float32)
+    found = Screened.of(values, Policy(), group_people=people, unit=50)
+    exact = values.astype(float)
+    squares = (exact - exact.mean(axis=0)) ** 2
+    dominated = squares.max(axis=0) > squares.sum(axis=0) / 2
+    np.testing.assert_array_equal(found.unsafe, is_flat(values, Policy().a_few(people)) | dominated)
+    scatter = found.moments[1] - found.moments[0] ** 2 / people
+    np.testing.assert_allclose(scatter, squares.sum(axis=0), rtol=1e-5, atol=1e-6)
+
+
+def test_voxels_about_a_few_people_are_left_out(tmp_path):
+    cohort = Imaged.of()
+    lone, wild = np.flatnonzero(~SMALL.inside)[0], np.flatnonzero(SMALL.inside)[0]
+    for rows in cohort.rows.values():
+        rows[:3, lone] = 0.5
+    cohort.rows["site1"][4, wild] = 5
+    used = volume(
+        run_folders(image_study(), cohort.write(tmp_path / "data")).folder / "maps/mask.nii"
+    )
+    assert not used[[lone, wild]].any()
+    assert used.sum() > 0.99 * SMALL.inside.sum()
+
+
+def test_a_sites_share_looks_random_and_only_the_total_is_its_sum(begun):
+    conductor, everyone = begun
+    statistic = VoxelMoments(span=WHOLE, kept=SMALL.inside, unit=1, limit=1000)
+    shares = conductor.send([Request(index=0, statistic=statistic, roster=everyone)])[0]
+    again = conductor.send([Request(index=0, statistic=statistic, roster=everyone)])[0]
+    for site, share in shares.items():
+        assert np.mean(share.words < 0) == pytest.approx(0.5, abs=0.05)
+        assert not np.any(share.words == again[site].words)
+    rows = np.vstack(list(Imaged.of().rows.values()))[:, SMALL.inside].astype(float)
+    total = words.total([share.words for share in shares.values()], statistic.limit)
+    np.testing.assert_allclose(total, [rows.sum(axis=0), np.sum(rows**2, axis=0)], rtol=1e-6)
+
+
+def test_the_gate_holds_for_voxels(begun):
+    conductor, everyone = begun
+    sketch = VoxelSketch(frame=FRAME, size=20, limit=500)
+    everything = np.ones(len(WHOLE), bool)
+    for statistic, roster, said in [
+        (sketch, Roster(groups=(0, 1)), "too few people"),
+        (VoxelMoments(span=WHOLE, kept=everything, unit=1, limit=1000), everyone, "too few people"),
+        (sketch.replace(size=21), everyone, "too many dimensions"),
+        (VoxelProducts(frame=FRAME, whitening=np.eye(1), limit=500), everyone, "no part of"),
+    ]:
+        with pytest.raises(FitError, match=said):
+            conductor.totals([statistic], roster)
+    conductor.totals([sketch], everyone)
+    with pytest.raises(FitError, match="too many dimensions"):
+        conductor.totals([sketch], everyone)
+
+
+def test_a_block_out_of_turn_is_refused(begun):
+    conductor, _ = begun
+    frame = Frame(span=Span(start=5, stop=6), kept=ONES[:1] > 0, centre=ONES[:1], scale=ONES[:1])
+    conductor.tell(Streamed(slab=Slab(frame=frame, directions=ONES[None, :1])))
+    with pytest.raises(MultibrainError, match="no part of this study"):
+        conductor.send()
+
+
+@pytest.mark.parametrize("guarded", [True, False])
+def test_an_odd_image_is_no_vector_of_the_basis(tmp_path, monkeypatch, guarded):
+    if not guarded:
+        monkeypatch.setattr(streaming, "influence", lambda rows: np.ones(len(rows)))
+    cohort = Imaged.of(Brains((24, 28, 22), modes=0.02, scanners=0))
+    odd = cohort.rows["site0"][0]
+    odd += cohort.brains.inside * np.random.default_rng(0).normal(0, 0.15, len(odd))
+    out = run_folders(image_study(), cohort.write(tmp_path / "data")).folder
+    (slab,) = read_slabs(next(out.glob("models/basis-*")))
+    own = slab.frame.standard(odd[None].copy())[0]
+    nearest = np.linalg.lstsq(slab.directions.T, own)[0] @ slab.directions
+    assert (np.corrcoef(nearest, own)[0, 1] < 0.9) == guarded
+
+
+def test_no_id_or_path_reaches_the_coordinator(tmp_path):
+    study = image_study(methods=["pooled", "combat"])
+    recording = record(study, sites_of(Imaged.of(), study, tmp_path))
+    assert recording.outcome.results.maps
+    assert b"site0" in recording.received
+    for secret in (b"site00-", b"maps/", bytes(tmp_path)):
+        assert secret not in recording.received
+
+
+def test_the_ledger_notices_one_changed_image(tmp_path):
+    cohort = Imaged.of()
+    (tmp_path / "s.toml").write_text('target = "age"\nfeatures = "images"\nmethods = "pooled"')
+    command = (
+        "simulate",
+        tmp_path / "s.toml",
+        cohort.write(tmp_path / "data"),
+        "--out",
+        tmp_path / "o",
+    )
+    multibrain(*command)
+    cohort.write(tmp_path / "data")
+    multibrain(*command)
+    cohort.rows["site1"][3, 1300] += 0.01
+    cohort.write(tmp_path / "data")
+    assert "Values of 'images' have changed" in multibrain(*command, status=2)
