@@ -5,7 +5,7 @@ from typing import Protocol, Self
 import numpy as np
 from pydantic import NonNegativeInt, model_validator
 
-from multibrain_core.values import Array, Bulk, Mask, Value
+from multibrain_core.values import Array, Bulk, Indices, Mask, Value
 
 MOST_BLOCK = 2**16
 """Voxels in a block, which bounds the size of a message."""
@@ -33,7 +33,7 @@ class Frame(Value):
 
     span: Span
     kept: Bulk
-    """Whether each is used. The other arrays have a column for each that is."""
+    """Whether each is used. The other arrays have a column for each that is, as in `places`."""
     centre: Bulk
     scale: Bulk
     slopes: Bulk | None = None
@@ -45,8 +45,11 @@ class Frame(Value):
         return self.span == other.span and all(np.array_equal(*pair) for pair in pairs)
 
     def standard(self, values: Bulk) -> Bulk:
-        """(people, kept voxels) from (people, span), which this may overwrite."""
-        values = only(values, self.kept)
+        """(people, kept voxels) from (people, span), in place."""
+        count = len(self.centre)
+        gaps, last = np.flatnonzero(~self.kept[:count]), count + np.flatnonzero(self.kept[count:])
+        values[:, gaps] = values[:, last]
+        values = values[:, :count]
         values -= self.centre
         values *= 1 / self.scale
         return values
@@ -75,12 +78,14 @@ class Voxels(Protocol):
         """The voxels outside the mask, and those whose totals would break rule 1."""
 
     def moments(self, span: Span, kept: Mask) -> Array:
-        """(2, kept voxels): the sum and the sum of squares."""
+        """(2, kept voxels in the image's order): the sum and the sum of squares."""
 
     def standard(self, frame: Frame) -> Bulk:
         """(n, kept voxels)."""
 
 
-def only(values: Bulk, kept: Mask) -> Bulk:
-    """Some columns, without a copy if they are all."""
-    return values if kept.all() else np.compress(kept, values, axis=-1)
+def places(kept: Mask) -> Indices:
+    """The voxel behind each column of a frame. The last voxels fill the gaps that others leave."""
+    order = np.arange(count := np.count_nonzero(kept))
+    order[~kept[:count]] = count + np.flatnonzero(kept[count:])
+    return order

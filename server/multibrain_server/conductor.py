@@ -158,10 +158,13 @@ class Conductor:
     ) -> dict[int, Reply]:
         self.rounds += 1
         self._watch(self.step, self.rounds)
-        payloads = {
-            node: Round(run=self._run, number=self.rounds, news=news, requests=requests).to_bytes()
-            for node, (news, requests) in contents.items()
-        }
+        payloads: dict[int, bytes] = {}
+        encoded: dict[tuple[int, ...], bytes] = {}
+        for node, (news, requests) in contents.items():
+            if (same := tuple(map(id, news + requests))) not in encoded:
+                asked = Round(run=self._run, number=self.rounds, news=news, requests=requests)
+                encoded[same] = asked.to_bytes()
+            payloads[node] = encoded[same]
         replies = {}
         for node, payload in self._link.exchange(payloads, self._names).items():
             replies[node] = reply = Reply.from_bytes(payload)

@@ -1,7 +1,6 @@
 """A Flower Grid whose nodes are ClientApps in this process."""
 
-from collections.abc import Iterable
-from copy import deepcopy
+from collections.abc import Callable, Iterable
 from itertools import count
 
 from flwr.app import Context, Error, Message, RecordDict
@@ -13,15 +12,19 @@ from flwr.supercore.task_identity import TaskIdentity
 RUN = 1
 COORDINATOR = 1
 
+Mapper = Callable[[Callable[[Message], str], Iterable[Message]], Iterable[str]]
+
 
 def new_context(node: int) -> Context:
     return Context(RUN, node, node_config={}, state=RecordDict(), run_config={})
 
 
 class LocalGrid(Grid):
-    """Each side gets its own copy of a message, as it would over a network."""
+    """Messages are not copied: all that our apps put in one is bytes, which cannot be changed."""
 
-    def __init__(self, apps: Iterable[ClientApp]) -> None:
+    def __init__(self, apps: Iterable[ClientApp], each: Mapper = map) -> None:
+        """`each` has the nodes answer, by default one after another."""
+        self._each = each
         self._nodes = {n: (app, new_context(n)) for n, app in enumerate(apps, COORDINATOR + 1)}
         self._run = Run.create_empty(RUN)
         self._ids = map(str, count())
@@ -50,7 +53,7 @@ class LocalGrid(Grid):
         return list(self._nodes)
 
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
-        return [self._deliver(deepcopy(message)) for message in messages]
+        return list(self._each(self._deliver, messages))
 
     def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
         return [self._replies.pop(name) for name in message_ids if name in self._replies]
@@ -64,7 +67,7 @@ class LocalGrid(Grid):
         name = vars(message.metadata)["_message_id"] = next(self._ids)
         app, context = self._nodes[message.metadata.dst_node_id]
         try:
-            self._replies[name] = deepcopy(app(message, context))
+            self._replies[name] = app(message, context)
         except Exception as error:
             self._replies[name] = Message(Error(0, type(error).__name__), reply_to=message)
         return name

@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
@@ -21,6 +22,7 @@ from multibrain_core.errors import InputError, listed
 from multibrain_core.files import folder_name, place_all
 from multibrain_core.policy import Policy
 from multibrain_core.study import Study
+from multibrain_core.threads import all_cores
 from multibrain_server.app import server_app
 from multibrain_server.conductor import SiteRefusedError, Watcher
 from multibrain_server.engine import Outcome
@@ -52,9 +54,11 @@ def simulated_site(records: Records, folder: Path) -> Site:
 
 def federate(study: Study, sites: list[Site], watch: Watcher = lambda *_: None) -> Outcome:
     outcomes: list[Outcome] = []
-    grid = LocalGrid(map(client_app, sites))
     try:
-        server_app(study, outcomes.append, watch)(grid, new_context(COORDINATOR))
+        # Threads gain nothing on tables, whose arithmetic is too short to leave Python.
+        with all_cores() if study.voxelwise else nullcontext(map) as each:
+            grid = LocalGrid(map(client_app, sites), each)
+            server_app(study, outcomes.append, watch)(grid, new_context(COORDINATOR))
     except SiteRefusedError as refusal:
         # Whoever simulates is every site's operator, and may read what its log would say.
         raise next(site.failure for site in sites if site.failure) from refusal

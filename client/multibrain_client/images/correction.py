@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from multibrain_core.harmonisation import FEWEST, Prior
-from multibrain_core.images.blocks import Frame
+from multibrain_core.images.blocks import Frame, places
 from multibrain_core.values import Array, Bulk, Mask
 
 Rows = slice | np.ndarray
@@ -56,7 +56,7 @@ class Batch:
     def effect(self, frame: Frame, values: Bulk, terms: Array, prior: Prior) -> Bulk:
         """(γ, δ) at the block's kept voxels."""
         if self.known is not None:
-            return self.known[:, frame.span.start : frame.span.stop][:, frame.kept]
+            return self.known[:, frame.span.start + places(frame.kept)]
         if self.guides is None or not values.size:
             return np.outer([0, 1], np.ones(values.shape[1])).astype(np.float32)
         return np.array(prior.posterior(*self.estimates(frame, values, terms)))

@@ -10,7 +10,7 @@ from multibrain_client.images.projection import Projector, Tally
 from multibrain_client.records import Records
 from multibrain_core.files import folder_name, place_all, writing
 from multibrain_core.harmonisation import FEWEST
-from multibrain_core.images.blocks import Frame
+from multibrain_core.images.blocks import Frame, places
 from multibrain_core.images.saving import save_map
 
 FOLDER = "harmonised"
@@ -32,7 +32,7 @@ def write_harmonised(
                 block = scans.read(frame.span.start, frame.span.stop)
                 values = frame.standard(block.copy())
                 effects = projector.effects(tally, frame, values)
-                block[:, frame.kept] = projector.harmonise(frame, values, effects)
+                block[:, places(frame.kept)] = projector.harmonise(frame, values, effects)
                 for row, path in plain.items():
                     with path.open("ab") as file:
                         file.write(block[row].data)

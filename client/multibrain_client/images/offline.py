@@ -15,7 +15,7 @@ from multibrain_client.records import Records
 from multibrain_core.errors import InputError
 from multibrain_core.files import writing
 from multibrain_core.images.basis_file import basis_name, read_slabs
-from multibrain_core.images.blocks import Slab
+from multibrain_core.images.blocks import Slab, places
 from multibrain_core.model_file import ModelFile
 from multibrain_core.values import Bulk
 
@@ -53,7 +53,7 @@ class Reducer:
             effects = self.projector.effects(tally, frame, values) if self._harmonises else []
             tally = self.projector.second(tally, slab, values, effects)
             for kept, effect in zip(whole.values(), effects, strict=False):
-                kept[:, frame.span.start : frame.span.stop][:, frame.kept] = effect
+                kept[:, frame.span.start + places(frame.kept)] = effect
         return replace(reduced(self.records, self.file.space, tally), voxel_effects=whole)
 
     def export(self, folder: Path) -> str:

@@ -13,6 +13,7 @@ from multibrain_client.images.cache import Cache, stamp
 from multibrain_client.images.survey import Map, Stretch, Survey, survey
 from multibrain_core.errors import InputError, within
 from multibrain_core.images.geometry import COMMON_SPACE, Geometry
+from multibrain_core.memory import reuse_freed_memory
 from multibrain_core.threads import in_parallel
 from multibrain_core.values import Bulk
 
@@ -67,6 +68,7 @@ class Scans:
     @classmethod
     def of(cls, sources: list[Source], cache: Cache, any_units: bool) -> Self:
         """Check every file, and put all on the grid that most of them have."""
+        reuse_freed_memory()
         paths = list(dict.fromkeys(path for source in sources for path in source.paths))
         surveys = dict(zip(paths, in_parallel(lambda p: _named(p, cache), paths), strict=True))
         scans = []

@@ -19,7 +19,7 @@ from multibrain_client.reading.imaged import mask_of
 from multibrain_core.enrolment import study_id
 from multibrain_core.files import writing
 from multibrain_core.images.basis_file import append_slab, read_slabs, start_basis
-from multibrain_core.images.blocks import Frame, Slab, Span, only
+from multibrain_core.images.blocks import Frame, Slab, Span
 from multibrain_core.plan import Plan
 from multibrain_core.protocol import Refusal
 from multibrain_core.singling import influence
@@ -53,7 +53,7 @@ class Streaming:
             return np.ones(people)
         starts = np.unique(inside[np.linspace(0, len(inside) - 1, WINDOWS, dtype=int)] // WINDOW)
         spans = [(start, min(start + WINDOW, size)) for start in starts * WINDOW]
-        windows = [only(self._scans.read(a, b)[self._rows], self._inside[a:b]) for a, b in spans]
+        windows = [self._scans.read(a, b)[self._rows][:, self._inside[a:b]] for a, b in spans]
         return influence(np.hstack(windows))
 
     @property
@@ -71,7 +71,7 @@ class Streaming:
 
     def moments(self, span: Span, kept: Mask) -> Array:
         self._admit(span, kept)
-        return only(self._screened(span).moments, kept)
+        return np.compress(kept, self._screened(span).moments, axis=1)
 
     def standard(self, frame: Frame) -> Bulk:
         self._admit(frame.span, frame.kept)

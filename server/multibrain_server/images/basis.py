@@ -17,7 +17,8 @@ from multibrain_core.errors import InputError
 from multibrain_core.files import writing
 from multibrain_core.harmonisation import Reference
 from multibrain_core.images.basis_file import append_slab, basis_name, read_slabs, start_basis
-from multibrain_core.images.blocks import MOST_BLOCK, RANGE, Frame, Slab, Span
+from multibrain_core.images.blocks import MOST_BLOCK, RANGE, Frame, Slab, Span, places
+from multibrain_core.memory import reuse_freed_memory
 from multibrain_core.plan import Plan
 from multibrain_core.protocol import Scaled, Streamed
 from multibrain_core.space import Space, VoxelBasis, total_variance
@@ -32,6 +33,7 @@ from multibrain_core.statistics.voxels import (
     VoxelsWithinScanners,
 )
 from multibrain_core.study import IMAGES, Study
+from multibrain_core.threads import one_behind
 from multibrain_core.values import Array, Bulk
 from multibrain_server.conductor import Conductor
 from multibrain_server.reduction import Room
@@ -57,6 +59,7 @@ class BasisMaker:
 
     def reduce(self, space: Space) -> tuple[Space, Reduction]:
         """Leave the basis in `folder`, and tell the sites the space of its components."""
+        reuse_freed_memory()
         frames, basis = self.folder / "frames", self.folder / "basis"
         voxels, sketched = self._first_pass(frames)
         if not voxels:
@@ -119,38 +122,42 @@ class BasisMaker:
     ) -> tuple[Array, Array, str]:
         """W'W, the sum of each column of W, and the digest of its file."""
         gram, sums, digest = np.zeros(()), np.zeros(()), sha256()
-        start_basis(basis)
-        for frame in (slab.frame for slab in read_slabs(frames)):
-            self._show(2, frame.span)
-            kept = len(frame.centre)
-            if whitening is None or not kept:
-                rows = kept if whitening is None else whitening.shape[1]
-                directions = np.eye(rows, kept, dtype=np.float32)
-            else:
-                plain = frame.replace(slopes=None, spread=None)
-                asked = VoxelProducts(frame=plain, whitening=whitening, limit=self._limit)
-                (directions,) = self._totals(asked)
+
+        def keep(slab: Slab) -> None:
+            nonlocal gram, sums
+            directions = slab.directions
             gram, sums = gram + directions @ directions.T, sums + directions.sum(axis=1)
-            slab = Slab(frame=frame, directions=directions)
-            self.conductor.tell(Streamed(slab=slab))
             digest.update(append_slab(basis, slab))
+
+        start_basis(basis)
+        with one_behind(keep) as keep_meanwhile:
+            for frame in (slab.frame for slab in read_slabs(frames)):
+                self._show(2, frame.span)
+                slab = Slab(frame=frame, directions=self._products(frame, whitening))
+                self.conductor.tell(Streamed(slab=slab))
+                keep_meanwhile(slab)
         return gram, sums, digest.hexdigest()
+
+    def _products(self, frame: Frame, whitening: Array | None) -> Bulk:
+        kept = len(frame.centre)
+        if whitening is None or not kept:
+            return np.eye(kept if whitening is None else whitening.shape[1], kept, dtype=np.float32)
+        plain = frame.replace(slopes=None, spread=None)
+        return self._totals(VoxelProducts(frame=plain, whitening=whitening, limit=self._limit))[0]
 
     def _frame(self, span: Span) -> Frame:
         ((objections,),) = self._totals(VoxelScreening(span=span, limit=2))
         kept, unit = objections == 0, self.plan.layout.sizes.get(IMAGES, 1.0)
-        limit, sums, squares = self._people * (RANGE + 1) ** 2, np.zeros(0), np.zeros(0)
+        limit, moments = self._people * (RANGE + 1) ** 2, np.zeros((2, len(span)))
         if kept.any():
-            statistic = VoxelMoments(span=span, kept=kept, unit=unit, limit=limit)
-            ((sums, squares),) = self._totals(statistic)
-        scatter = squares - sums**2 / self._people
+            (totals,) = self._totals(VoxelMoments(span=span, kept=kept, unit=unit, limit=limit))
+            moments[0, kept], moments[1, kept] = totals
+        means, scatter = moments[0] / self._people, moments[1] - moments[0] ** 2 / self._people
         step = words.step(VoxelMoments.word, limit, len(self.plan.sites(self.plan.everyone)))
-        kept[kept] = varies = scatter > FEWEST_STEPS * step
+        order = places(kept := scatter > FEWEST_STEPS * step)
+        centre, scale = unit * means[order], unit * np.sqrt(scatter[order] / self._people)
         return Frame(
-            span=span,
-            kept=kept,
-            centre=(unit / self._people * sums[varies]).astype(np.float32),
-            scale=(unit * np.sqrt(scatter[varies] / self._people)).astype(np.float32),
+            span=span, kept=kept, centre=centre.astype(np.float32), scale=scale.astype(np.float32)
         )
 
     def _design(self) -> Array:

@@ -8,12 +8,12 @@ import numpy as np
 
 from multibrain_core.files import folder_name, write_whole, writing
 from multibrain_core.images.basis_file import basis_name, read_slabs
-from multibrain_core.images.blocks import Slab
+from multibrain_core.images.blocks import Slab, places
 from multibrain_core.images.geometry import Geometry
 from multibrain_core.images.saving import file_names, save_map
 from multibrain_core.space import Space
 from multibrain_core.threads import in_parallel
-from multibrain_core.values import Bulk
+from multibrain_core.values import Bulk, Indices
 from multibrain_server.images.readings import Reading
 from multibrain_server.images.slices import Slicer
 from multibrain_server.results import BrainMap
@@ -53,15 +53,22 @@ def write_maps(readings: Iterable[Reading], space: Space, folder: Path) -> tuple
 
 def _block(slab: Slab, rows: list[Bulk]) -> Iterable[Bulk]:
     """Each map over the block's whole span, with 0 where a voxel was not used."""
-    frame, block = slab.frame, np.zeros(len(slab.frame.span), np.float32)
+    frame, order = slab.frame, places(slab.frame.kept)
     yield frame.kept.astype(np.float32)
-    products = (each @ slab.directions for each in rows)
-    for values in (frame.centre, *products):
-        if values.ndim == 2:
-            values = np.sqrt(np.einsum("ij,ij->j", values, values))
-        if len(values) < len(block):
-            block[frame.kept] = values
-        yield block if len(values) < len(block) else values
+    moved = np.flatnonzero(order >= len(order))
+    products = np.vstack([np.empty((0, len(slab.directions)), np.float32), *rows]) @ slab.directions
+    pieces = np.split(products, np.cumsum([len(np.atleast_2d(each)) for each in rows], dtype=int))
+    yield _spread(frame.centre, order, moved, len(frame.span))
+    for each, piece in zip(rows, pieces, strict=False):
+        values = piece[0] if each.ndim == 1 else np.sqrt(np.einsum("ij,ij->j", piece, piece))
+        yield _spread(values, order, moved, len(frame.span))
+
+
+def _spread(values: Bulk, order: Indices, moved: Indices, size: int) -> Bulk:
+    block = np.zeros(size, np.float32)
+    block[: len(values)] = values
+    block[moved], block[order[moved]] = 0, values[moved]
+    return block
 
 
 def _described(name: str, reading: Reading | None, geometry: Geometry, drawn: bool) -> BrainMap:
