@@ -44,14 +44,10 @@ class Scale:
     @classmethod
     def choose(cls, sites: Sites, target: Target) -> Self:
         """The column on which one Gaussian a site gives the labels the higher likelihood."""
-        spreads, column = _spreads(sites), PLAIN
-        if target.positive:
-            log_ratio = np.average(np.log(spreads[:, PLAIN] / spreads[:, LOG]), 0, sites.people)
-            jacobian = -sites.outcome_mean[LOG] * target.scale / target.centre
-            column = LOG if log_ratio + jacobian > LOG_ODDS / sites.freedom else PLAIN
+        column = LOG if target.positive and _log_evidence(sites, target) > LOG_ODDS else PLAIN
         coding = np.eye(target.width)[column] / sites.outcome_spread[column]
         means = (sites.outcomes - sites.outcome_mean) @ coding
-        return cls(target, column, coding, sites.outcome_mean, means, spreads @ coding)
+        return cls(target, column, coding, sites.outcome_mean, means, _spreads(sites) @ coding)
 
     def values(self, u: Array) -> Array:
         """In the target's own units."""
@@ -64,6 +60,19 @@ class Scale:
         if self.target.positive and self.column == PLAIN:
             values = np.maximum(values, self.values(np.zeros(1)) / 20)
         return self.target.columns(values) - self.origin
+
+
+def _log_evidence(sites: Sites, target: Target) -> float:
+    """The labels' log likelihood on the log scale, less that on the plain one.
+
+    Each site is judged by its own deviations. The pooled variance of each column rests on other
+    sites, the widest on that scale, so it only serves where no site's spread is known.
+    """
+    known = sites.deviations.min(axis=1) > 1e-9
+    spreads = sites.deviations[known] if known.any() else _spreads(sites)
+    judged = known if known.any() else ~known
+    jacobians = -sites.outcomes[judged, LOG] * target.scale / target.centre
+    return sites.people[judged] @ (np.log(spreads[:, PLAIN] / spreads[:, LOG]) + jacobians)
 
 
 def _spreads(sites: Sites) -> Array:

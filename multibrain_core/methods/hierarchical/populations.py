@@ -12,10 +12,11 @@ from scipy.special import ndtr
 
 from multibrain_core.values import Array, Value
 
-EDGES = np.sinh(np.linspace(-2.7, 2.7, 141))
+EDGES = np.sinh(np.linspace(-3.08, 3.08, 161))
 CELLS = (EDGES[1:] + EDGES[:-1]) / 2
-MEANS = np.sinh(np.linspace(-2.3, 2.3, 61))
-"""Grids that are fine among the sources and reach 7 and 5 standard deviations beyond."""
+MEANS = np.sinh(np.linspace(-2.76, 2.76, 73))
+"""Grids that are fine among the sources and reach 11 and 8 standard deviations beyond.
+A few narrow sources can lie that far from a new site."""
 LOG_SPREADS = np.linspace(-2.2, 2.2, 13)
 """Relative to the sources' typical spread."""
 

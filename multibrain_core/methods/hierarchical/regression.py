@@ -39,7 +39,8 @@ FINEST_NOISE = 0.07
 MOST_SCORES, MOST_LABELS = 40, 100
 """No site is exactly Gaussian, so larger samples count as this many people."""
 
-UNUSUAL_OFFSET = 3.0
+UNUSUAL_OFFSET, UNUSUAL_POPULATION = 3.0, 4.0
+"""In standard deviations of the prior for an offset, and of the sources' target."""
 
 
 class Table(Value):
@@ -96,7 +97,10 @@ class HierarchicalRegression(Model):
         }
 
     def remarks(self, sample: Sample) -> list[str]:
-        if self.table is None or abs(self.table.offset) < UNUSUAL_OFFSET:
+        if self.table is None:
+            return []
+        middle = np.interp(np.median(self.table.quantiles[0]), self.values, EDGES)
+        if abs(self.table.offset) < UNUSUAL_OFFSET and abs(middle) < UNUSUAL_POPULATION:
             return []
         return [
             "This site's scans differ from the sources' by more than the sources' scanners or "
