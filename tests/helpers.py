@@ -16,6 +16,24 @@ from multibrain_simulations.simulation import federate, simulated_site
 
 CLASSES = ("control", "patient")
 
+ABIDE_SITE_FILE = """
+tables = ['{0}/Phenotypic_*.csv', '{0}/?h.aparc_table_thickness.tsv']
+missing = [-9999]
+[columns]
+subject = "FILE_ID"
+site = "SITE_ID"
+diagnosis = "DX_GROUP"
+age = "AGE_AT_SCAN"
+ados_severity = "ADOS_GOTHAM_SEVERITY"
+[values.diagnosis]
+autism = 1
+control = 2
+[values.sex]
+M = 1
+F = 2
+"""
+"""For the untouched files of ABIDE, in the folder {0}."""
+
 
 def age_study(**settings):
     return Study(**{"target": "age", "features": ["*_thickness"]} | settings)

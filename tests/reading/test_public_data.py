@@ -1,5 +1,6 @@
 import pandas as pd
 import pytest
+from helpers import ABIDE_SITE_FILE
 from numpy.testing import assert_array_equal
 from pandas.testing import assert_frame_equal, assert_series_equal
 
@@ -13,26 +14,10 @@ AUTISM = Study(
     features="*_thickness",
     covariates=["age", "sex", "ados_severity"],
 )
-ABIDE = """
-tables = ['{0}/Phenotypic_*.csv', '{0}/?h.aparc_table_thickness.tsv']
-missing = [-9999]
-[columns]
-subject = "FILE_ID"
-site = "SITE_ID"
-diagnosis = "DX_GROUP"
-age = "AGE_AT_SCAN"
-ados_severity = "ADOS_GOTHAM_SEVERITY"
-[values.diagnosis]
-autism = 1
-control = 2
-[values.sex]
-M = 1
-F = 2
-"""
 
 
 def test_untouched_abide_equals_the_joined_table(data, write):
-    folder = write({"site.toml": ABIDE.format(data / "abide")})
+    folder = write({"site.toml": ABIDE_SITE_FILE.format(data / "abide")})
     sites = read_split(folder, "site", AUTISM)
     assert len(sites) == 20
     for ours, joined in zip(
