@@ -19,6 +19,8 @@ class Written:
     outcome: Outcome
     folder: Path
     frames: dict | None = None
+    sites: Path | None = None
+    """The folder of the sites' own output."""
 
     def __post_init__(self):
         write_outcome(self.outcome, self.folder)
@@ -50,7 +52,8 @@ def words(element):
 
 def written(study, frames, tmp_path_factory):
     folder = tmp_path_factory.mktemp("report")
-    return Written(run(study, frames, folder).outcome, folder / "out", frames)
+    finished = run(study, frames, folder)
+    return Written(finished.outcome, folder / "out", frames, finished.folder / "sites")
 
 
 @pytest.fixture(scope="session")

@@ -38,7 +38,7 @@ def test_the_contents_lead_to_each_section(report):
 
 
 def test_sections_that_do_not_apply_are_left_out(ages, clinics):
-    assert sections(ages) - sections(clinics) == {"calibration"}
+    assert sections(ages) < sections(clinics)
     assert sections(clinics) - sections(ages) == {"roc", "set-aside"}
     assert "processing" not in sections(ages)
     assert "What the scans add" not in ages.text("#comparison")
@@ -92,6 +92,12 @@ def test_each_site_has_each_methods_error(report):
     for name, method in report.results.ranked.items():
         assert list(table) == list(method.sites)
         assert all(shows(table[site][name], own.loss) for site, own in method.sites.items())
+
+
+def test_calibration_of_classes_says_what_was_not_measured(ages, clinics):
+    assert "no calibration curve" in clinics.text("#calibration")
+    assert not clinics.page.select("#calibration figure, #calibration table")
+    assert "no calibration curve" not in ages.text("#calibration")
 
 
 def test_calibration_gives_the_range_over_sites(ages):
