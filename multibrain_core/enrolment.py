@@ -91,8 +91,11 @@ class Consent(Value):
 
 
 def study_id(study: Study) -> str:
-    """A short name for a study, the same at the coordinator and at every site."""
-    return sha256(study.to_bytes()).hexdigest()[:12]
+    """A short name for a study, the same at the coordinator and at every site.
+
+    Stored jobs and approvals are filed under it, so a release that adds a key must not change it.
+    """
+    return sha256(study.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:12]
 
 
 def fingerprint(key: str) -> str:

@@ -14,6 +14,7 @@ from multibrain_client.ledger import Ledger, Released
 from multibrain_core.enrolment import OFFER_TYPE, Offer, study_id
 from multibrain_core.errors import InputError, MultibrainError
 from multibrain_core.protocol import Refusal
+from multibrain_core.study import Study
 from multibrain_server.conductor import SiteRefusedError
 from multibrain_server.engine import run_study
 from multibrain_server.link import Link
@@ -163,6 +164,15 @@ def test_with_two_studies_waiting_the_operator_names_one(consortium, homes, monk
     )
     assert "\x1b[2J" not in shown.output
     assert homes["east"].approvals.waiting().study == consortium.study
+
+
+def test_a_studys_short_name_outlasts_a_release_that_adds_a_key():
+    class Later(Study):
+        added: int = 0
+
+    study = Study(target="age", features="*_thickness")
+    assert study_id(Later(**dict(study))) == study_id(study)
+    assert study_id(Later(**dict(study), added=1)) != study_id(study)
 
 
 def test_mismatched_versions_are_named_before_any_work(consortium, homes, monkeypatch):

@@ -1,5 +1,6 @@
 """The deployment page's own commands, as separate processes over TLS."""
 
+import json
 import re
 import shlex
 import stat
@@ -100,10 +101,18 @@ def test_following_the_page_gives_the_simulations_result(consortium, tmp_path, s
     private += [path for home in homes.values() for path in (home.state, home.state / "secret")]
     assert {stat.S_IMODE(path.stat().st_mode) for path in private} == {0o600, 0o700}
 
+    kept = [path for folder in (state, homes["north"].state) for path in folder.rglob("*.*")]
+    kept = [path for path in kept if "output" not in path.parts and path.suffix != ".pem"]
+    assert {json.loads(text)["format"] for path in kept for text in records(path)} == {1}
+
     # urllib3 binds a socket to ::1 when it is imported, to see whether IPv6 works.
     sockets = [line for line in audit.read_text().splitlines() if line != "socket.bind ::1 0"]
     assert {line.split(" ", 1)[1] for line in sockets} == {f"127.0.0.1 {port}"}
     assert sockets.count(f"socket.bind 127.0.0.1 {port}") == 1
+
+
+def records(path):
+    return path.read_text().splitlines() if path.suffix == ".jsonl" else [path.read_text()]
 
 
 def files(folder):
