@@ -19,11 +19,12 @@ def ctrl_c_works():
     signal.signal(signal.SIGINT, earlier)
 
 
-@pytest.mark.parametrize(("seed", "victim"), [(2, "site"), (1, "serve")])
+@pytest.mark.parametrize(("seed", "victim"), [(7, "site"), (1, "serve")])
 def test_a_kill_ends_in_the_undisturbed_result(tmp_path, survivors, seed, victim):
+    """These seeds kill in early rounds, so that even a fast machine has not finished."""
     found = trial(seed, tmp_path)
     assert found.victim.startswith(victim)
-    assert found.under_way
+    assert found.starts > 1
     assert found.difference <= 1e-8
     assert not survivors()
 

@@ -29,14 +29,15 @@ from multibrain_simulations.simulation import read_sites, simulate
 SIZES = {"north": 90, "east": 80, "south": 70, "new": 30}
 STUDY = 'target = "age"\nfeatures = ["*_thickness"]\nmethods = ["pooled", "hierarchical"]\n'
 VICTIMS = ("site", "serve", "site", "superlink", "serve and run")
+FIRST_STEP = "Reading the sites' files"
 
 
 @dataclass(frozen=True)
 class Trial:
     victim: str
     round: int
-    under_way: bool
-    """Whether the study was still open after the kill."""
+    starts: int
+    """How often the study began. Once means that the victim had already done its part."""
     seconds: float
     """From the kill to the result."""
     difference: float
@@ -65,12 +66,13 @@ def trial(seed: int, folder: Path) -> Trial:
         local.until(lambda: jobs.progress(job).round >= moment or not jobs.is_open(job))
         time.sleep(draw.uniform(0, 0.25))
         _kill(local, victim)
-        under_way, killed = jobs.is_open(job), time.monotonic()
+        killed = time.monotonic()
         if local.finish("run"):
             raise MultibrainError(f"The study failed after {victim} was killed: {local.log('run')}")
         seconds = time.monotonic() - killed
     outputs = {name: home.output(study_id(study)) for name, home in local.sites.items()}
-    return Trial(victim, moment, under_way, seconds, difference(expected, folder / "out", outputs))
+    starts = local.log("serve").count(FIRST_STEP)
+    return Trial(victim, moment, starts, seconds, difference(expected, folder / "out", outputs))
 
 
 def _kill(local: Loopback, victim: str) -> None:
@@ -108,13 +110,13 @@ def _gap(first: pd.DataFrame, second: pd.DataFrame) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=10)
-    print("| Seed | Killed | In round | Under way | Seconds to the result | Largest difference |")
+    print("| Seed | Killed | In round | Starts | Seconds to the result | Largest difference |")
     print("|---|---|---|---|---|---|")
     for seed in range(parser.parse_args().kills):
         with TemporaryDirectory() as temporary:
             found = trial(seed, Path(temporary))
         print(
-            f"| {seed} | {found.victim} | {found.round} | {found.under_way} "
+            f"| {seed} | {found.victim} | {found.round} | {found.starts} "
             f"| {found.seconds:.0f} | {found.difference:.1g} |"
         )
 
