@@ -10,6 +10,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """Stock SuperNodes take minutes. Started last, they would keep the other workers waiting."""
+    items.sort(key=lambda item: item.path.name != "test_stock.py")
+
+
 @pytest.fixture(scope="session")
 def data():
     """The folder of public data sets, which are not part of the project."""
