@@ -78,6 +78,24 @@ def test_the_tutorial_runs(mirror):
     assert len(Path("yale.csv").read_text().splitlines()) == 1 + 56
 
 
+def test_the_readme_runs(mirror):
+    lines = "".join(blocks("README.md", "sh")).splitlines()
+    for _, *arguments in (shlex.split(line) for line in lines if line.startswith("multibrain")):
+        multibrain(*arguments)
+    methods = json.loads(Path("results/results.json").read_text())["methods"]
+    for name in ("hierarchical", "pooled", "combat", "mean"):
+        assert f"{methods[name]['mae']:.2f}" in (ROOT / "README.md").read_text(encoding="utf-8")
+
+
+def test_the_page_on_images_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    multibrain(*shlex.split(blocks("docs/images.md", "sh")[0])[1:])
+    assert "data:image/png" in Path("demo-images/report.html").read_text(encoding="utf-8")
+    study, site = map(tomllib.loads, blocks("docs/images.md", "toml"))
+    assert study.items() <= tomllib.loads(Path("demo-images/study.toml").read_text()).items()
+    assert site == tomllib.loads(Path("demo-images/data/site00/site.toml").read_text())
+
+
 def test_the_python_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}

@@ -15,6 +15,7 @@ from sklearn.metrics import roc_auc_score
 
 from multibrain_client.site import Site
 from multibrain_core.errors import InputError
+from multibrain_core.files import files_in
 from multibrain_server.images import basis
 from multibrain_simulations.simulation import federate, read_sites, simulated_site
 from multibrain_simulations.volumes import Brains
@@ -162,6 +163,16 @@ def test_a_new_process_can_answer_any_round(done, tmp_path, monkeypatch):
     expected = outputs(tmp_path / "kept")
     monkeypatch.setattr(Site, "answer", forgetful)
     assert outputs(tmp_path / "forgotten") == expected
+
+
+def test_the_deployment_gives_the_simulations_output(done, tmp_path, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    multibrain("simulate", done / "study.toml", done / "data", "--out", tmp_path, "--deploy")
+    assert files_in(tmp_path) == files_in(done / "out")
+    for name in ("maps/combat-pattern.nii", "maps/pooled-weights.nii"):
+        np.testing.assert_allclose(volume(tmp_path / name), volume(done / "out" / name), atol=1e-5)
+    ours, theirs = (pd.read_csv(f / "sites/site2/validation.csv") for f in (tmp_path, done / "out"))
+    pd.testing.assert_frame_equal(ours, theirs)
 
 
 def test_an_image_that_changes_during_the_study_stops_it(tmp_path):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from helpers import age_study, diagnosis_study
+from imaging import Imaged, image_study, run_folders
 
 from multibrain_core import policy
 from multibrain_core.statistics.base import Reach
@@ -35,9 +36,10 @@ def names(cell):
 
 
 COMMON = {name for cells in table("In any study") for name in names(cells[0])}
+IMAGES = {name for cells in table("In a study of images") for name in names(cells[0])}
 STATED = {
     name: SETS[cells[1]]
-    for cells in table("In any study") + table("For some methods")
+    for cells in table("In any study") + table("In a study of images") + table("For some methods")
     for name in names(cells[0])
 }
 BY_METHOD = {
@@ -83,6 +85,12 @@ def test_what_any_study_may_release_is_released_by_some():
     reduced = released(age_study(methods=["mean"], adjust_for=["sex"]), [45] * 6, regions=40)
     sketched = released(diagnosis_study(methods=["mean"]), [45] * 6, regions=100)
     assert reduced | sketched == COMMON
+
+
+def test_a_study_of_images_releases_what_the_page_says(tmp_path):
+    study = image_study(methods=["combat"])
+    results = run_folders(study, Imaged.of().write(tmp_path / "data")).results
+    assert set(results.released) - COMMON - BY_METHOD["combat"] == IMAGES
 
 
 def test_the_limits_are_the_policys():
