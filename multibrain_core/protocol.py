@@ -114,6 +114,11 @@ class Contribution(Value):
     processing: dict[str, str] = Field(default_factory=dict)
     geometry: Geometry | None = None
 
+    @property
+    def listed(self) -> int:
+        """About how many the site's files hold."""
+        return self.people + sum(filter(None, self.left_out.values()))
+
 
 class Census(Value):
     site: str

@@ -10,6 +10,9 @@ FEWEST_TO_JUDGE = 5
 REDUNDANT = 1e-6
 """The share of a column's variance that is left if it is a sum of others, but for rounding."""
 
+MANY = 200
+"""With more features than this, what is one person's own can stand out from all the others'."""
+
 MOST_NOVELTY = 2
 """How many times the median person's own variance someone may bring into a basis."""
 
@@ -36,7 +39,7 @@ def is_wild(rows: Array, group_people: int) -> Mask:
 
 
 def influence(rows: Array) -> Array:
-    """Factors of at most 1 for very wide rows, that keep anyone's from being a vector of a basis.
+    """Factors of at most 1 for wide rows, that keep anyone's from being a vector of a basis.
 
     What is a person's own, such as an artefact, is what the others' rows cannot explain.
     """

@@ -4,7 +4,7 @@ import re
 import shutil
 from pathlib import Path
 
-from multibrain_client.reading import site_files
+from multibrain_client.reading import site_files, site_images
 from multibrain_core.errors import InputError
 from multibrain_core.files import write_whole
 
@@ -28,7 +28,7 @@ def freeze(folder: Path, name: str) -> bool:
     copy = _copy(folder, name)
     new = not copy.exists()
     if new:
-        files = [path.absolute() for path in site_files(folder)]
+        files = [path.absolute() for path in (*site_files(folder), *site_images(folder))]
         partial = copy.with_name(".partial")
         shutil.rmtree(partial, ignore_errors=True)
         for path in files:

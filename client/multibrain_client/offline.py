@@ -13,7 +13,7 @@ from multibrain_client.images.harmonised import FOLDER
 from multibrain_client.images.offline import Reducer
 from multibrain_client.outputs import reading_notes, write_predictions
 from multibrain_client.predicting import Predicted, Rows, predict_site
-from multibrain_client.reading import read_site, site_files
+from multibrain_client.reading import read_site, site_files, site_images
 from multibrain_client.records import Records
 from multibrain_core.errors import InputError
 from multibrain_core.model_file import ModelFile
@@ -25,7 +25,7 @@ from multibrain_core.study import Export
 def predict_folder(model: Path, folder: Path, out: Path, save_adapted: Path | None) -> list[str]:
     """Write predictions for a site's subjects, and return what its operator should be told."""
     file, records = _open(model, folder)
-    inputs = {path.resolve() for path in (model, *site_files(folder))}
+    inputs = {path.resolve() for path in (model, *_inputs(file, folder))}
     if save_adapted and save_adapted.resolve() == out.resolve():
         raise InputError(f"{out} cannot hold both predictions and a model; name two files.")
     for path in filter(None, (out, save_adapted)):
@@ -47,7 +47,7 @@ def predict_folder(model: Path, folder: Path, out: Path, save_adapted: Path | No
 def export_folder(model: Path, folder: Path, out: Path) -> list[str]:
     """Write the harmonised features or latent coordinates that a model gives a site's subjects."""
     file, records = _open(model, folder)
-    inputs = {path.resolve() for path in (folder, *site_files(folder))}
+    inputs = {path.resolve() for path in (folder, *_inputs(file, folder))}
     if inputs & {path.resolve() for path in (out, *(out / name for name in FILES))}:
         raise InputError(f"Tables in {out} would be read as the site's data; name another folder.")
     if file.space.images:
@@ -114,6 +114,10 @@ def _open(model: Path, folder: Path) -> tuple[ModelFile, Records]:
     records = read_site(folder, file.study.replace(covariates=used, adjust_for=(), levels=levels))
     check_units(records, file.study, file.space.layout)
     return file, records
+
+
+def _inputs(file: ModelFile, folder: Path) -> list[Path]:
+    return site_files(folder) + (site_images(folder) if file.study.has_images else [])
 
 
 def _how(file: ModelFile, result: Predicted) -> str:

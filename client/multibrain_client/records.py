@@ -45,6 +45,8 @@ class Records:
     """How many people or scans each step of the selection left out, in order."""
     scans: Scans | None = None
     """In a study of voxels. `features` has no columns until these are reduced to components."""
+    images_stamp: str = ""
+    """Changes whenever the files of these people's images do."""
     voxelwise: Array | None = None
     """The same components, after ComBat on the voxels."""
     voxel_effects: Mapping[str, Bulk] = field(default_factory=dict)

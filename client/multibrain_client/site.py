@@ -35,6 +35,7 @@ class Progress(Value):
     run: str
     salt: str
     stamp: str
+    images_stamp: str
     number: int = 0
     spending: Spending = Spending()
     tally: Tally = Tally()
@@ -121,8 +122,10 @@ class Site:
         require(opening.version == __version__, Refusal.VERSION, detail)
         self.admit(opening.study, {})
         memory.clear()
-        progress = Progress(run=name, salt=secrets.token_hex(16), stamp=self.stamp())
-        return progress, self._begin(opening.study, progress.salt)
+        salt, stamp = secrets.token_hex(16), self.stamp()
+        run = self._begin(opening.study, salt)
+        images = run.session.records.images_stamp
+        return Progress(run=name, salt=salt, stamp=stamp, images_stamp=images), run
 
     def _begin(self, study: Study, salt: str) -> Run:
         return Run(study, self.read(study), self.secret, salt, Ledger(self.state))
@@ -134,6 +137,8 @@ class Site:
         opening, *news = (item for earlier in rounds for item in earlier.news)
         assert isinstance(opening, Opening)
         run = self._begin(opening.study, progress.salt)
+        same = run.session.records.images_stamp == progress.images_stamp
+        require(same, Refusal.CHANGED, "its images have changed")
         run.session.tally = progress.tally
         for item in news:
             run.hear(item, self.output)

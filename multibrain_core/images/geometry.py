@@ -1,5 +1,7 @@
 """Where an image's voxels lie, and how to put them in another image's order."""
 
+from collections import Counter
+from contextlib import suppress
 from itertools import product
 from math import prod
 from typing import Annotated, Literal, Self
@@ -7,7 +9,7 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import Field, PositiveInt, model_validator
 
-from multibrain_core.errors import InputError
+from multibrain_core.errors import InputError, listed
 from multibrain_core.values import Array, Bulk, Value
 
 MOST_VOXELS = 2**27
@@ -16,10 +18,15 @@ MOST_VOXELS = 2**27
 TOLERANCE = 0.01
 """Millimetres. Headers hold single precision, and tools round them differently."""
 
+MOST_CANDIDATES = 8
+"""Raw scans each have their own grid, and are refused without comparing every pair."""
+
 COMMON_SPACE = (
     "every image must be on one grid in a common space, so register raw scans to a template "
     "such as MNI152 or fsaverage and resample them alike"
 )
+
+LEFT, RIGHT = "CortexLeft", "CortexRight"
 
 Suffix = Literal[".dscalar.nii", ".nii", ".nii.gz", ".mgh", ".mgz", ".gii", ""]
 """A FreeSurfer surface map, such as lh.thickness, has none."""
@@ -37,8 +44,10 @@ class Grid(Value):
     """From a volume's indices to millimetres."""
     space: int = 2
     """NIfTI's code for what those millimetres refer to."""
-    structure: str = ""
-    """Which part of the brain it is, in the words of GIFTI or the XML of CIFTI."""
+    parts: tuple[str, ...] = ()
+    """The hemisphere of a surface, if its file tells, or the structures of CIFTI in their order."""
+    cifti: str = ""
+    """The XML that says which of those structures' vertices and voxels the file holds."""
 
     @property
     def size(self) -> int:
@@ -91,11 +100,18 @@ class Geometry(Value):
     def size(self) -> int:
         return sum(grid.size for grid in self.grids)
 
+    @property
+    def parts(self) -> tuple[str, ...]:
+        known = all(grid.parts for grid in self.grids)
+        return tuple(part for grid in self.grids for part in grid.parts) if known else ()
+
     def split(self, values: Bulk) -> list[Bulk]:
         return np.split(values, np.cumsum([grid.size for grid in self.grids[:-1]], dtype=int))
 
     def differs_in_order(self, other: "Geometry") -> bool:
         """Raises InputError unless the two have the same voxels."""
+        if self.parts and other.parts and self.parts != other.parts:
+            raise InputError(f"it has {listed(self.parts)}, against {listed(other.parts)}")
         if len(self.grids) == len(other.grids):
             turns = [a.turn(b) for a, b in zip(self.grids, other.grids, strict=True)]
             return any(turns)
@@ -112,6 +128,21 @@ class Geometry(Value):
 
     def __str__(self) -> str:
         return " and ".join(map(str, self.grids))
+
+
+def most_usual(geometries: list[Geometry]) -> Geometry:
+    """The one that most others agree with, and of those the one that fewest must be turned for."""
+    counts = Counter(geometries)
+
+    def support(candidate: Geometry) -> tuple[int, int]:
+        agreeing = turned = 0
+        for other, count in counts.items():
+            with suppress(InputError):
+                turned += count * other.differs_in_order(candidate)
+                agreeing += count
+        return agreeing, -turned
+
+    return max((each for each, _ in counts.most_common(MOST_CANDIDATES)), key=support)
 
 
 def _unit(affine: Array) -> Array:

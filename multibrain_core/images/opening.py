@@ -1,5 +1,6 @@
 """Open an image file with nibabel. A volume's header is checked before any voxel is read."""
 
+import re
 import struct
 import zlib
 from collections.abc import Iterator
@@ -18,7 +19,7 @@ from nibabel.openers import ImageOpener
 from nibabel.spatialimages import HeaderDataError
 
 from multibrain_core.errors import InputError
-from multibrain_core.images.geometry import MOST_VOXELS, Grid, Suffix
+from multibrain_core.images.geometry import LEFT, MOST_VOXELS, RIGHT, Grid, Suffix
 from multibrain_core.values import Bulk
 
 COMPRESSED = (".nii.gz", ".mgz")
@@ -31,6 +32,7 @@ MOST_SURFACE_BYTES = 2**30
 STRUCTURE = "AnatomicalStructurePrimary"
 _CURV = struct.Struct(">3siii")
 _MGH_HEADER_BYTES = 90
+_SIDE = re.compile(r"(?:^|[._])([lr])h(?:[._]|$)|(?:hemi-|\.)([LR])[._]")
 _DAMAGE = (
     *(EOFError, ExpatError, HeaderDataError, ImageFileError, struct.error, zlib.error),
     *(freesurfer.mghformat.MGHError, cifti2.Cifti2HeaderError),
@@ -122,7 +124,7 @@ def _volume(path: Path, header: Any, encoding: Encoding, space: int = 2) -> Imag
     if np.dtype(encoding.dtype).kind not in "uif":
         raise InputError("it holds colours or complex numbers; give one real number a voxel.")
     if shape[1:] == (1, 1):
-        return Image(Grid(suffix=suffix_of(path), shape=shape[:1]), count, encoding)
+        return Image(_surface(path, shape[0]), count, encoding)
     affine = header.get_best_affine()
     if not abs(np.linalg.det(affine)) > 0:
         raise InputError("its header places the voxels nowhere; correct its affine.")
@@ -150,6 +152,14 @@ def _check_surface_size(path: Path) -> None:
         raise InputError("it is over the limit of 1 GB for a surface; give one file a subject.")
 
 
+def _surface(path: Path, vertices: int, side: str | None = None) -> Grid:
+    """Most formats tell the hemisphere by the file's name alone."""
+    if side not in (LEFT, RIGHT):
+        letters = {(a or b).lower() for a, b in _SIDE.findall(path.name)}
+        side = {"l": LEFT, "r": RIGHT}.get("".join(letters))
+    return Grid(suffix=suffix_of(path), shape=(vertices,), parts=(side,) if side else ())
+
+
 def _curv(path: Path) -> Image:
     with path.open("rb") as file:
         magic, vertices, _, _ = _CURV.unpack(file.read(_CURV.size))
@@ -160,7 +170,7 @@ def _curv(path: Path) -> Image:
         )
     encoding = Encoding(_CURV.size, ">f4")
     _check_claim(path, (vertices,), 1, encoding)
-    return Image(Grid(suffix="", shape=(vertices,)), 1, encoding)
+    return Image(_surface(path, vertices), 1, encoding)
 
 
 def _gifti(path: Path) -> Image:
@@ -168,9 +178,7 @@ def _gifti(path: Path) -> Image:
     if image.get_arrays_from_intent("pointset"):
         raise InputError("it is a mesh; give a map of one value a vertex, such as a .shape.gii.")
     maps = np.column_stack([array.data for array in image.darrays]).T
-    side = image.meta.get(STRUCTURE, "")
-    structure = side if side in ("CortexLeft", "CortexRight") else ""
-    return Image(Grid(suffix=".gii", shape=maps.shape[1:], structure=structure), len(maps), maps)
+    return Image(_surface(path, maps.shape[1], image.meta.get(STRUCTURE)), len(maps), maps)
 
 
 def _cifti(path: Path, image: Any) -> Image:
@@ -179,20 +187,30 @@ def _cifti(path: Path, image: Any) -> Image:
     if not isinstance(models, cifti2.BrainModelAxis):
         raise InputError("it has no value for each vertex; give a .dscalar.nii, or a table.")
     _check_claim(path, (len(models),), proxy.shape[0], Encoding(proxy.offset, proxy.dtype.str))
-    places, size = cifti_places(models)
+    places, size, parts = cifti_places(models)
     # Rebuilt from the one axis, so that no name or history of the file goes with it.
-    structure = cifti2.Cifti2Header.from_axes((cifti2.ScalarAxis(["map"]), models)).to_xml()
-    grid = Grid(suffix=".dscalar.nii", shape=(size,), structure=structure.decode())
+    xml = cifti2.Cifti2Header.from_axes((cifti2.ScalarAxis(["map"]), models)).to_xml()
+    grid = Grid(suffix=".dscalar.nii", shape=(size,), parts=parts, cifti=xml.decode())
     maps = np.zeros((proxy.shape[0], size), np.float32)
     maps[:, places] = proxy
     return Image(grid, len(maps), maps)
 
 
-def cifti_places(models: Any) -> tuple[Bulk, int]:
-    """Each value's place among whole surfaces, medial wall and all, and how many places."""
-    places, size = [], 0
-    for name, _, part in models.iter_structures():
-        on_surface = name in models.nvertices
-        places.append(size + (part.vertex if on_surface else np.arange(len(part))))
-        size += models.nvertices[name] if on_surface else len(part)
-    return np.concatenate(places), size
+def cifti_places(models: Any) -> tuple[Bulk, int, tuple[str, ...]]:
+    """Each value's place, the number of places, and the structures that they make up.
+
+    Surfaces come first and whole, with their medial wall, so that they equal other formats'.
+    """
+    places, size, parts = np.empty(len(models), np.intp), 0, []
+    structures = sorted(
+        models.iter_structures(), key=lambda s: (s[0] not in models.nvertices, s[0])
+    )
+    for name, columns, part in structures:
+        name_of_part = name.removeprefix("CIFTI_STRUCTURE_").title().replace("_", "")
+        if name in models.nvertices:
+            places[columns], size = size + part.vertex, size + models.nvertices[name]
+            parts.append(name_of_part)
+        else:
+            places[columns], size = size + np.arange(len(part)), size + len(part)
+            parts.append(f"{name_of_part} at {zlib.crc32(part.voxel.astype('<i4').tobytes()):x}")
+    return places, size, tuple(parts)

@@ -11,7 +11,7 @@ import numpy as np
 from nibabel import cifti2, freesurfer, gifti
 
 from multibrain_core.files import write_whole
-from multibrain_core.images.geometry import Geometry, Grid
+from multibrain_core.images.geometry import LEFT, RIGHT, Geometry, Grid
 from multibrain_core.images.opening import COMPRESSED, STRUCTURE, cifti_places
 from multibrain_core.values import Bulk
 
@@ -19,7 +19,8 @@ LONGEST_NIFTI1_AXIS = 2**15 - 1
 
 
 def file_names(name: str, geometry: Geometry) -> Iterator[str]:
-    sides = ("lh.", "rh.") if len(geometry.grids) == 2 else ("",)
+    alone = {LEFT: "lh.", RIGHT: "rh."}.get("".join(geometry.parts), "")
+    sides = ("lh.", "rh.") if len(geometry.grids) == 2 else (alone,)
     for side, grid in zip(sides, geometry.grids, strict=True):
         yield side + name + (".shape.gii" if grid.suffix == ".gii" else grid.suffix)
 
@@ -40,7 +41,7 @@ def _encoded(values: Bulk, grid: Grid) -> bytes:
             freesurfer.write_morph_data(file, values)
             return file.getvalue()
         case ".gii":
-            meta = gifti.GiftiMetaData({STRUCTURE: grid.structure} if grid.structure else {})
+            meta = gifti.GiftiMetaData({STRUCTURE: grid.parts[0]} if grid.parts else {})
             array = gifti.GiftiDataArray(values, intent="shape")
             return gifti.GiftiImage(darrays=[array], meta=meta).to_bytes()
         case ".dscalar.nii":
@@ -59,8 +60,8 @@ def _encoded(values: Bulk, grid: Grid) -> bytes:
 
 def _cifti(values: Bulk, grid: Grid) -> Any:
     parser = cifti2.parse_cifti2.Cifti2Parser()
-    parser.parse(string=grid.structure.encode())
-    places, _ = cifti_places(parser.header.get_axis(1))
+    parser.parse(string=grid.cifti.encode())
+    places, *_ = cifti_places(parser.header.get_axis(1))
     image = cifti2.Cifti2Image(values[None, places], parser.header)
     image.nifti_header.set_intent("ConnDenseScalar")
     return image

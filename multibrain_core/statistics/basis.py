@@ -5,8 +5,7 @@ from typing import Literal, NamedTuple
 from pydantic import PositiveInt
 
 from multibrain_core.sample import Sample
-from multibrain_core.singling import influence
-from multibrain_core.space import WIDE
+from multibrain_core.singling import MANY, influence
 from multibrain_core.statistics.base import Reach, Stage, Statistic
 from multibrain_core.study import Study
 from multibrain_core.values import Array
@@ -31,7 +30,7 @@ class OverFeatures(Statistic[Vectors]):
 
     def rows(self, sample: Sample) -> Array:
         x = sample.x[:, : self.features]
-        return x if self.features <= WIDE or sample.policy.open else x * influence(x)[:, None]
+        return x if self.features <= MANY or sample.policy.open else x * influence(x)[:, None]
 
 
 class FeatureProducts(OverFeatures):

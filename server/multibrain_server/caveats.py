@@ -32,6 +32,11 @@ def caveats(results: Results) -> Iterator[str]:
     if results.reduction != "none":
         what = "voxels" if study.voxelwise else "features"
         yield f"The {results.features:,} {what} were reduced to {results.components} components."
+    if results.voxels_set_aside > TELLING_SHARE * results.features:
+        yield (
+            f"Another {results.voxels_set_aside:,} voxels were set aside, as constant or wild at "
+            "some sites only. Look at maps/mask: the sites' images may differ in coverage or units."
+        )
     for name in sorted(set(study.extras) & set(results.set_aside)):
         yield f"{name} was set aside: {results.set_aside[name]}."
     if features := set(results.set_aside) - set(study.extras):

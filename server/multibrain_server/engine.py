@@ -57,7 +57,9 @@ async def _study(study: Study, conductor: Conductor) -> Outcome:
     conductor.tell(Scaled(space=space))
     large = TemporaryDirectory(prefix="multibrain-") if study.voxelwise else None
     if large:
-        space, reduction = BasisMaker(study, plan, room, conductor, Path(large.name)).reduce(space)
+        largest = max(census.contribution.listed for census in censuses if census.contribution)
+        maker = BasisMaker(study, plan, room, conductor, Path(large.name), largest)
+        space, reduction = maker.reduce(space)
     else:
         space, reduction = await reduce(space, plan, room, conductor)
 
@@ -126,6 +128,7 @@ async def _study(study: Study, conductor: Conductor) -> Outcome:
         effects=() if space.images else effects,
         confounding=confounding,
         site_differences=between_sites,
+        voxels_set_aside=maker.set_aside if large else 0,
         maps=maps,
         released=conductor.released,
     )

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from statistics import median_low
 
 from multibrain_core.errors import InputError, listed
+from multibrain_core.images.geometry import most_usual
 from multibrain_core.protocol import Contribution
 from multibrain_core.space import Covariate, Layout
 from multibrain_core.study import IMAGES, Study
@@ -30,9 +31,9 @@ def agree_on_layout(
         for name, size in source.sizes.items():
             if name in used:
                 sizes[name].append(size)
-    geometries = Counter(source.geometry for source in sources.values())
+    geometries = [source.geometry for source in sources.values() if source.geometry]
     layout = Layout(
-        geometry=geometries.most_common(1)[0][0],
+        geometry=most_usual(geometries) if geometries else None,
         features=features,
         covariates=tuple(_covariate(name, study, sources) for name in sorted(study.extras)),
         sizes={name: median_low(values) for name, values in sorted(sizes.items())},

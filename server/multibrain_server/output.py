@@ -1,14 +1,16 @@
 """Write what the coordinator keeps of a study."""
 
 import json
+import re
 from base64 import b64encode
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from multibrain_core.errors import InputError
 from multibrain_core.files import place_all, write_table, write_whole
 from multibrain_core.images import basis_file
-from multibrain_core.study import METHOD_NAMES
+from multibrain_core.study import METHOD_NAMES, Study
 from multibrain_server.engine import Outcome
 from multibrain_server.report import FIGURES, TABLES, render
 
@@ -47,10 +49,22 @@ def publish(sources: list[Path], folder: Path, keep: bool = False) -> set[Path]:
         *(Path("tables", f"{name}.csv") for name in TABLES),
         *large_files(folder),
     }
+    if any(path.stem not in METHOD_NAMES for path in folder.glob("models/*.npz")):
+        # A model that someone saved there may need its basis.
+        earlier = {name for name in earlier if not name.match(basis_file.PATTERN)}
     written = place_all(sources, folder, keep)
     for name in earlier - written:
         (folder / name).unlink(missing_ok=True)
     return written
+
+
+def check_maps_free(study: Study, folder: Path) -> None:
+    """A user's own mask, say, may lie under the very name of a map."""
+    ours = re.compile(rf"([lr]h\.)?((mask|mean)(\.|$)|({'|'.join(METHOD_NAMES)})-)")
+    earlier = large_files(folder)
+    for path in folder.glob("maps/*") if study.voxelwise else ():
+        if ours.match(path.name) and path.relative_to(folder) not in earlier:
+            raise InputError(f"The output could overwrite your file {path}; give another --out.")
 
 
 def large_files(folder: Path) -> list[Path]:

@@ -163,6 +163,8 @@ class Results(Value):
     effects: tuple[Effect, ...]
     confounding: Confounding
     site_differences: SiteDifferences | None = None
+    voxels_set_aside: int = 0
+    """Those that some sites could have used, but that were constant or wild at others."""
     maps: tuple[BrainMap, ...] = ()
     released: dict[str, int]
     """How many numbers the coordinator could read, for each statistic."""

@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 from multibrain_client.app import client_app
 from multibrain_client.exports import FILES
 from multibrain_client.folder import STATE, data_folder
-from multibrain_client.images import harmonised
+from multibrain_client.images.harmonised import harmonised_files
 from multibrain_client.ledger import DiffersError
 from multibrain_client.reading import read_site, read_split
 from multibrain_client.records import Records
@@ -26,7 +26,7 @@ from multibrain_core.threads import all_cores
 from multibrain_server.app import server_app
 from multibrain_server.conductor import SiteRefusedError, Watcher
 from multibrain_server.engine import Outcome
-from multibrain_server.output import publish, write_outcome
+from multibrain_server.output import check_maps_free, publish, write_outcome
 from multibrain_simulations.grid import COORDINATOR, LocalGrid, new_context
 
 
@@ -81,6 +81,7 @@ def simulate(
         raise InputError(
             f"The output would mix with your files in {out / 'sites'}; give another --out."
         )
+    check_maps_free(study, out)
     with TemporaryDirectory() as temporary:
         stage = Path(temporary)
         for state in out.glob(f"sites/*/{STATE}"):
@@ -118,10 +119,15 @@ def _is_output(folder: Path) -> bool:
 
 def _publish(stage: Path, out: Path) -> None:
     """Move all output into place, and remove an earlier study's that would pass for it."""
+    earlier = []
+    for site in (notes.parent for notes in out.glob("sites/*/notes.txt")):
+        names = ("validation.csv", "predictions.csv", "notes.txt", "report.html", *FILES)
+        earlier += [
+            *map(site.joinpath, names),
+            *site.glob("adapted/*.npz"),
+            *harmonised_files(site),
+        ]
     written = publish([stage], out)
-    for notes in out.glob("sites/*/notes.txt"):
-        site, names = notes.parent, ("validation.csv", "predictions.csv", "report.html", *FILES)
-        own = [*site.glob("adapted/*.npz"), *site.glob(f"{harmonised.FOLDER}/*"), notes]
-        for earlier in (*own, *map(site.joinpath, names)):
-            if earlier.relative_to(out) not in written:
-                earlier.unlink(missing_ok=True)
+    for path in earlier:
+        if path.relative_to(out) not in written:
+            path.unlink(missing_ok=True)

@@ -60,7 +60,7 @@ def test_a_few_voxels_are_reduced_exactly_or_not_at_all(tmp_path, shape, policy,
 
 
 def test_harmonised_images_equal_the_harmonised_table(tmp_path, monkeypatch):
-    monkeypatch.setattr(basis, "MOST_BLOCK", 700)
+    monkeypatch.setattr(basis, "MOST_BLOCK", 200)
     cohort = Imaged.of()
     images, tables = both(cohort, tmp_path, methods="combat", covariates="sex", export="harmonised")
     table = pd.read_csv(tables.folder / "sites/site1/harmonised.csv", index_col="subject")

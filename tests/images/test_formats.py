@@ -1,11 +1,14 @@
 import gzip
+import shutil
 import struct
 
 import nibabel as nib
 import numpy as np
+import pandas as pd
 import pytest
 from imaging import Imaged, image_study
 
+from multibrain_client.folder import data_folder, freeze
 from multibrain_client.reading import read_site
 from multibrain_core.errors import InputError
 from multibrain_core.images.geometry import Geometry, Grid
@@ -82,7 +85,17 @@ def test_two_hemispheres_read_alike_in_every_format(site):
         "{subject}.dscalar.nii",
     ]:
         np.testing.assert_array_equal(read(site, images), np.hstack([left, right]))
-    assert IDS[0] not in read_maps(site / f"{IDS[0]}.dscalar.nii")[0].structure
+    assert IDS[0] not in read_maps(site / f"{IDS[0]}.dscalar.nii")[0].cifti
+    backwards = (nib.cifti2.ScalarAxis(["x"]), models[49:] + models[:49])
+    nib.save(nib.Cifti2Image(np.roll(both, -49), backwards), site / f"{IDS[5]}.dscalar.nii")
+    np.testing.assert_array_equal(read(site), np.hstack([left, right]))
+    with pytest.raises(InputError, match="the right hemisphere is first"):
+        read(site, 'images = ["{subject}.R.shape.gii", "{subject}.L.shape.gii"]')
+    (site / f"{IDS[3]}.lh.mgh").unlink()
+    for who in set(IDS) - {IDS[3]}:
+        (site / f"{who}.rh.mgh").unlink()
+    with pytest.raises(InputError, match="it has 'CortexRight', against 'CortexLeft'"):
+        read(site, "{subject}.*.mgh")
     (site / f"rh.{IDS[1]}.thickness").unlink()
     with pytest.raises(InputError, match=f"only one hemisphere of '{IDS[1]}'"):
         read(site, "{hemi}.{subject}.thickness")
@@ -120,6 +133,43 @@ def test_a_bids_folder_gives_each_persons_first_session(site, images, prefix):
     nib.save(COHORT.image(row), f"{path}.nii.gz".replace("GM", "WM"))
     with pytest.raises(InputError, match=r"several files for '(sub-)?05'.*GM.*WM"):
         read(site)
+
+
+def test_a_4d_file_follows_the_ids_and_not_the_row_numbers(site):
+    volumes = np.stack([COHORT.image(row).get_fdata(dtype="f4") for row in ROWS], axis=-1)
+    (site / "ses-1").mkdir()
+    nib.save(nib.Nifti1Image(volumes, COHORT.affine), site / "ses-1/all.nii")
+    table = pd.DataFrame({"code": range(1, 7), "age": 70, "visit": "bl", "Images": 1.5})
+    table.to_csv(site / "subjects.csv")
+    np.testing.assert_array_equal(read(site, "ses-1/all.nii"), ROWS)
+
+
+def test_the_tables_settle_where_an_id_ends_or_it_is_an_error(site):
+    def lay_out(ids, name):
+        shutil.rmtree(site)
+        site.mkdir()
+        pd.DataFrame({"subject": ids, "age": 70}).to_csv(site / "subjects.csv", index=False)
+        for who, row in zip(ids, ROWS, strict=False):
+            nib.save(COHORT.image(row), site / name.format(who))
+
+    lay_out(["002_S_01", "002_S_02"], "{}_m_06.nii")
+    np.testing.assert_array_equal(read(site, "./{subject}_{session}.nii"), ROWS[:2])
+    (site / "subjects.csv").unlink()
+    with pytest.raises(InputError, match="could be any part of it"):
+        read(site)
+    lay_out(["13", "3"], "wc{}.nii")
+    with pytest.raises(InputError, match=r"wc13\.nii could be '13', '3'"):
+        read(site, "*{subject}.nii")
+
+
+def test_a_frozen_copy_holds_the_images_and_the_sites_output_is_no_input(site):
+    shutil.copytree(site / "maps", site / "multibrain/0123/harmonised")
+    np.testing.assert_array_equal(read(site, "**/{subject}.nii"), ROWS)
+    freeze(site, "first")
+    shutil.rmtree(site / "maps")
+    np.testing.assert_array_equal(read(data_folder(site)), ROWS)
+    with pytest.raises(InputError, match="matches no file"):
+        freeze(site, "second")
 
 
 def shifted(image, by):

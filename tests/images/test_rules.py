@@ -15,6 +15,7 @@ from multibrain_core import words
 from multibrain_core.errors import FitError, MultibrainError
 from multibrain_core.images.basis_file import read_slabs
 from multibrain_core.images.blocks import Frame, Slab, Span
+from multibrain_core.images.template import Template
 from multibrain_core.policy import Policy
 from multibrain_core.protocol import Request, Scaled, Streamed
 from multibrain_core.rounds import Roster
@@ -129,14 +130,17 @@ def test_a_block_out_of_turn_is_refused(begun):
         conductor.send()
 
 
-@pytest.mark.parametrize("guarded", [True, False])
-def test_an_odd_image_is_no_vector_of_the_basis(tmp_path, monkeypatch, guarded):
+@pytest.mark.parametrize(("guarded", "narrow"), [(True, False), (True, True), (False, False)])
+def test_an_odd_image_is_no_vector_of_the_basis(tmp_path, monkeypatch, guarded, narrow):
     if not guarded:
         monkeypatch.setattr(streaming, "influence", lambda rows: np.ones(len(rows)))
-    cohort = Imaged.of(Brains((24, 28, 22), modes=0.02, scanners=0))
+    cohort = Imaged.of(Brains((32, 24, 20), modes=0.02, scanners=0))
     odd = cohort.rows["site0"][0]
     odd += cohort.brains.inside * np.random.default_rng(0).normal(0, 0.15, len(odd))
-    out = run_folders(image_study(), cohort.write(tmp_path / "data")).folder
+    columns = np.arange(len(odd)) % 32
+    mask = Template.of("mask", cohort.brains.geometry, (columns > 8) & (columns < 24))
+    study = image_study(mask=mask if narrow else None)
+    out = run_folders(study, cohort.write(tmp_path / "data")).folder
     (slab,) = read_slabs(next(out.glob("models/basis-*")))
     own = slab.frame.standard(odd[None].copy())[0]
     nearest = np.linalg.lstsq(slab.directions.T, own)[0] @ slab.directions

@@ -175,6 +175,37 @@ def test_the_deployment_gives_the_simulations_output(done, tmp_path, monkeypatch
     pd.testing.assert_frame_equal(ours, theirs)
 
 
+def test_surfaces_go_from_the_files_to_maps_and_harmonised_copies(tmp_path):
+    data = tmp_path / "data"
+    for site in SOURCES:
+        (data / site).mkdir(parents=True)
+        COHORT.people[site].assign(subject=range(50)).to_csv(data / site / "t.csv", index=False)
+        (data / site / "site.toml").write_text('images = "{subject}.thickness"')
+        for number, row in enumerate(COHORT.rows[site][:, SMALL.inside]):
+            nib.freesurfer.write_morph_data(data / site / f"{number}.thickness", row)
+    out = run_folders(image_study(methods="combat", export="harmonised"), data).folder
+    pattern = nib.freesurfer.read_morph_data(out / "maps/combat-pattern")
+    assert roc_auc_score(SMALL.planted[SMALL.inside], -pattern) > 0.9
+    assert "no mesh" in (out / "report.html").read_text()
+
+    copies = out / "sites/site1/harmonised"
+    written = [nib.freesurfer.read_morph_data(copies / str(number)) for number in range(50)]
+    np.testing.assert_allclose(written, COHORT.rows["site1"][:, SMALL.inside], atol=0.3)
+    (copies / "mine").touch()
+    (data / "site1/7.thickness").unlink()
+    multibrain("export", out / "models/combat.npz", data / "site1", "--out", copies.parent)
+    assert [(copies / name).exists() for name in ("6", "7", "mine")] == [True, False, True]
+
+
+def test_losing_many_voxels_at_one_site_is_said(tmp_path):
+    def halved(image):
+        return nib.Nifti1Image(image.dataobj * (np.arange(12) < 6), image.affine)
+
+    data = COHORT.write(COHORT.write(tmp_path / "data"), halved, only=["site3"])
+    page = (run_folders(image_study(), data).folder / "report.html").read_text()
+    assert "constant or wild at some sites only" in page
+
+
 def test_an_image_that_changes_during_the_study_stops_it(tmp_path):
     data, study = COHORT.write(tmp_path / "data", only=SOURCES), image_study()
     sites = [simulated_site(each, tmp_path) for each in read_sites(data, study)]
@@ -201,6 +232,9 @@ def test_a_full_disk_is_named_and_leaves_the_earlier_output(done, tmp_path, monk
     assert "pooled-pattern.nii cannot be written (No space left on device)" in said
     assert {path: path.read_bytes() for path in out.rglob("*") if path.is_file()} == before
 
+    (out / "maps/mask.mgz").write_bytes(b"mine")
+    assert "could overwrite your file" in multibrain(*command, status=2)
+    (out / "maps/mask.mgz").unlink()
     (out / "maps/mine.nii").write_bytes(b"mine")
     (tmp_path / "study.toml").write_text(STUDY.replace(', "bayesian-cca"', "") + "components = 3")
     multibrain(*command)

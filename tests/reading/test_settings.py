@@ -43,7 +43,7 @@ def test_keys_in_any_case(write):
         (Study, 'features = ["a",', "lists in brackets"),
         (Study, "a = " + "[" * 5000, "nested too deeply"),
         (SiteFile, 'tables = ["C:\\data\\x.csv"]', "write paths with /"),
-        (SiteFile, 'images = "{subject}.nii"', "'images' is not supported yet"),
+        (SiteFile, "images = 3", "'images' has 3"),
         (SiteFile, "[policy]\nmin_subjects = 9", "'policy.min_subjects' has 9; make it 10 or more"),
         (SiteFile, "[policy]\nopen = true", "'open' under [policy] is unknown"),
         (SiteFile, "[values.sex]\nM = 1\nF = 1.0", "gives '1' two levels of 'sex'"),

@@ -18,6 +18,7 @@ def stamp(path: Path) -> str:
 class Cache:
     def __init__(self, folder: Path | None = None) -> None:
         """Without a folder to keep it in, it lasts as long as this object."""
+        self._lasting = folder is not None
         if folder is None:
             self._temporary = TemporaryDirectory(prefix="multibrain-")
             folder = Path(self._temporary.name)
@@ -32,6 +33,8 @@ class Cache:
         return self.folder / "files" / name[:32]
 
     def keep_only(self, sources: Iterable[Path]) -> None:
+        if not self._lasting:
+            return
         current = {self.place(source) for source in sources if source.exists()}
         for place in set((self.folder / "files").iterdir()) - current:
             shutil.rmtree(place)

@@ -1,6 +1,5 @@
 """The images of a site's people, side by side on one grid."""
 
-from collections import Counter
 from dataclasses import dataclass, replace
 from hashlib import sha256
 from pathlib import Path
@@ -12,7 +11,7 @@ import numpy as np
 from multibrain_client.images.cache import Cache, stamp
 from multibrain_client.images.survey import Map, Stretch, Survey, survey
 from multibrain_core.errors import InputError, within
-from multibrain_core.images.geometry import COMMON_SPACE, Geometry
+from multibrain_core.images.geometry import COMMON_SPACE, LEFT, RIGHT, Geometry, most_usual
 from multibrain_core.memory import reuse_freed_memory
 from multibrain_core.threads import in_parallel
 from multibrain_core.values import Bulk
@@ -79,15 +78,22 @@ class Scans:
                 _check_count(path, len(surveys[path].maps), count)
             maps = tuple(each.maps[place] for each in own)
             geometry = Geometry(grids=tuple(each.grid for each in own))
+            if geometry.parts[:2] == (RIGHT, LEFT):
+                raise InputError(f"{source}: the right hemisphere is first; swap them in 'images'.")
             scans.append(Scan(source, geometry, maps, tuple(each.stretch for each in maps)))
         if not any_units:
             _check_sizes(scans)
-        usual = Counter(scan.geometry for scan in scans).most_common(1)[0][0]
+        usual = most_usual([scan.geometry for scan in scans])
         example = next(scan.source for scan in scans if scan.geometry == usual)
         return cls(tuple(scans), usual, cache).onto(usual, f"that of {example}")
 
     def __len__(self) -> int:
         return len(self.scans)
+
+    @property
+    def stamp(self) -> str:
+        paths = (path for scan in self.scans for path in scan.source.paths)
+        return sha256(repr([(path, stamp(path)) for path in paths]).encode()).hexdigest()
 
     def onto(self, geometry: Geometry, whose: str) -> Self:
         """The same images on a grid whose axes may be flipped or in another order."""
@@ -149,8 +155,8 @@ def _check_sizes(scans: list[Scan]) -> None:
         'or if it is right, put same_units = ["images"] there'
     )
     for scan in scans:
-        if not scan.size:
-            raise InputError(f"{scan.source}: it is blank; {remedy}.")
+        if not all(each.size for each in scan.maps):
+            raise InputError(f"{scan.source}: it is blank, or half of it is; {remedy}.")
         if usual and not 1 / OTHER_UNITS < scan.size / usual < OTHER_UNITS:
             raise InputError(
                 f"{scan.source}: its values are {scan.size / usual:.3g} times those of the site's "

@@ -22,13 +22,13 @@ from multibrain_core.images.basis_file import append_slab, read_slabs, start_bas
 from multibrain_core.images.blocks import Frame, Slab, Span
 from multibrain_core.plan import Plan
 from multibrain_core.protocol import Refusal
-from multibrain_core.singling import influence
-from multibrain_core.space import WIDE, Space
+from multibrain_core.singling import MANY, influence
+from multibrain_core.space import Space
 from multibrain_core.study import IMAGES
 from multibrain_core.values import Array, Bulk, Mask
 
-WINDOWS, WINDOW = 64, 256
-"""The voxels from which it is judged whether someone's image is unlike all others."""
+SAMPLED, WINDOW = 16_000, 256
+"""Whether an image is unlike all others is judged on this many voxels, in runs of that many."""
 
 
 class Streaming:
@@ -47,13 +47,15 @@ class Streaming:
 
     @cached_property
     def influence(self) -> Array:
-        inside = np.flatnonzero(self._inside[:: WINDOW // 8]) * (WINDOW // 8)
-        size, people = self._scans.geometry.size, len(self._members)
-        if size <= WIDE or not len(inside) or self._members.records.policy.open:
-            return np.ones(people)
-        starts = np.unique(inside[np.linspace(0, len(inside) - 1, WINDOWS, dtype=int)] // WINDOW)
-        spans = [(start, min(start + WINDOW, size)) for start in starts * WINDOW]
-        windows = [self._scans.read(a, b)[self._rows][:, self._inside[a:b]] for a, b in spans]
+        first = self._scans.scans[self._members.rows.argmax()]
+        brain = self._inside & (first.whole() != 0)
+        counts = np.add.reduceat(brain, np.arange(0, len(brain), WINDOW), dtype=int)
+        if counts.sum() <= MANY or self._members.records.policy.open:
+            return np.ones(len(self._members))
+        filled = np.flatnonzero(counts)
+        starts = filled[:: max(counts.sum() // SAMPLED, 1)] * WINDOW
+        spans = [(start, min(start + WINDOW, len(brain))) for start in starts]
+        windows = [self._scans.read(a, b)[self._rows][:, brain[a:b]] for a, b in spans]
         return influence(np.hstack(windows))
 
     @property

@@ -1,7 +1,6 @@
 """Give a site's records their images: as scans to stream, or as the means of an atlas's regions."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -16,23 +15,20 @@ from multibrain_core.threads import in_parallel
 from multibrain_core.values import Array
 
 
-def with_images(
-    records: Records, sources: list[Source], study: Study, kept_in: Path | None = None
-) -> Records:
-    """`records` has the one feature of `image_table`. Only its own people's files are opened."""
-    if not sources:
-        return records
+def with_images(records: Records, sources: list[Source], study: Study, cache: Cache) -> Records:
+    """`records` has the one feature of the image table. Only its people's files are opened."""
     if not len(records.target):
         raise InputError("nobody with an image is left; check 'exclude' and the inclusion rules.")
     own = [sources[int(place)] for place in records.features[IMAGES]]
     any_units = IMAGES in (*study.same_units, *records.same_units)
-    cache = Cache(kept_in)
     cache.keep_only(path for source in own for path in source.paths)
     scans = Scans.of(own, cache, any_units)
-    inside = mask_of(study, scans)
+    records, inside = replace(records, images_stamp=scans.stamp), mask_of(study, scans)
     if study.atlas is None:
         return replace(records, features=records.features[[]], scans=scans)
     labels = _content(study.atlas).over(scans.geometry) * inside
+    if not labels.any():
+        raise InputError("no region of the study's atlas is inside its mask; change one of them.")
     return replace(records, features=_regional(scans, labels).set_axis(records.target.index))
 
 

@@ -1,11 +1,12 @@
 """The ways in: a site's folder, a table of several sites, or a data frame."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import pandas as pd
 
+from multibrain_client.images.cache import Cache
 from multibrain_client.images.scans import Source
 from multibrain_client.reading.bids import sidecar_of
 from multibrain_client.reading.choice import Choice
@@ -18,7 +19,8 @@ from multibrain_client.reading.folder import (
     table_files,
     with_ids_read,
 )
-from multibrain_client.reading.image_files import image_files, image_table
+from multibrain_client.reading.image_files import with_image_table
+from multibrain_client.reading.image_pattern import Pattern
 from multibrain_client.reading.imaged import with_images
 from multibrain_client.reading.site_file import SITE_FILE, SiteFile
 from multibrain_client.reading.splitting import split_by_site
@@ -38,7 +40,9 @@ def read_site(
     name = name or _name(folder)
     with _reading(folder, f"Site {name!r}"):
         contents, sources = _contents(folder, study)
-        return with_images(contents.records(name), sources, study, cache)
+        if not sources:
+            return contents.records(name)
+        return with_images(contents.records(name), sources, study, Cache(cache))
 
 
 def read_split(table: Path, site_column: str, study: Study) -> list[Records]:
@@ -46,10 +50,11 @@ def read_split(table: Path, site_column: str, study: Study) -> list[Records]:
     with _reading(table, "All sites"):
         everyone, sources = _contents(table, study, site_column)
         sites = split_by_site(everyone)
-    records = []
+    records, cache = [], Cache() if sources else None
     for name, contents in sites.items():
         with _reading(table, f"Site {name!r}"):
-            records.append(with_images(contents.records(name), sources, study))
+            own = contents.records(name)
+            records.append(with_images(own, sources, study, cache) if cache else own)
     return records
 
 
@@ -63,16 +68,21 @@ def read_frame(frame: pd.DataFrame, study: Study, name: str) -> Records:
 
 
 def site_files(folder: Path) -> list[Path]:
-    """Every file that `read_site` reads."""
+    """Every file that `read_site` reads, but for images."""
     with within(f"Site {_name(folder)!r}", ", "):
         settings = site_settings(folder)
         tables = table_files(folder, settings)
         lists = id_files(folder, settings).values()
         files = {settings_file(folder), *tables, *map(sidecar_of, tables), *lists}
-        # Without its images, a site can still take part in a study of tables.
-        with suppress(InputError):
-            files.update(*image_files(folder, settings.images).values())
         return sorted(filter(None, files))
+
+
+def site_images(folder: Path) -> list[Path]:
+    """Every image that it may read."""
+    with within(f"Site {_name(folder)!r}", ", "):
+        patterns = (Pattern.of(folder, given) for given in site_settings(folder).images)
+        paths = {folder / name for pattern in patterns for name in pattern.names()}
+        return sorted(filter(Path.exists, paths))
 
 
 @contextmanager
@@ -102,6 +112,5 @@ def _contents(
     tables = read_tables(source, table_files(source, settings), choice.recognised)
     if not study.has_images:
         return Contents.of(tables, choice), []
-    others = list(tables)
-    images, sources = image_table(source, choice, others)
-    return Contents.of([*others, images], choice), sources
+    joined, sources = with_image_table(source, choice, list(tables))
+    return Contents.of(joined, choice), sources

@@ -40,7 +40,7 @@ from multibrain_server.reduction import Room
 from multibrain_server.results import Reduction
 
 MOST_NUMBERS = 2**23
-"""In a message, and in what a site holds of its contributing people: 32 MB."""
+"""In a message, and in what a site holds of its people: 32 MB."""
 
 RANK_TOLERANCE = 1e-11
 """Of an eigenvalue: the square of what single precision can tell."""
@@ -56,6 +56,10 @@ class BasisMaker:
     room: Room
     conductor: Conductor
     folder: Path
+    largest_site: int
+    """In people, whether they contribute or not."""
+    set_aside: int = 0
+    """Voxels that some sites could have used and others not."""
 
     def reduce(self, space: Space) -> tuple[Space, Reduction]:
         """Leave the basis in `folder`, and tell the sites the space of its components."""
@@ -148,12 +152,14 @@ class BasisMaker:
     def _frame(self, span: Span) -> Frame:
         ((objections,),) = self._totals(VoxelScreening(span=span, limit=2))
         kept, unit = objections == 0, self.plan.layout.sizes.get(IMAGES, 1.0)
+        sites = len(self.plan.sites(self.plan.everyone))
+        self.set_aside += int(np.sum(~kept & (objections < sites)))
         limit, moments = self._people * (RANGE + 1) ** 2, np.zeros((2, len(span)))
         if kept.any():
             (totals,) = self._totals(VoxelMoments(span=span, kept=kept, unit=unit, limit=limit))
             moments[0, kept], moments[1, kept] = totals
         means, scatter = moments[0] / self._people, moments[1] - moments[0] ** 2 / self._people
-        step = words.step(VoxelMoments.word, limit, len(self.plan.sites(self.plan.everyone)))
+        step = words.step(VoxelMoments.word, limit, sites)
         order = places(kept := scatter > FEWEST_STEPS * step)
         centre, scale = unit * means[order], unit * np.sqrt(scatter[order] / self._people)
         return Frame(
@@ -172,7 +178,7 @@ class BasisMaker:
 
     def _spans(self) -> list[Span]:
         size = self._size
-        rows = max(self.room.sketch, *(part.people for part in self.plan.parts))
+        rows = max(self.room.sketch, self.largest_site)
         width = int(np.clip(MOST_NUMBERS // rows, self.room.vectors, MOST_BLOCK))
         return [Span(start=at, stop=min(at + width, size)) for at in range(0, size, width)]
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from multibrain_core.errors import InputError, MultibrainError, listed
 from multibrain_server.conductor import Watcher
-from multibrain_server.output import publish
+from multibrain_server.output import check_maps_free, publish
 from multibrain_server.results import Results
 from multibrain_server.service.home import Home
 from multibrain_server.service.jobs import Job
@@ -17,6 +17,7 @@ def run(home: Home, job: Job, out: Path, watch: Watcher) -> Results:
     """Ctrl-C stops the study. If this process ends in any other way, the service goes on."""
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file; give a folder for the output.")
+    check_maps_free(job.study, out)
     job = home.jobs.submit(job)
     try:
         _follow(home, job, watch)
