@@ -3,6 +3,10 @@
 import sys
 
 import numpy as np
+import pandas as pd
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from multibrain_core.policy import OPEN
 from multibrain_simulations.benchmarks.studies import Tables, public, row, run, study_of
@@ -20,6 +24,26 @@ def age() -> None:
             label = f"{'open' if policy else 'default'}, {results.rounds} rounds"
             for method, scores in results.methods.items():
                 row(name, label, method, scores.mae, scores.coverage)
+
+
+def exactness() -> None:
+    """`pooled` alone at ABIDE's last site, against scikit-learn on the other sites' rows."""
+    *sources, (site, new) = public("abide").items()
+    rows = pd.concat(table for _, table in sources)
+    x, new_x = (each.filter(like="_thickness") for each in (rows, new.sort_values("subject")))
+    row("target", "policy", "rounds", "largest difference")
+    for target, levels in {"age": [], "diagnosis": ["autism", "control"]}.items():
+        study = study_of(target, classes=levels, methods="pooled")
+        for policy in (None, OPEN):
+            done = run(study, dict(sources) | {site: new.drop(columns=target)}, policy)
+            results, ours = done.outcome.results, done.predictions.query("method == 'pooled'")
+            penalty = float(results.methods["pooled"].summary["penalty"])
+            logistic = LogisticRegression(C=1 / penalty, solver="newton-cholesky", tol=1e-12)
+            peer = make_pipeline(StandardScaler(), logistic if levels else Ridge(penalty))
+            peer.fit(x, rows[target])
+            theirs = peer.predict_proba(new_x)[:, 0] if levels else peer.predict(new_x)
+            largest = np.abs(ours["p_autism" if levels else "prediction"] - theirs).max()
+            row(target, "open" if policy else "default", results.rounds, f"{largest:.0e}")
 
 
 def classes() -> None:
@@ -62,12 +86,12 @@ def few_sites() -> None:
         cohorts = (generate([70] * size, shifts, seed=seed) for seed, size in enumerate(sizes))
         federations[f"generated, {kind}"] = [cohort.tables for cohort in cohorts]
 
-    row("sites", "mean ratio to pooled", "worst ratio", "coverage", "pooled's coverage")
+    row("sites", "mean ratio to pooled", "median", "worst", "coverage", "pooled's coverage")
     for kind, drawn in federations.items():
         done = [run(study_of("age", methods=PAIR), tables) for tables in drawn]
         ratios = [each.loss("hierarchical") / each.loss("pooled") for each in done]
         covers = [[each.outcome.results.methods[m].coverage or 0 for m in PAIR] for each in done]
-        row(kind, np.mean(ratios), max(ratios), *np.mean(covers, axis=0)[::-1])
+        row(kind, np.mean(ratios), np.median(ratios), max(ratios), *np.mean(covers, axis=0)[::-1])
 
 
 def small_site() -> None:
@@ -88,6 +112,6 @@ def small_site() -> None:
 
 
 if __name__ == "__main__":
-    for part in (age, classes, labels, few_sites, small_site):
+    for part in (age, exactness, classes, labels, few_sites, small_site):
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part()

@@ -74,10 +74,19 @@ def curve_in_own_features(seed: int) -> Tables:
     return _tables((_measured(rng, states[site], site), y) for site, y in enumerate(ages))
 
 
+def line_in_own_features(seed: int) -> Tables:
+    """The same along a straight line, where a linear model of the labels is hard to beat."""
+    rng = np.random.default_rng(seed)
+    ages = rng.uniform(10, 70, (SOURCES + 1, PEOPLE))
+    states = (ages[:, :, None] - 40) / 10
+    return _tables((_measured(rng, states[site], site), y) for site, y in enumerate(ages))
+
+
 CASES: tuple[tuple[str, Callable[[int], Tables]], ...] = (
     ("discriminative-clusters", lost_markers),
     ("kema", clusters_in_own_features),
     ("kema", curve_in_own_features),
+    ("kema", line_in_own_features),
     ("kernel-matching", clusters_in_own_features),
 )
 
