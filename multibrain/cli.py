@@ -1,5 +1,7 @@
 """The `multibrain` command."""
 
+import sys
+from io import TextIOWrapper
 from typing import Any
 
 import typer
@@ -13,6 +15,8 @@ class Commands(TyperGroup):
     """Ends an expected failure with its sentence, and status 2 if the input was at fault."""
 
     def invoke(self, ctx: Any) -> Any:
+        if isinstance(sys.stdout, TextIOWrapper):
+            sys.stdout.reconfigure(errors="replace")  # Its encoding may lack a name's letters.
         try:
             return super().invoke(ctx)
         except BrokenPipeError:

@@ -51,6 +51,13 @@ def test_help_loads_neither_flower_nor_the_numeric_stack():
     assert not loaded & {"flwr", "numpy", "pandas", "scipy"}
 
 
+def test_a_terminal_that_knows_only_ascii_gets_the_result(here, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    (here / "study.toml").write_text(f'{STUDY}title = "Zürich"', encoding="utf-8")
+    command = [sys.executable, "-m", "multibrain", *SIMULATE]
+    assert b"Z?rich" in subprocess.run(command, capture_output=True, check=True).stdout
+
+
 def test_the_demo_runs_a_clinical_study_and_says_that_it_is_generated(demo):
     folder, said = demo
     assert "generated" in said
@@ -96,8 +103,8 @@ def test_selector_says_that_it_cannot_adapt_offline(demo, tmp_path):
     shutil.copytree(folder / "data/lake", tmp_path / "elsewhere")
     model = folder / "models/selector.npz"
     said = multibrain("predict", model, tmp_path / "elsewhere", "--out", tmp_path / "out.csv")
-    assert "selector:" in said
-    assert "target" in said
+    assert "selector, scanner 'a': no weights were fitted for this site" in said
+    assert "must join a study as a target" in said
 
 
 def test_the_demo_does_not_overwrite_a_users_files(here):
