@@ -3,8 +3,9 @@
 from itertools import combinations
 
 import numpy as np
-from scipy.stats import t
+from scipy.stats import norm, t
 
+from multibrain_core.scores import Scores
 from multibrain_server.results import CONFIDENCE, Difference, Interval, Verdict
 from multibrain_server.scoring import Scored
 
@@ -53,11 +54,14 @@ def judge(scored: Scored, primary: str | None) -> tuple[Verdict, tuple[Differenc
     better = tuple(d.against for d in differences if d.method == method and d.clear)
     beaten = [name for name, lead in leads.items() if lead.clear]
     close = tuple(name for name in ranked if name not in (method, *beaten, *better))
-    beats_mean = _leads_here(leads.get("mean"))
+    over_mean = leads.get("mean")
+    if over_mean and not over_mean.clear and not _ranks_people(scored.methods[method]):
+        over_mean = None
+    beats_mean = _leads_here(over_mean)
     scans_add = "covariates" not in ranked or _leads_here(leads.get("covariates"))
 
     if named:
-        sentences = [f"{method}, the method named beforehand, {_against_mean(leads.get('mean'))}."]
+        sentences = [f"{method}, the method named beforehand, {_against_mean(over_mean)}."]
     elif beats_mean:
         sentences = [
             f"Use {method}: it did best on held-out people, and {_against_mean(leads['mean'])}."
@@ -88,6 +92,17 @@ def judge(scored: Scored, primary: str | None) -> tuple[Verdict, tuple[Differenc
 
 def _leads_here(lead: Difference | None) -> bool:
     return lead is not None and _excludes_zero(lead.over_people)
+
+
+def _ranks_people(scores: Scores) -> bool:
+    """Whether it beats chance within scanners. A lucky guess at a few sites' rates does not.
+
+    By chance r has a variance of 1/N, and the AUC of even classes 1/3N.
+    """
+    gain = scores.r if scores.auc is None else np.sqrt(3) * (scores.auc - 0.5)
+    if gain is None or scores.people is None:
+        return True
+    return bool(gain * np.sqrt(scores.people) > norm.ppf((1 + CONFIDENCE) / 2))
 
 
 def _against_mean(lead: Difference | None) -> str:

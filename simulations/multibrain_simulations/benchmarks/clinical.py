@@ -41,7 +41,7 @@ def traps() -> None:
         "diagnosis tied to scanner": ({"years_older": 0, "rates": BY_SCANNER}, []),
     }
     methods = ["combat", *PAIR]
-    row("trap", "effect", "lowest mean AUC", "highest", "studies said to gain", "with a finding")
+    row("trap", "effect", *(f"AUC, {m}" for m in methods), "studies said to gain", "with a finding")
     for trap, (cohort, confounds) in settings.items():
         study = clinical_study(adjust_for=confounds, methods=methods)
         for severity in (0, 1):
@@ -50,7 +50,7 @@ def traps() -> None:
             auc = np.mean([[r.methods[m].auc or 0.5 for m in methods] for r in results], axis=0)
             gains = sum(r.verdict.beats_mean and r.verdict.scans_add for r in results)
             findings = sum(any(effect.q < 0.05 for effect in r.effects) for r in results)
-            row(trap, "planted" if severity else "none", auc.min(), auc.max(), gains, findings)
+            row(trap, "planted" if severity else "none", *auc, gains, findings)
 
 
 def class_rates() -> None:
