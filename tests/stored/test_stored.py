@@ -1,0 +1,86 @@
+"""What a released version stored opens in this one, and means the same."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from cryptography.hazmat.primitives.serialization import load_pem_public_key
+from helpers import multibrain
+
+from multibrain_client.daemon.home import Home as SiteHome
+from multibrain_client.daemon.route import Route
+from multibrain_client.ledger import Ledger
+from multibrain_core.enrolment import Offer, study_id
+from multibrain_core.errors import InputError
+from multibrain_server.report import render
+from multibrain_server.results import Results
+from multibrain_server.service.home import Home
+from multibrain_simulations.simulation import read_sites, simulate
+
+HERE = Path(__file__).parent
+RELEASES = sorted(path.parent for path in HERE.glob("*/coordinator"))
+
+
+def each(pattern):
+    paths = sorted(HERE.glob(f"*/*/{pattern}"))
+    assert paths
+    return pytest.mark.parametrize("path", paths, ids=lambda path: str(path.relative_to(HERE)))
+
+
+def holds(now, stored):
+    if isinstance(stored, dict):
+        return all(key in now and holds(now[key], value) for key, value in stored.items())
+    if isinstance(stored, list):
+        return len(now) == len(stored) and all(map(holds, now, stored))
+    return now == stored
+
+
+@each("models/*.npz")
+def test_a_model_predicts_as_it_did(path, tmp_path):
+    study = path.parents[1]
+    multibrain("predict", path, study / "new", "--out", tmp_path / "now.csv")
+    then = pd.read_csv(study / "predicted" / f"{path.stem}.csv")
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "now.csv")[list(then)], then, atol=1e-4)
+
+
+@each("results.json")
+def test_results_open_whole(path):
+    results = Results.model_validate_json(path.read_bytes())
+    assert holds(json.loads(results.model_dump_json()), json.loads(path.read_bytes()))
+    assert results.verdict.method in render(results).page
+
+
+@each("state/ledger.jsonl")
+def test_a_ledger_opens_whole_and_still_guards(path, tmp_path):
+    entries = [json.loads(entry.model_dump_json()) for entry in Ledger(path.parent).entries()]
+    assert holds(entries, list(map(json.loads, path.read_bytes().splitlines())))
+
+    study = Results.model_validate_json((path.parents[1] / "results.json").read_bytes()).study
+    study = study.replace(methods=("pooled",))
+    data = shutil.copytree(path.parents[1] / "data", tmp_path / "data")
+    for out in (tmp_path / "same", tmp_path / "fewer"):
+        simulate(study, read_sites(data, study), out)
+        shutil.copy(path, out / "sites/site00/.multibrain")
+    simulate(study, read_sites(data, study), tmp_path / "same")
+    table = data / "site00/subjects.csv"
+    table.write_text("".join(table.read_text().splitlines(keepends=True)[:-1]))
+    with pytest.raises(InputError, match=r"'site00' refuses\. This study has 0 more and 1 fewer"):
+        simulate(study, read_sites(data, study), tmp_path / "fewer")
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+def test_a_site_and_its_coordinator_still_know_each_other(release, tmp_path):
+    copy = shutil.copytree(release, tmp_path / "copy")
+    coordinator, site = Home.open(copy / "coordinator"), SiteHome(copy / "site")
+    route = Route.load(site.route)
+    assert route.coordinator == coordinator.endpoint
+    ((key, name),) = coordinator.members.keys().items()
+    assert name == site.name
+    assert load_pem_public_key(key.encode()) == route.node_key(site.secret).public_key()
+
+    (job,) = coordinator.jobs.all()
+    assert coordinator.jobs.progress(job).state == "finished"
+    assert site.approvals.allows(Offer(study=job.study, keys={name: site.secret.public_key}))
+    assert study_id(job.study) in multibrain("coordinator", "status", "--state", coordinator.folder)

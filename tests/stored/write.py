@@ -1,0 +1,66 @@
+"""Write what this release stores, from generated data, into a new folder beside this file.
+
+Run it when a format gets a new version. Never write an existing folder again.
+"""
+
+import shutil
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from multibrain_client.offline import predict_folder
+from multibrain_core.study import Study
+from multibrain_server.service.jobs import Job, Progress
+from multibrain_simulations.cohort import generate
+from multibrain_simulations.loopback import Loopback
+from multibrain_simulations.simulation import read_sites, simulate
+from multibrain_simulations.volumes import Brains
+
+EVERY = {"features": "*_thickness", "methods": "all", "validation": {"labels": 10}}
+STUDIES = {
+    "age": Study(target="age", covariates="sex", **EVERY),
+    "diagnosis": Study(
+        target="diagnosis", classes=("control", "patient"), adjust_for="age", **EVERY
+    ),
+    "images": Study(target="age", features="images", methods=("pooled", "combat")),
+}
+
+
+def write_study(name, study, folder, scratch):
+    data, out = scratch / name, scratch / f"{name} out"
+    if study.has_images:
+        Brains((6, 6, 6)).write(data, [30, 30, 30, 6])
+    else:
+        generate([70, 70, 70, 12], regions=4).write(data)
+    shutil.move(data / "site03", folder / "new")
+    simulate(study, read_sites(data, study), out)
+    shutil.copytree(out / "models", folder / "models")
+    shutil.copy(out / "results.json", folder)
+    own = folder / "models" / "adapted.npz"
+    predict_folder(folder / "models" / "combat.npz", folder / "new", scratch / "unused.csv", own)
+    for model in folder.glob("models/*.npz"):
+        predict_folder(model, folder / "new", folder / "predicted" / f"{model.stem}.csv", None)
+    if name == "age":
+        shutil.copytree(data, folder / "data")
+        shutil.copytree(out / "sites/site00/.multibrain", folder / "state")
+
+
+def write_deployment(folder, scratch):
+    with Loopback(scratch / "deployed") as local:
+        local.coordinator("serve")
+        local.enrol("north", scratch / "north")
+        local.approve(STUDIES["age"])
+    job = local.home.jobs.submit(Job(study=STUDIES["age"], sites=("north",)))
+    local.home.jobs.report(job, Progress(state="finished", step="Finished."))
+    unwanted = shutil.ignore_patterns("key.pem", "lock")
+    shutil.copytree(local.home.folder, folder / "coordinator", ignore=unwanted)
+    shutil.copytree(scratch / "north", folder / "site", ignore=unwanted)
+
+
+if __name__ == "__main__":
+    (release := Path(__file__).with_name(sys.argv[1])).mkdir()
+    with TemporaryDirectory() as temporary:
+        for name, study in STUDIES.items():
+            (release / name).mkdir()
+            write_study(name, study, release / name, Path(temporary))
+        write_deployment(release, Path(temporary))
