@@ -2,11 +2,17 @@
 
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 from multibrain_core.sample import Sample
 from multibrain_core.statistics.base import Reach, Statistic
 from multibrain_core.statistics.gradient import with_intercept
 from multibrain_core.study import Study
 from multibrain_core.values import Array
+
+BETWEEN = 0.001
+"""The weight of differences between scanners, whose offsets would bias the slopes. It only
+decides for a confound that no scanner's people differ in, such as the field strength."""
 
 
 class Products(NamedTuple):
@@ -15,7 +21,7 @@ class Products(NamedTuple):
 
 
 class ConfoundProducts(Statistic[Products]):
-    """Cross-products of the confounds with the predictors, over the reference class or everyone."""
+    """Products of confounds and predictors within scanners, in the reference class or everyone."""
 
     kind: Literal["confound-products"] = "confound-products"
     total = Products
@@ -29,8 +35,12 @@ class ConfoundProducts(Statistic[Products]):
         return bool(study.adjust_for)
 
     def compute(self, sample: Sample) -> Products:
-        x = sample.x if self.reference is None else sample.x[sample.y == self.reference]
-        return Products(with_intercept(x[:, list(self.confounds)]).T @ with_intercept(x))
+        people = sample if self.reference is None else sample.only(sample.y == self.reference)
+        assert people.scanner is not None
+        rows = with_intercept(people.x)
+        for own in (people.scanner == scanner for scanner in np.unique(people.scanner)):
+            rows[own] -= (1 - np.sqrt(BETWEEN)) * rows[own].mean(axis=0)
+        return Products(rows[:, [*self.confounds, -1]].T @ rows)
 
     def classwise(self) -> bool:
         return True

@@ -33,8 +33,9 @@ class Screen(NamedTuple):
     apart: Array
     """For each pair of those, people in one but not the other, counted up to the minimum."""
     varying: Array
-    """(2, measured columns and classes): people who differ from the rest of their site, and of
-    their scanner, counted up to the minimum. Beside sites' means, a total singles them out."""
+    """(3, measured columns and classes): people who differ from the rest of their site, of their
+    scanner, and of its reference class, counted up to the minimum. Beside sites' means, a total
+    singles them out."""
     flat: Array
     """For each measured column, sites at which it is constant in all but a few."""
     wild: Array
@@ -71,6 +72,9 @@ class Screening(Statistic[Screen]):
             for each in (differences, both)
         )
         in_reference = sample.y == (np.nan if self.reference is None else self.reference)
+        among_reference = np.zeros(both.shape[1])
+        for own in filter(np.any, (scanner & in_reference for scanner in scanners)):
+            among_reference += count_varying(both[own])
         redundant = is_redundant(rows[:, : self.features], policy.min_subjects)
         guarded = not policy.open
         return Screen(
@@ -78,7 +82,9 @@ class Screening(Statistic[Screen]):
             levels=levels.sum(axis=0),
             reference_levels=levels[in_reference].sum(axis=0),
             apart=np.minimum(apart, policy.min_subjects).reshape(2 * levels.shape[1:]),
-            varying=np.minimum([count_varying(both), varying], policy.min_subjects),
+            varying=np.minimum(
+                [count_varying(both), varying, among_reference], policy.min_subjects
+            ),
             flat=is_flat(rows, policy.a_few(len(rows))).astype(float),
             wild=(guarded & is_wild(rows, self.group_people)).astype(float),
             redundant=(guarded & redundant).astype(float),

@@ -1,6 +1,7 @@
 """`hierarchical` with a few sources that are narrow, or far apart."""
 
 import numpy as np
+import pytest
 from in_memory import Federation
 
 from multibrain_core.methods import hierarchical
@@ -38,3 +39,21 @@ def test_a_site_far_beyond_narrow_sources_is_reached_and_remarked_on():
     # The prior holds a little back: part of so large a gap could be the scanner's.
     assert abs(np.mean(model.predict(site.x)[:, 0] - federation.ys[2])) < (97 - 60) / 4
     assert "Check its processing" in model.remarks(site)[0]
+
+
+@pytest.mark.parametrize("curve", [lambda y: (y - 27) / 12, lambda y: 2.3 * np.log(y / 25)])
+def test_with_skewed_ages_it_is_near_the_better_scale_whichever_the_scans_follow(curve):
+    errors = []
+    for rng in map(np.random.default_rng, range(12)):
+        ys = [rng.lognormal(rng.normal(3.2, 0.35), rng.lognormal(-1.4, 0.2), 99) for _ in range(10)]
+        slopes = rng.normal(0.4, 0.4, 20)
+        noise = (rng.normal(size=(99, 20)) + rng.normal(rng.normal(0, 0.4), 0.5, 20) for _ in ys)
+        xs = [np.outer(curve(y), slopes) + each for y, each in zip(ys, noise, strict=True)]
+        federation = Ages(xs, ys, guests=3)
+        if (model := federation.fit(hierarchical)).log_scale:
+            for site in range(7, 10):
+                both = model.adapt(federation.sample(site))
+                each = both, both.plain, both.replace(plain=None)
+                errors.append([np.abs(m.predict(xs[site])[:, 0] - ys[site]).mean() for m in each])
+    averaged, *alone = np.mean(errors, axis=0)
+    assert averaged < min(1.06 * min(alone), max(alone))

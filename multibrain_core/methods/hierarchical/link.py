@@ -44,7 +44,11 @@ class Scale:
     @classmethod
     def choose(cls, sites: Sites, target: Target) -> Self:
         """The column on which one Gaussian a site gives the labels the higher likelihood."""
-        column = LOG if target.positive and _log_evidence(sites, target) > LOG_ODDS else PLAIN
+        skewed = target.positive and _log_evidence(sites, target) > LOG_ODDS
+        return cls.of(sites, target, LOG if skewed else PLAIN)
+
+    @classmethod
+    def of(cls, sites: Sites, target: Target, column: int) -> Self:
         coding = np.eye(target.width)[column] / sites.outcome_spread[column]
         means = (sites.outcomes - sites.outcome_mean) @ coding
         return cls(target, column, coding, sites.outcome_mean, means, _spreads(sites) @ coding)

@@ -11,7 +11,7 @@ from typing import Literal, Self
 import numpy as np
 from scipy.special import softmax
 
-from multibrain_core.methods.hierarchical.link import LOG, Link, Scale, fit_link
+from multibrain_core.methods.hierarchical.link import LOG, PLAIN, Link, Scale, fit_link
 from multibrain_core.methods.hierarchical.populations import CELLS, EDGES, MEANS, Populations
 from multibrain_core.methods.hierarchical.scanner import (
     SCALE_PRIOR,
@@ -65,10 +65,19 @@ class HierarchicalRegression(Model):
     log_scale: bool
     table: Table | None = None
     """None until it is adapted."""
+    plain: "HierarchicalRegression | None" = None
+    """Beside a log scale, the same model on the plain one. Their quantiles are averaged: skewed
+    labels do not tell whether the scans follow the target or its log."""
 
     @classmethod
     def of(cls, sites: Sites, target: Target) -> Self:
-        scale = Scale.choose(sites, target)
+        model = cls._on(Scale.choose(sites, target), sites)
+        if not model.log_scale:
+            return model
+        return model.replace(plain=cls._on(Scale.of(sites, target, PLAIN), sites))
+
+    @classmethod
+    def _on(cls, scale: Scale, sites: Sites) -> Self:
         (score,) = fit_scores(sites, scale.coding[:, None])
         link, offset = fit_link(sites, scale, score)
         return cls(
@@ -82,16 +91,18 @@ class HierarchicalRegression(Model):
     def adapt(self, sample: Sample) -> Self:
         if not len(sample):
             return self
-        return self.replace(table=self._tabulate(self.scanner.at(sample.x), sample.x, sample.y))
+        table = self._tabulate(self.scanner.at(sample.x), sample.x, sample.y)
+        return self.replace(table=table, plain=self.plain and self.plain.adapt(sample))
 
     def predict(self, x: Array) -> Array:
         table = self.table or self._tabulate(self.scanner.alone(), x[:0], np.empty(0))
         scores = x @ table.weights + table.intercept
-        return np.column_stack([np.interp(scores, table.scores, row) for row in table.quantiles])
+        own = np.column_stack([np.interp(scores, table.scores, row) for row in table.quantiles])
+        return (own + self.plain.predict(x)) / 2 if self.plain else own
 
     def summary(self) -> dict[str, float | str]:
         return {
-            "working_scale": "log" if self.log_scale else "plain",
+            "working_scale": "log and plain" if self.log_scale else "plain",
             "signal_to_noise": self.link.slope,
             "offset_to_noise": float(np.sqrt(self.scanner.offset_variance[0])),
         }
