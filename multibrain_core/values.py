@@ -64,7 +64,7 @@ def _read_bulk(given: Any, info: ValidationInfo) -> NDArray[Any]:
         case np.ndarray(), None:
             return given
         case {"start": int(start), "shape": [*shape], "type": kind}, np.ndarray() as numbers if (
-            kind in ("|b1", "<f4", "<i4", "<i8")
+            kind in ("|b1", "<f4", "<i2", "<i4", "<i8")
             and all(isinstance(size, int) and size >= 0 for size in (start, *shape))
         ):
             return numbers[start:].view(kind)[: prod(shape)].reshape(shape)

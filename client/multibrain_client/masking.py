@@ -23,6 +23,7 @@ NEIGHBOURS = 2
 
 BLOCK = 2**15
 """Numbers masked at a time."""
+ZEROS = memoryview(bytes(2**19))
 
 
 def neighbours(site: str, ring: list[str]) -> set[str]:
@@ -38,6 +39,7 @@ class Masks:
     def __init__(self, site: str, key: X25519PrivateKey, peers: dict[str, Peer]) -> None:
         self._site, self._key, self._peers = site, key, peers
         self._ciphers: dict[str, CipherContext] = {}
+        self._keys: dict[tuple[str, bytes], algorithms.AES] = {}
 
     def apply(self, numbers: Array, ring: list[str], label: bytes) -> Array:
         """Mask this site's term of a total over `ring`. No two totals may share a `label`."""
@@ -54,14 +56,17 @@ class Masks:
 
     def apply_to_words(self, words: Bulk, ring: list[str], label: bytes) -> None:
         """The same for machine words, in place."""
-        flat, noise = words.reshape(-1), np.empty(BLOCK + 16, words.dtype)
-        zeros, streams = bytes(BLOCK * words.itemsize), self._streams(ring, label)
-        for first in range(0, len(flat), BLOCK):
-            block = flat[first : first + BLOCK]
-            for other, stream in streams.items():
-                stream.update_into(zeros, noise.data.cast("B"))
-                combine = np.add if self._site < other else np.subtract
-                combine(block, noise[: len(block)], out=block)
+        flat, noise = words.reshape(-1), np.empty(len(ZEROS) + 16, np.uint8)
+        mask = noise[: len(ZEROS)].view(words.dtype)
+        for other in neighbours(self._site, ring):
+            # GCM's key stream is that of counter mode, and OpenSSL makes it twice as fast.
+            mode = modes.GCM(sha256(label).digest()[:12])
+            stream = Cipher(self._agreed(other, b"words"), mode).encryptor()
+            combine = np.add if self._site < other else np.subtract
+            for first in range(0, len(flat), len(mask)):
+                block = flat[first : first + len(mask)]
+                stream.update_into(ZEROS[: block.nbytes], noise.data)
+                combine(block, mask[: len(block)], out=block)
 
     def _streams(self, ring: list[str], label: bytes) -> dict[str, CipherContext]:
         streams = {other: self._cipher(other) for other in neighbours(self._site, ring)}
@@ -72,9 +77,16 @@ class Masks:
 
     def _cipher(self, other: str) -> CipherContext:
         if other not in self._ciphers:
+            key = self._agreed(other, b"masks")
+            self._ciphers[other] = Cipher(key, modes.CTR(bytes(16))).encryptor()
+        return self._ciphers[other]
+
+    def _agreed(self, other: str, purpose: bytes) -> algorithms.AES:
+        if (other, purpose) not in self._keys:
             public = X25519PublicKey.from_public_bytes(bytes.fromhex(self._peers[other].key))
             salt = "/".join(self._peers[site].salt for site in sorted([self._site, other]))
-            derive = HKDF(SHA256(), length=32, salt=salt.encode(), info=b"multibrain masks 1")
-            key = derive.derive(self._key.exchange(public))
-            self._ciphers[other] = Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor()
-        return self._ciphers[other]
+            derive = HKDF(
+                SHA256(), length=32, salt=salt.encode(), info=b"multibrain %b 1" % purpose
+            )
+            self._keys[other, purpose] = algorithms.AES(derive.derive(self._key.exchange(public)))
+        return self._keys[other, purpose]

@@ -3,7 +3,7 @@
 from typing import Protocol, Self
 
 import numpy as np
-from pydantic import NonNegativeInt, model_validator
+from pydantic import NonNegativeInt, PositiveFloat, model_validator
 
 from multibrain_core.values import Array, Bulk, Indices, Mask, Value
 
@@ -59,8 +59,23 @@ class Slab(Value):
     """A block of some directions in the space of standardised voxels."""
 
     frame: Frame
-    directions: Bulk
-    """(directions, kept voxels)."""
+    stored: Bulk
+    step: PositiveFloat = 1
+
+    @classmethod
+    def rounded(cls, frame: Frame, directions: Bulk) -> Self:
+        """In 16 bits. The rounding errors of many voxels cancel in anyone's score."""
+        step = float(max(directions.max(initial=0), -directions.min(initial=0))) / 32767 or 1
+        stored = np.empty(directions.shape, np.int16)
+        np.rint(directions * (1 / step), out=stored, casting="unsafe")
+        return cls(frame=frame, stored=stored, step=step)
+
+    @property
+    def directions(self) -> Bulk:
+        """(directions, kept voxels)."""
+        if self.stored.dtype == np.float32:
+            return self.stored
+        return np.multiply(self.stored, self.step, dtype=np.float32)
 
 
 class Voxels(Protocol):

@@ -2,6 +2,8 @@
 
 import gzip
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -34,6 +36,40 @@ def save_map(values: Bulk, geometry: Geometry, folder: Path, name: str) -> None:
         write_whole(folder / file, content)
 
 
+@dataclass(frozen=True)
+class MapFile:
+    """A map that arrives a block at a time, and is gathered on disk."""
+
+    path: Path
+    geometry: Geometry
+
+    @cached_property
+    def _heading(self) -> bytes:
+        """With it, the gathered file of a plain NIfTI is the finished one."""
+        grid, *others = self.geometry.grids
+        if others or grid.suffix != ".nii":
+            return b""
+        image = _nifti(np.broadcast_to(np.float32(0), (*grid.shape, 1, 1)[:3]), grid)
+        image.header.set_slope_inter(1, 0)
+        heading = BytesIO()
+        image.header.write_to(heading)
+        return heading.getvalue()
+
+    def append(self, values: Bulk) -> None:
+        with self.path.open("ab") as file:
+            file.writelines([b"" if file.tell() else self._heading, values.data])
+
+    def read(self) -> Bulk:
+        return np.fromfile(self.path, np.float32, offset=len(self._heading))
+
+    def finish(self, folder: Path, name: str) -> None:
+        if self._heading:
+            self.path.rename(folder / next(file_names(name, self.geometry)))
+        else:
+            save_map(self.read(), self.geometry, folder, name)
+            self.path.unlink()
+
+
 def _encoded(values: Bulk, grid: Grid) -> bytes:
     match grid.suffix:
         case "":
@@ -47,15 +83,19 @@ def _encoded(values: Bulk, grid: Grid) -> bytes:
         case ".dscalar.nii":
             return _cifti(values, grid).to_bytes()
     volume = values.reshape((*grid.shape, 1, 1)[:3], order="F")
-    affine = np.array(grid.affine) if grid.affine else np.eye(4)
     if grid.suffix in (".mgh", ".mgz"):
-        return nib.MGHImage(volume, affine).to_bytes()
+        return nib.MGHImage(volume, np.array(grid.affine or np.eye(4))).to_bytes()
+    return _nifti(volume, grid).to_bytes()
+
+
+def _nifti(volume: Bulk, grid: Grid) -> Any:
+    affine = np.array(grid.affine or np.eye(4))
     kind = nib.Nifti2Image if max(grid.shape) > LONGEST_NIFTI1_AXIS else nib.Nifti1Image
     image = kind(volume, affine)
     image.set_sform(affine, grid.space)
     image.set_qform(affine, grid.space)
     image.header.set_xyzt_units("mm")
-    return image.to_bytes()
+    return image
 
 
 def _cifti(values: Bulk, grid: Grid) -> Any:

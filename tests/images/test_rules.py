@@ -125,7 +125,7 @@ def test_the_gate_holds_for_voxels(begun):
 def test_a_block_out_of_turn_is_refused(begun):
     conductor, _ = begun
     frame = Frame(span=Span(start=5, stop=6), kept=ONES[:1] > 0, centre=ONES[:1], scale=ONES[:1])
-    conductor.tell(Streamed(slab=Slab(frame=frame, directions=ONES[None, :1])))
+    conductor.tell(Streamed(slab=Slab(frame=frame, stored=ONES[None, :1])))
     with pytest.raises(MultibrainError, match="no part of this study"):
         conductor.send()
 

@@ -200,7 +200,7 @@ def test_the_working_scale_follows_the_labels():
     sources = [world.ages(100) for _ in range(5)]
     skewed = [replace(site, y=np.exp(site.y / 15)) for site in sources]
     assert fitted(sources).summary()["working_scale"] == "plain"
-    assert fitted(skewed).summary()["working_scale"] == "log"
+    assert fitted(skewed).summary()["working_scale"] == "log and plain"
 
 
 def test_the_coding_of_the_target_changes_nothing():

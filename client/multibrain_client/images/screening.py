@@ -10,9 +10,6 @@ from multibrain_core.policy import Policy
 from multibrain_core.singling import FEWEST_TO_JUDGE, is_flat
 from multibrain_core.values import Array, Bulk, Mask
 
-TILE = 2**18
-"""Numbers worked on at a time, few enough to stay in a core's cache."""
-
 
 @dataclass(frozen=True)
 class Screened:
@@ -22,26 +19,17 @@ class Screened:
 
     @classmethod
     def of(cls, values: Bulk, policy: Policy, group_people: int, unit: float) -> Self:
-        people, voxels = values.shape
-        mean, high, low, sums, squares = np.empty((5, voxels), np.float32)
-        repeats, ones = np.empty(voxels, np.uint16), np.ones(people, np.float32)
-        for start in range(0, voxels, width := max(TILE // people, 256)):
-            tile = values[:, (part := slice(start, start + width))]
-            tile.max(axis=0, out=high[part])
-            tile.min(axis=0, out=low[part])
-            mean[part] = ones @ tile / people
-            # Single precision needs deviations, where the mean is large beside the spread.
-            deviations = tile - mean[part]
-            sums[part], squares[part] = ones @ deviations, np.einsum("ij,ij->j", *[deviations] * 2)
-            equal = (tile[1:] == tile[:-1]).view(np.uint8)
-            equal.sum(axis=0, dtype=repeats.dtype, out=repeats[part])
+        people, ones = len(values), np.ones(len(values), np.float32)
+        high, low, mean = values.max(axis=0), values.min(axis=0), ones @ values / len(values)
+        # Single precision needs deviations, where the mean is large beside the spread.
+        deviations = values - mean
+        sums, squares = ones @ deviations, np.einsum("ij,ij->j", deviations, deviations)
 
         unsafe = np.maximum(high, -low) > RANGE * unit
         if people >= FEWEST_TO_JUDGE:
             unsafe |= high == low
-            # Each person who differs from the rest ends at most two runs of equal neighbours.
             a_few = policy.a_few(people)
-            doubtful = np.flatnonzero(~unsafe & (repeats >= people + 1 - 2 * np.ceil(a_few)))
+            doubtful = np.flatnonzero(~unsafe & _may_be_flat(values, a_few))
             unsafe[doubtful] = is_flat(values[:, doubtful], a_few)
         if not policy.open:
             # The other people of the group are taken to vary as those here do.
@@ -50,3 +38,10 @@ class Screened:
         centre = mean.astype(float)
         total = people * centre + sums
         return cls(unsafe, np.array([total, squares + centre * (total + sums)]))
+
+
+def _may_be_flat(values: Bulk, a_few: float) -> Mask:
+    """Spares most voxels a sort: whoever differs from the rest spoils only one pair of people."""
+    pairs = len(values) // 2
+    equal = (values[:pairs] == values[pairs : 2 * pairs]).view(np.uint8)
+    return equal.sum(axis=0, dtype=np.min_scalar_type(pairs)) > pairs - a_few

@@ -116,7 +116,7 @@ class Streaming:
                 with writing(self._frames):
                     self._frames.parent.mkdir(exist_ok=True)
                 start_basis(self._frames)
-            append_slab(self._frames, slab.replace(directions=slab.directions[:0]))
+            append_slab(self._frames, slab.replace(stored=slab.stored[:0]))
 
     def _admit(self, span: Span, kept: Mask) -> None:
         singling = np.any(self.unsafe(span) & kept)

@@ -1,6 +1,7 @@
 """Read an image file through once: check it, decompress it, and note where its voxels are."""
 
 import gzip
+import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,7 +18,7 @@ from multibrain_core.images.geometry import Grid
 from multibrain_core.images.opening import COMPRESSED, Encoding, Image, open_image, undamaged
 from multibrain_core.values import Bulk, Value
 
-CHUNK = 2**17
+CHUNK = 2**19
 SAMPLED = 50_000
 BRIGHT = 0.98
 """The quantile that stands for an image's size. Most of a volume is background."""
@@ -47,10 +48,14 @@ class Stretch(Value):
         """Fill a vector of single floats."""
         encoding = self.encoding
         stored = out if out.dtype == encoding.dtype else np.empty(len(out), encoding.dtype)
-        with open(self.path, "rb", buffering=0) as file:  # noqa: PTH123
-            file.seek(encoding.offset + start * stored.itemsize)
-            if file.readinto(stored.data) < stored.nbytes:
-                raise InputError("it is cut short; copy or make it again.")
+        # Half the system calls of `open`, for every person and block.
+        file = os.open(self.path, os.O_RDONLY)
+        try:
+            found = os.preadv(file, [stored.data], encoding.offset + start * stored.itemsize)
+        finally:
+            os.close(file)
+        if found < stored.nbytes:
+            raise InputError("it is cut short; copy or make it again.")
         if (values := encoding.decode(stored)) is not out:
             out[:] = values
         if self.has_gaps:
@@ -113,7 +118,7 @@ def _decompressed(source: Path, plain: Path, most: int) -> Path:
     """Reading to the end has gzip verify its checksum."""
     copy = f"A decompressed copy of {source}, in {plain.parent.parent},"
     with gzip.open(source) as compressed, writing(copy), plain.open("wb") as file, undamaged():
-        while chunk := compressed.read(8 * CHUNK):
+        while chunk := compressed.read(2 * CHUNK):
             if file.tell() + file.write(chunk) > most:
                 raise InputError("it is far longer than its header says; make it again.")
     return plain

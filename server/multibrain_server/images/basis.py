@@ -117,8 +117,8 @@ class BasisMaker:
                 directions = totals[-1]
             if totals and design is not None:
                 frame = self._with_reference(frame, design, totals[0])
-            self.conductor.tell(Streamed(slab=Slab(frame=frame, directions=directions)))
-            append_slab(frames, Slab(frame=frame, directions=directions[:0]))
+            self.conductor.tell(Streamed(slab=Slab(frame=frame, stored=directions)))
+            append_slab(frames, Slab(frame=frame, stored=directions[:0]))
         return voxels, sketched
 
     def _second_pass(
@@ -137,7 +137,7 @@ class BasisMaker:
         with one_behind(keep) as keep_meanwhile:
             for frame in (slab.frame for slab in read_slabs(frames)):
                 self._show(2, frame.span)
-                slab = Slab(frame=frame, directions=self._products(frame, whitening))
+                slab = Slab.rounded(frame, self._products(frame, whitening))
                 self.conductor.tell(Streamed(slab=slab))
                 keep_meanwhile(slab)
         return gram, sums, digest.hexdigest()

@@ -5,14 +5,15 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from multibrain_core.files import folder_name, write_whole, writing
 from multibrain_core.images.basis_file import basis_name, read_slabs
 from multibrain_core.images.blocks import Slab, places
 from multibrain_core.images.geometry import Geometry
-from multibrain_core.images.saving import file_names, save_map
+from multibrain_core.images.saving import MapFile, file_names
 from multibrain_core.space import Space
-from multibrain_core.threads import in_parallel
+from multibrain_core.threads import in_parallel, one_behind
 from multibrain_core.values import Bulk, Indices
 from multibrain_server.images.readings import Reading
 from multibrain_server.images.slices import Slicer
@@ -29,26 +30,29 @@ def write_maps(readings: Iterable[Reading], space: Space, folder: Path) -> tuple
     named = {"-".join(filter(None, map(folder_name, each[:3]))): each for each in readings}
     first = next((reading.method for reading in named.values()), None)
     drawn = [name for name, r in named.items() if r.method == first or "factors" in r.kind]
+    if not geometry.grids[0].affine or len(geometry.grids) > 1:
+        drawn = []
     rows = [(r.rows @ space.images.mixing.T).astype(np.float32) for r in named.values()]
-    with writing(folder / MAPS), TemporaryDirectory(dir=folder) as temporary:
-        plain = {name: Path(temporary, name) for name in ("mask", "mean", *named)}
-        for slab in read_slabs(folder / "models" / basis_name(space.images.digest)):
-            for path, values in zip(plain.values(), _block(slab, rows), strict=True):
-                with path.open("ab") as file:
-                    file.write(values.data)
+    with writing(folder / MAPS), TemporaryDirectory(dir=folder) as temporary, threadpool_limits(1):
+        files = {
+            name: MapFile(Path(temporary, name), geometry) for name in ("mask", "mean", *named)
+        }
 
-        def load(name: str) -> Bulk:
-            return np.fromfile(plain[name], np.float32)
+        def append(blocks: list[Bulk]) -> None:
+            for file, values in zip(files.values(), blocks, strict=True):
+                file.append(values)
 
-        in_parallel(lambda name: save_map(load(name), geometry, folder / MAPS, name), plain)
-        if not geometry.grids[0].affine or len(geometry.grids) > 1:
-            drawn = []
+        with one_behind(append) as append_meanwhile:
+            for slab in read_slabs(folder / "models" / basis_name(space.images.digest)):
+                append_meanwhile(list(_block(slab, rows)))
+        (folder / MAPS).mkdir()
         if drawn:
-            slicer = Slicer.of(geometry.grids[0], load("mean"), load(drawn[0]))
+            slicer = Slicer.of(geometry.grids[0], files["mean"].read(), files[drawn[0]].read())
             for name in drawn:
-                picture = slicer.draw(load(name), signed=named[name].rows.ndim == 1)
+                picture = slicer.draw(files[name].read(), signed=named[name].rows.ndim == 1)
                 write_whole(folder / MAPS / f"{name}.png", picture)
-    return tuple(_described(name, named.get(name), geometry, name in drawn) for name in plain)
+        in_parallel(lambda name: files[name].finish(folder / MAPS, name), files)
+    return tuple(_described(name, named.get(name), geometry, name in drawn) for name in files)
 
 
 def _block(slab: Slab, rows: list[Bulk]) -> Iterable[Bulk]:
@@ -56,7 +60,7 @@ def _block(slab: Slab, rows: list[Bulk]) -> Iterable[Bulk]:
     frame, order = slab.frame, places(slab.frame.kept)
     yield frame.kept.astype(np.float32)
     moved = np.flatnonzero(order >= len(order))
-    products = np.vstack([np.empty((0, len(slab.directions)), np.float32), *rows]) @ slab.directions
+    products = np.vstack([np.empty((0, len(slab.stored)), np.float32), *rows]) @ slab.directions
     pieces = np.split(products, np.cumsum([len(np.atleast_2d(each)) for each in rows], dtype=int))
     yield _spread(frame.centre, order, moved, len(frame.span))
     for each, piece in zip(rows, pieces, strict=False):
