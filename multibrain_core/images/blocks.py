@@ -7,7 +7,7 @@ from pydantic import NonNegativeInt, PositiveFloat, model_validator
 
 from multibrain_core.values import Array, Bulk, Indices, Mask, Value
 
-MOST_BLOCK = 2**16
+MOST_BLOCK = 2**17
 """Voxels in a block, which bounds the size of a message."""
 
 RANGE = 256

@@ -14,7 +14,7 @@ from multibrain_core.plan import Plan
 from multibrain_core.policy import PEOPLE_PER_DIMENSION, Policy
 from multibrain_core.protocol import Scaled
 from multibrain_core.rounds import Question, ask
-from multibrain_core.space import Space, total_variance
+from multibrain_core.space import WIDE, Space, total_variance
 from multibrain_core.statistics.basis import FeatureProducts, ProductsAlong, Sketch
 from multibrain_core.study import Study
 from multibrain_core.values import Array
@@ -25,8 +25,8 @@ from multibrain_server.tables import effect_terms
 MOST_DIMENSIONS = 1000
 """Whatever the policy, to bound the size of a matrix."""
 
-OVERSAMPLING = 2
-"""Vectors of the sketch for each component, in a study that names their number."""
+OVERSAMPLING = 1.5
+"""Vectors of the sketch for each component, where each vector is costly."""
 
 RANK_TOLERANCE = 1e-10
 
@@ -50,8 +50,9 @@ def make_room(study: Study, space: Space, plan: Plan, policy: Policy) -> tuple[S
     if room <= space.target.width:
         space = space.replace(target=space.target.replace(positive=False))
     components, sketch = room - space.target.width, min(vectors // 2, people)
-    if wanted := study.components:
-        components, sketch = min(components, wanted), min(sketch, OVERSAMPLING * wanted)
+    components = min(components, study.components or components)
+    if study.components or space.layout.width > WIDE:
+        sketch = min(sketch, max(int(OVERSAMPLING * components), components + 5))
     return space, Room(components, vectors, sketch)
 
 

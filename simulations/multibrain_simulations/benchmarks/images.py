@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from sklearn.linear_model import Ridge, RidgeCV
 from sklearn.metrics import roc_auc_score
 
 from multibrain_client.offline import predict_folder
+from multibrain_core.images.geometry import Suffix
 from multibrain_core.images.opening import read_maps
 from multibrain_core.study import Study
 from multibrain_core.values import Bulk
@@ -46,6 +48,12 @@ def measure(*arguments: str | Path) -> Cost:
     return Cost(time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9)
 
 
+def generate(data: Path, shape: tuple[int, int, int], people: int, suffix: Suffix = ".nii") -> None:
+    """In another process, since a contender inherits this one's peak memory."""
+    with ProcessPoolExecutor(1) as pool:
+        pool.submit(Brains(shape, stripped=False).write, data, [people] * 3, suffix).result()
+
+
 def study_cost(data: Path, settings: str = "", *options: str) -> Cost:
     os.sync()
     with TemporaryDirectory() as temporary:
@@ -65,33 +73,42 @@ def pooled_rows(data: Path) -> tuple[Bulk, pd.DataFrame]:
     return rows, people
 
 
-def peer(data: str) -> None:
-    """The least that pooling can cost: one penalty, no scaling, and no fit on everyone."""
+def peer(data: str, note: str) -> None:
+    """Pooling at its cheapest: one penalty, no scaling, and no copy that can be avoided."""
     rows, people = pooled_rows(Path(data))
     for site in people.site.unique():
         held = (people.site == site).to_numpy()
         ridge = Ridge(alpha=1000, copy_X=False).fit(rows[~held], people.age[~held])
         print(np.abs(ridge.predict(rows[held]) - people.age[held]).mean())
+    start = time.perf_counter()
+    Ridge(alpha=1000, copy_X=False).fit(rows, people.age)
+    Path(note).write_text(str(time.perf_counter() - start))
 
 
 def plain_read(data: Path) -> float:
-    start = time.perf_counter()
+    start, buffer = time.perf_counter(), bytearray(2**20)
     for path in data.glob("*/maps/*"):
-        path.read_bytes()
+        with path.open("rb", buffering=0) as file:
+            while file.readinto(buffer):
+                pass
     return time.perf_counter() - start
 
 
 def speed(repeats: int = 3) -> None:
     with TemporaryDirectory() as temporary:
-        Brains(WHOLE_BRAIN, stripped=False).write(data := Path(temporary), [40] * 3)
+        data, note = Path(temporary, "data"), Path(temporary, "final fit")
+        generate(data, WHOLE_BRAIN, 40)
         for _ in range(repeats):
-            theirs = measure("-m", __spec__.name, "peer", data)
+            plain_read(data)
+            theirs = measure("-m", __spec__.name, "peer", data, note)
+            folds = theirs.seconds - float(note.read_text())
             plain_read(data)
             read, two, default = plain_read(data), study_cost(data, TWO_METHODS), study_cost(data)
             print(
-                f"scikit-learn {theirs}; plain read {read:.1f} s; two methods {two}: "
-                f"{two.seconds / theirs.seconds:.2f} of scikit-learn, {two.seconds / read:.1f} "
-                f"reads; default methods {default}: {default.seconds / two.seconds:.2f} times"
+                f"scikit-learn {theirs}, its folds alone {folds:.1f} s; plain read {read:.1f} s; "
+                f"two methods {two}: {two.seconds / theirs.seconds:.2f} of scikit-learn, "
+                f"{two.seconds / folds:.2f} of its folds, {two.seconds / read:.1f} reads; "
+                f"default methods {default}: {default.seconds / two.seconds:.2f} times"
             )
 
 
@@ -103,13 +120,13 @@ def growth() -> None:
         ("10 × the voxels", WHOLE_BRAIN, 40),
     ]:
         with TemporaryDirectory() as temporary:
-            Brains(shape, stripped=False).write(data := Path(temporary), [people] * 3)
+            generate(data := Path(temporary), shape, people)
             print(name, study_cost(data, TWO_METHODS + "components = 9\n"))
 
 
 def deployed() -> None:
     with TemporaryDirectory() as temporary:
-        Brains((100, 100, 100), stripped=False).write(data := Path(temporary), [40] * 3, ".nii.gz")
+        generate(data := Path(temporary), (100, 100, 100), 40, ".nii.gz")
         print("10⁶ voxels, deployed:", study_cost(data, "", "--deploy"))
 
 
@@ -162,8 +179,8 @@ def _accuracy(brains: Brains) -> dict[str, float]:
 
 if __name__ == "__main__":
     match sys.argv[1:]:
-        case ["peer", data]:
-            peer(data)
+        case ["peer", data, note]:
+            peer(data, note)
         case parts:
             for part in (speed, growth, deployed, accuracy):
                 if not parts or part.__name__ in parts:
