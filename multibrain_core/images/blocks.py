@@ -50,8 +50,10 @@ class Frame(Value):
         gaps, last = np.flatnonzero(~self.kept[:count]), count + np.flatnonzero(self.kept[count:])
         values[:, gaps] = values[:, last]
         values = values[:, :count]
-        values -= self.centre
-        values *= 1 / self.scale
+        gain = 1 / self.scale
+        for row in values:  # One at a time stays in the processor's cache.
+            row -= self.centre
+            row *= gain
         return values
 
 

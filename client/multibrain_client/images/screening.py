@@ -10,6 +10,9 @@ from multibrain_core.policy import Policy
 from multibrain_core.singling import FEWEST_TO_JUDGE, is_flat
 from multibrain_core.values import Array, Bulk, Mask
 
+TILE = 2**19
+"""Numbers screened at a time, few enough to stay in the processor's cache."""
+
 
 @dataclass(frozen=True)
 class Screened:
@@ -19,6 +22,12 @@ class Screened:
 
     @classmethod
     def of(cls, values: Bulk, policy: Policy, group_people: int, unit: float) -> Self:
+        tiles = np.array_split(values, values.size // TILE + 1, axis=1)
+        each = [cls._of_tile(tile, policy, group_people, unit) for tile in tiles]
+        return cls(np.hstack([t.unsafe for t in each]), np.hstack([t.moments for t in each]))
+
+    @classmethod
+    def _of_tile(cls, values: Bulk, policy: Policy, group_people: int, unit: float) -> Self:
         people, ones = len(values), np.ones(len(values), np.float32)
         high, low, mean = values.max(axis=0), values.min(axis=0), ones @ values / len(values)
         # Single precision needs deviations, where the mean is large beside the spread.
