@@ -87,5 +87,7 @@ def show_evaluation(evaluation: Evaluation) -> None:
 def _cell(key: str, value: float | None) -> str:
     if value is None:
         return "–"
+    if key == "mae" and value >= 100:
+        return f"{value:,.0f}"
     formats = {"people": "d", "coverage": ".0%", "mae": "#.3g", "brier": ".3f"}
     return format(value, formats.get(key, ".2f"))

@@ -50,7 +50,8 @@ def place_all(sources: Iterable[Path], folder: Path, keep: bool = False) -> set[
             for name, path in files.items():
                 with writing(folder / name):
                     (shutil.copy if keep else shutil.move)(path, staged[name])
-                    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            for name in files:
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
             for name, path in staged.items():
                 path.replace(folder / name)
     return set(files)

@@ -38,7 +38,7 @@ def local_report(
             marks = [numbers[-1], 0, numbers[-1], y == len(classes) - 1]
         else:
             label = "" if np.isnan(y) else f"{y:g}"
-            cells = [f"{numbers[0]:.3g}", f"{numbers[1]:.3g} to {numbers[2]:.3g}"]
+            cells = [_number(numbers[0]), f"{_number(numbers[1])} to {_number(numbers[2])}"]
             marks = [*numbers, y]
         places = (f"{(mark - low) / (high - low or 1):.1%}" for mark in marks)
         return _Line(subject, label, cells, *places)
@@ -53,9 +53,16 @@ def local_report(
         site=records.site,
         method=predictions.method,
         notes=notes,
-        axis=f"Probability of {classes[-1]}" if classes else f"From {low:.3g} to {high:.3g}",
+        axis=f"Probability of {classes[-1]}"
+        if classes
+        else f"From {_number(low)} to {_number(high)}",
         tables={
             heading: list(map(line, rows.subjects, rows.predictions.tolist()))
             for heading, rows in tables.items()
         },
     )
+
+
+def _number(value: float) -> str:
+    """At least three digits, and all of those before the point."""
+    return f"{value:.3g}" if abs(value) < 100 else f"{value:,.0f}"

@@ -130,7 +130,8 @@ def _how(file: ModelFile, result: Predicted) -> str:
             f"Took this folder for the source {result.sample.site!r}, whose labels {file.method} "
             "has already learned from. If it is another site, rename the folder."
         )
-    if all(fitted.to_bytes() == file.fitted.to_bytes() for fitted in scanners.values()):
+    same = all(fitted.to_bytes() == file.fitted.to_bytes() for fitted in scanners.values())
+    if same or (not result.labelled.any() and np.array_equal(result.predictions, result.unadapted)):
         return f"Used {file.method} as it is: it had nothing to adapt to here."
     return (
         f"Adapted {file.method} to site {result.sample.site!r} from its {len(result.subjects)} "

@@ -20,6 +20,7 @@ from multibrain_core.statistics.scores import (
     ClassScores,
     Losses,
     PairedLosses,
+    ProbabilitySums,
     RegressionScores,
     RocCurve,
 )
@@ -85,6 +86,7 @@ _Listed = (
     | PairedLosses
     | RegressionScores
     | ClassScores
+    | ProbabilitySums
     | RocCurve
     | ConfoundProducts
     | Demographics

@@ -151,6 +151,31 @@ class ClassScores(_OfMethods[Separation]):
         return True
 
 
+class Probabilities(NamedTuple):
+    """Each is (methods, classes), and p is the probability that the class was given."""
+
+    sums: Array
+    squares: Array
+    of_members: Array
+    """Σ p over the people of the class."""
+
+
+class ProbabilitySums(_OfMethods[Probabilities]):
+    """Sums of each method's probabilities, which say whether they are too bold or too timid."""
+
+    kind: Literal["probability-sums"] = "probability-sums"
+    total = Probabilities
+    reach = Reach.EVERYONE
+
+    @classmethod
+    def serves(cls, study: Study) -> bool:
+        return bool(study.classes)
+
+    def compute(self, sample: Sample) -> Probabilities:
+        p = self.predictions(sample)
+        return Probabilities(p.sum(axis=1), np.sum(p**2, axis=1), np.sum(p * sample.outcomes, 1))
+
+
 class Curve(NamedTuple):
     people: float
     specificity: Array

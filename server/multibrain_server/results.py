@@ -33,10 +33,20 @@ class Roc(Value):
     specificity: tuple[float, ...]
 
 
+class ClassCalibration(Value):
+    predicted: float
+    """The mean probability of the class."""
+    observed: float
+    slope: float | None
+    """Of being in the class on its probability: under 1 is too bold. None if that hardly varies."""
+
+
 class MethodResult(Scores):
     sites: dict[str, Scores] = Field(default_factory=dict)
     roc: dict[str, Roc] = Field(default_factory=dict)
     """For each class against the rest; with two classes, for the second."""
+    calibration: dict[str, ClassCalibration] = Field(default_factory=dict)
+    """For the same classes."""
     summary: dict[str, float | str] = Field(default_factory=dict)
     """Of the final model."""
     sha256: str | None = None

@@ -1,5 +1,6 @@
 """Collect the held-out scores, overall and for each site that may show them."""
 
+from collections.abc import Coroutine
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,11 +18,15 @@ from multibrain_core.statistics.scores import (
     ClassScores,
     Losses,
     PairedLosses,
+    ProbabilitySums,
     RegressionScores,
     RocCurve,
 )
 from multibrain_core.values import Array
-from multibrain_server.results import MethodResult, Roc
+from multibrain_server.results import ClassCalibration, MethodResult, Roc
+
+LEAST_SPREAD = 0.02
+"""Probabilities with a smaller standard deviation have no slope worth giving."""
 
 
 @dataclass(frozen=True)
@@ -53,12 +58,18 @@ async def score(
         ]
     )
     ranked = detail[None].ranked if target.classes else np.zeros(0)
-    curves = await _curves(methods, plan, target, ranked, policy)
+    steps: list[Coroutine[Any, Any, Any]] = [
+        _curves(methods, plan, target, ranked, policy),
+        _calibrations(methods, plan, target),
+    ]
+    curves, calibrations = await together(steps)
     results = {}
     for index, method in enumerate(methods):
         each = {site: Scores.of(index, losses[site], detail.get(site), target) for site in sites}
         overall = Scores.of(index, losses[None], detail[None], target)
-        results[method] = MethodResult(**dict(overall), sites=each, roc=curves[index])
+        results[method] = MethodResult(
+            **dict(overall), sites=each, roc=curves[index], calibration=calibrations[index]
+        )
         if losses[None].failed[index]:
             results[method] = MethodResult(failure="its predictions were not finite at a site")
     return Scored(results, paired[None].products * target.scale**2, len(plan.groups))
@@ -82,6 +93,31 @@ def _showing(plan: Plan, censuses: list[Census], policy: Policy) -> list[str]:
             break
         showing.pop()
     return showing
+
+
+async def _calibrations(
+    methods: tuple[str, ...], plan: Plan, target: Target
+) -> list[dict[str, ClassCalibration]]:
+    """A line in place of a curve, whose bins would hold only a few people of a class."""
+    if not (classes := target.classes):
+        return [{} for _ in methods]
+    assert plan.counts is not None
+    (total,) = await ask([Question(ProbabilitySums(scored=methods), plan.everyone)])
+    people = plan.people(plan.everyone)
+    rates = np.sum(plan.counts, axis=0)[: len(classes)] / people
+    means, squares, products = np.array(total) / people
+    variances, covariances = squares - means**2, products - means * rates
+    return [
+        {
+            classes[k]: ClassCalibration(
+                predicted=mean[k],
+                observed=rates[k],
+                slope=covariance[k] / variance[k] if variance[k] > LEAST_SPREAD**2 else None,
+            )
+            for k in range(len(classes))[len(classes) == 2 :]
+        }
+        for mean, variance, covariance in zip(means, variances, covariances, strict=True)
+    ]
 
 
 async def _curves(

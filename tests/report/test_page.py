@@ -94,10 +94,10 @@ def test_each_site_has_each_methods_error(report):
         assert all(shows(table[site][name], own.loss) for site, own in method.sites.items())
 
 
-def test_calibration_of_classes_says_what_was_not_measured(ages, clinics):
-    assert "no calibration curve" in clinics.text("#calibration")
-    assert not clinics.page.select("#calibration figure, #calibration table")
-    assert "no calibration curve" not in ages.text("#calibration")
+def test_calibration_of_classes_gives_each_methods_slope(ages, clinics):
+    (own,) = clinics.results.methods["pooled"].calibration.values()
+    assert clinics.shown("calibration")["pooled"]["Slope"] == f"{own.slope:.2f}"
+    assert "Slope" not in ages.text("#calibration")
 
 
 def test_calibration_gives_the_range_over_sites(ages):
@@ -226,7 +226,7 @@ def test_the_methods_paragraph_follows_the_study(clinics, tmp_path):
     verdict = clinics.results.verdict.replace(named_beforehand=True)
     paragraph = clinics.changed(tmp_path, study=study, verdict=verdict).text("blockquote")
     assert "age was at least 55 and qc was good or fair." in paragraph
-    assert "inside each fold, as fitted on class control." in paragraph
+    assert "inside each fold, by slopes within scanners, as fitted on class control." in paragraph
     assert "at most 5 labels" in paragraph
     assert "chosen after seeing" not in paragraph
 

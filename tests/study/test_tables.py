@@ -107,3 +107,12 @@ def test_a_method_named_beforehand_gets_the_verdict_even_if_it_loses(tmp_path):
     named = run(study.replace(primary="covariates"), tables, tmp_path).results.verdict
     assert (named.method, named.named_beforehand) == ("covariates", True)
     assert "clearly better by pooled" in named.sentence
+
+
+def test_calibration_is_the_line_through_the_sites_own_probabilities(tmp_path):
+    tables = generate([90, 100, 110]).tables
+    done = run(diagnosis_study(methods="pooled"), tables, tmp_path)
+    p = pd.concat(done.table(site, "pooled") for site in tables).p_patient
+    ill = pd.concat(tables.values()).set_index("subject").diagnosis[p.index] == "patient"
+    expected = {"predicted": p.mean(), "observed": ill.mean(), "slope": np.polyfit(p, ill, 1)[0]}
+    assert dict(done.scores("pooled").calibration["patient"]) == pytest.approx(expected)

@@ -79,6 +79,12 @@ def roc(results: Results) -> Iterator[Row]:
                 yield {"method": name, "class": level, **point}
 
 
+def calibration(results: Results) -> Iterator[Row]:
+    for name, method in results.ranked.items():
+        for level, own in method.calibration.items():
+            yield {"method": name, "class": level, **dict(own)}
+
+
 def effects(results: Results) -> Iterator[Row]:
     return (dict(effect) for effect in results.effects)
 
@@ -99,6 +105,7 @@ TABLES: dict[str, Callable[[Results], Iterator[Row]]] = {
         demographics,
         flow,
         roc,
+        calibration,
         effects,
         site_differences,
     )
