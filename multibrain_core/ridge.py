@@ -64,7 +64,7 @@ class Ridge:
     """The same in a group that was held out; no less than `error_within`."""
 
     @classmethod
-    def tuned(cls, groups: list[Moments], predictors: int) -> "Ridge":
+    def tuned(cls, groups: list[Moments], predictors: int, least: float = 0) -> "Ridge":
         """Choose the penalty by GCV, and hold out each group to see what a new site adds.
 
         A fold has only two groups. Choosing on one after fitting on the other is noisier than GCV,
@@ -72,7 +72,7 @@ class Ridge:
         """
         pooled = Moments.pool(groups)
         path = RidgePath.of(pooled, predictors)
-        penalty = min(PENALTIES * pooled.people, key=path.generalised_error)
+        penalty = min(np.maximum(PENALTIES * pooled.people, least), key=path.generalised_error)
         within = path.generalised_error(penalty)
         error, people = 0.0, 0.0
         for group in groups if len(groups) > 1 else ():

@@ -48,6 +48,11 @@ class Sources:
         return replace(self, scanners_apart=True)
 
     @property
+    def least_penalty(self) -> float:
+        """For a ridge fit on the features."""
+        return self.space.least_penalty if self.space else 0
+
+    @property
     def groups(self) -> tuple[int, ...]:
         return tuple(sorted({part.group for part in self.parts if part.group is not None}))
 

@@ -18,6 +18,18 @@ def total_variance(features: int) -> int:
     return features if features <= WIDE else WIDE_VARIANCE
 
 
+def least_penalty(features: int, people: int, variances: Array) -> float:
+    """The ridge penalty that stands for very many features beyond components of these variances.
+
+    Those are nearly orthogonal from person to person, so in a fit to all features they add to
+    the diagonal of the kernel, as a penalty does. Without them a fit follows other sites' offsets.
+    """
+    if features <= WIDE:
+        return 0
+    left = max(1 - variances.sum() / features, 0) * total_variance(features)
+    return float(left * people / max(people - 1 - len(variances), 1))
+
+
 class Covariate(Value):
     name: str
     levels: tuple[str, ...] = ()
@@ -86,6 +98,7 @@ class Space(Value):
     """(features, components), orthogonal, if the features had to be reduced."""
     images: VoxelBasis | None = None
     """If given, the features are themselves the components of images."""
+    least_penalty: float = 0
 
     @property
     def measures(self) -> int:

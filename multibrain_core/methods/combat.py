@@ -150,7 +150,7 @@ def _without_offsets(moments: Moments, sites: Sites, sources: Sources) -> tuple[
 
 def _start(moments: Moments, sites: Sites, sources: Sources) -> Linear:
     """Ridge regression, or for classes the discriminant that follows from it."""
-    ridge = Ridge.tuned([moments], sources.dimensions)
+    ridge = Ridge.tuned([moments], sources.dimensions, sources.least_penalty)
     weights, _ = ridge.path.fit(ridge.penalty)
     residual = residual_map(weights)
     error = residual.T @ moments.scatter @ residual / moments.people

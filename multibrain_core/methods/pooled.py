@@ -48,7 +48,7 @@ async def _fit_last(sources: Sources, predictors: int, share: float) -> Linear:
     unused = sources.dimensions - predictors
     columns = list(range(unused, sources.dimensions + (len(sources.target.classes) or 1)))
     groups = [group.select(columns) for group in await sources.by_group(SecondMoments())]
-    ridge = Ridge.tuned(groups, predictors)
+    ridge = Ridge.tuned(groups, predictors, 0 if unused else sources.least_penalty)
     if sources.target.classes:
         model = await _logistic(sources, ridge, share)
     else:

@@ -14,7 +14,7 @@ from multibrain_core.plan import Plan
 from multibrain_core.policy import PEOPLE_PER_DIMENSION, Policy
 from multibrain_core.protocol import Scaled
 from multibrain_core.rounds import Question, ask
-from multibrain_core.space import WIDE, Space, total_variance
+from multibrain_core.space import WIDE, Space, least_penalty, total_variance
 from multibrain_core.statistics.basis import FeatureProducts, ProductsAlong, Sketch
 from multibrain_core.study import Study
 from multibrain_core.values import Array
@@ -75,6 +75,9 @@ async def reduce(
         products = await total(ProductsAlong(features=features, directions=directions))
         values, rotation = np.linalg.eigh(directions.T @ products)
         root = products @ rotation / np.sqrt(values)
+        people = plan.people(plan.everyone)
+        variances = np.linalg.svdvals(root)[:components] ** 2 / people
+        space = space.replace(least_penalty=least_penalty(features, people, variances))
     else:
         root = await total(FeatureProducts(features=features))
     gain = np.sqrt(total_variance(features) / features)

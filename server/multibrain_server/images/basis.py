@@ -21,7 +21,7 @@ from multibrain_core.images.blocks import MOST_BLOCK, RANGE, Frame, Slab, Span, 
 from multibrain_core.memory import reuse_freed_memory
 from multibrain_core.plan import Plan
 from multibrain_core.protocol import Scaled, Streamed
-from multibrain_core.space import Space, VoxelBasis, total_variance
+from multibrain_core.space import Space, VoxelBasis, least_penalty, total_variance
 from multibrain_core.statistics.voxels import (
     CovariatesWithinScanners,
     OverBlock,
@@ -83,6 +83,8 @@ class BasisMaker:
         if sketched:
             values, vectors = _eigen(gram)
             vectors, values = vectors / np.sqrt(values), values / self._people**2
+            least = least_penalty(voxels, self._people, values[: self.room.components])
+            space = space.replace(least_penalty=least)
         elif voxels <= self.room.components:
             reduction, values, vectors = "none", np.ones(voxels), np.eye(voxels)
         gain, wanted = np.sqrt(total_variance(voxels) / voxels), slice(self.room.components)
