@@ -3,7 +3,6 @@
 from collections.abc import Coroutine
 from dataclasses import dataclass
 from hashlib import sha256
-from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -55,13 +54,11 @@ async def _study(study: Study, conductor: Conductor) -> Outcome:
     space, set_aside = await standardise(study, settled)
     space, room = make_room(study, space, plan, policy)
     conductor.tell(Scaled(space=space))
-    large = TemporaryDirectory(prefix="multibrain-") if study.voxelwise else None
-    if large:
+    maker = None
+    if study.voxelwise:
         largest = max(census.contribution.listed for census in censuses if census.contribution)
-        maker = BasisMaker(study, plan, room, conductor, Path(large.name), largest)
-        space, reduction = maker.reduce(space)
-    else:
-        space, reduction = await reduce(space, plan, room, conductor)
+        maker = BasisMaker(study, plan, room, conductor, largest)
+    space, reduction = maker.reduce(space) if maker else await reduce(space, plan, room, conductor)
 
     conductor.step = "Fitting"
     steps: list[Coroutine[Any, Any, Any]] = [
@@ -88,13 +85,11 @@ async def _study(study: Study, conductor: Conductor) -> Outcome:
     final = {name: fit for name, fit in fits.final.items() if not scored.methods[name].failure}
 
     maps: tuple[BrainMap, ...] = ()
-    if large:
+    if maker:
         conductor.announce("Making maps")
         groups = await ask([Question(SecondMoments(), Roster(groups=(g,))) for g in plan.groups])
         order = sorted(final, key=lambda name: (name != verdict.method, scored.methods[name].loss))
-        maps = write_maps(
-            readings(fits, order, space, Moments.pool(groups)), space, Path(large.name)
-        )
+        maps = write_maps(readings(fits, order, space, Moments.pool(groups)), space, maker.folder)
 
     conductor.step = "Predicting at every site"
     conductor.tell(Closing(models=final, method=verdict.method))
@@ -128,11 +123,11 @@ async def _study(study: Study, conductor: Conductor) -> Outcome:
         effects=() if space.images else effects,
         confounding=confounding,
         site_differences=between_sites,
-        voxels_set_aside=maker.set_aside if large else 0,
+        voxels_set_aside=maker.set_aside if maker else 0,
         maps=maps,
         released=conductor.released,
     )
-    return Outcome(results, files, large)
+    return Outcome(results, files, maker.files if maker else None)
 
 
 def _site(census: Census, plan: Plan, demographics: People | None) -> SiteResult:

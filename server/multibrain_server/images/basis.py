@@ -6,9 +6,10 @@ W = X'Z, for whitened Z, and sends that back too. The basis is W's leading singu
 small matrix takes each site from XW to its predictors, and no third pass is needed.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from hashlib import sha256
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -55,11 +56,15 @@ class BasisMaker:
     plan: Plan
     room: Room
     conductor: Conductor
-    folder: Path
     largest_site: int
     """In people, whether they contribute or not."""
     set_aside: int = 0
     """Voxels that some sites could have used and others not."""
+    files: TemporaryDirectory[str] = field(default_factory=TemporaryDirectory)
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.files.name)
 
     def reduce(self, space: Space) -> tuple[Space, Reduction]:
         """Leave the basis in `folder`, and tell the sites the space of its components."""
