@@ -5,6 +5,7 @@ Everything else is worked out again when it is missing, so a new process can go 
 
 import shutil
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -47,8 +48,12 @@ class Streaming:
 
     @cached_property
     def influence(self) -> Array:
-        first = self._scans.scans[self._members.rows.argmax()]
-        brain = self._inside & (first.whole() != 0)
+        brain = np.zeros(len(self._inside), dtype=bool)
+        enough = min(SAMPLED, np.count_nonzero(self._inside))
+        for scan in compress(self._scans.scans, self._members.rows):
+            brain |= self._inside & (scan.whole() != 0)
+            if np.count_nonzero(brain) >= enough:
+                break
         counts = np.add.reduceat(brain, np.arange(0, len(brain), WINDOW), dtype=int)
         if counts.sum() <= MANY or self._members.records.policy.open:
             return np.ones(len(self._members))
