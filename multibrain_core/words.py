@@ -1,8 +1,10 @@
 """Numbers of a known size as machine words, whose sums wrap around so that masks cancel.
 
 This is `fixed_point` for long arrays: an eighth of the bytes, for the precision of single floats.
+Arrays are taken a row at a time, which stays in the processor's cache.
 """
 
+from functools import reduce
 from math import ceil, log2
 
 import numpy as np
@@ -16,15 +18,19 @@ def step(word: type[np.signedinteger], limit: float, terms: int) -> float:
 
 
 def encode(numbers: Bulk, word: type[np.signedinteger], limit: float, terms: int) -> Bulk:
-    if not -limit < numbers.min(initial=0) <= numbers.max(initial=0) < limit:
-        raise OverflowError("a number is not finite, or over the limit")
-    words = np.empty(numbers.shape, word)
-    return np.multiply(numbers, 1 / step(word, limit, terms), out=words, casting="unsafe")
+    words, gain = np.empty(numbers.shape, word), 1 / step(word, limit, terms)
+    for row, out in zip(np.atleast_2d(numbers), np.atleast_2d(words), strict=True):
+        if not -limit < row.min(initial=0) <= row.max(initial=0) < limit:
+            raise OverflowError("a number is not finite, or over the limit")
+        np.multiply(row, gain, out=out, casting="unsafe")
+    return words
 
 
 def total(terms: list[Bulk], limit: float) -> Bulk:
     """The sum, in floats as wide as the words."""
-    words = terms[0] + terms[1] if len(terms) > 1 else terms[0]
-    for term in terms[2:]:
-        words += term
-    return np.multiply(words, step(words.dtype.type, limit, len(terms)), dtype=f"f{words.itemsize}")
+    first = terms[0]
+    numbers = np.empty(first.shape, f"f{first.itemsize}")
+    unit = step(first.dtype.type, limit, len(terms))
+    for out, *rows in zip(*map(np.atleast_2d, (numbers, *terms)), strict=True):
+        np.multiply(reduce(np.add, rows), unit, out=out, dtype=out.dtype)
+    return numbers

@@ -58,14 +58,17 @@ class Masks:
         """The same for machine words, in place."""
         flat, noise = words.reshape(-1), np.empty(len(ZEROS) + 16, np.uint8)
         mask = noise[: len(ZEROS)].view(words.dtype)
-        for other in neighbours(self._site, ring):
-            # GCM's key stream is that of counter mode, and OpenSSL makes it twice as fast.
-            mode = modes.GCM(sha256(label).digest()[:12])
-            stream = Cipher(self._agreed(other, b"words"), mode).encryptor()
-            combine = np.add if self._site < other else np.subtract
-            for first in range(0, len(flat), len(mask)):
-                block = flat[first : first + len(mask)]
+        # GCM's key stream is that of counter mode, and OpenSSL makes it twice as fast.
+        mode = modes.GCM(sha256(label).digest()[:12])
+        streams = {
+            other: Cipher(self._agreed(other, b"words"), mode).encryptor()
+            for other in neighbours(self._site, ring)
+        }
+        for first in range(0, len(flat), len(mask)):
+            block = flat[first : first + len(mask)]
+            for other, stream in streams.items():
                 stream.update_into(ZEROS[: block.nbytes], noise.data)
+                combine = np.add if self._site < other else np.subtract
                 combine(block, mask[: len(block)], out=block)
 
     def _streams(self, ring: list[str], label: bytes) -> dict[str, CipherContext]:

@@ -60,7 +60,7 @@ class MapFile:
             file.writelines([b"" if file.tell() else self._heading, values.data])
 
     def read(self) -> Bulk:
-        return np.fromfile(self.path, np.float32, offset=len(self._heading))
+        return np.memmap(self.path, np.float32, "r", offset=len(self._heading))
 
     def finish(self, folder: Path, name: str) -> None:
         if self._heading:

@@ -49,16 +49,15 @@ class Streaming:
     @cached_property
     def influence(self) -> Array:
         brain = np.zeros(len(self._inside), dtype=bool)
-        enough = min(SAMPLED, np.count_nonzero(self._inside))
+        enough = min(SAMPLED, int(np.count_nonzero(self._inside)))
         for scan in compress(self._scans.scans, self._members.rows):
             brain |= self._inside & (scan.whole() != 0)
             if np.count_nonzero(brain) >= enough:
                 break
-        counts = np.add.reduceat(brain, np.arange(0, len(brain), WINDOW), dtype=int)
-        if counts.sum() <= MANY or self._members.records.policy.open:
+        if (count := np.count_nonzero(brain)) <= MANY or self._members.records.policy.open:
             return np.ones(len(self._members))
-        filled = np.flatnonzero(counts)
-        starts = filled[:: max(counts.sum() // SAMPLED, 1)] * WINDOW
+        filled = np.flatnonzero(np.logical_or.reduceat(brain, np.arange(0, len(brain), WINDOW)))
+        starts = filled[:: max(count // SAMPLED, 1)] * WINDOW
         spans = [(start, min(start + WINDOW, len(brain))) for start in starts]
         windows = [self._scans.read(a, b)[self._rows][:, brain[a:b]] for a, b in spans]
         return influence(np.hstack(windows))
