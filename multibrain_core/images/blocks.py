@@ -64,13 +64,13 @@ class Slab(Value):
     stored: Bulk
     step: PositiveFloat = 1
 
-    @classmethod
-    def rounded(cls, frame: Frame, directions: Bulk) -> Self:
+    def rounded(self) -> Self:
         """In 16 bits. The rounding errors of many voxels cancel in anyone's score."""
+        directions = self.directions
         step = float(max(directions.max(initial=0), -directions.min(initial=0))) / 32767 or 1
         stored = np.empty(directions.shape, np.int16)
         np.rint(directions * (1 / step), out=stored, casting="unsafe")
-        return cls(frame=frame, stored=stored, step=step)
+        return self.replace(stored=stored, step=step)
 
     @property
     def directions(self) -> Bulk:

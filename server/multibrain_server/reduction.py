@@ -14,7 +14,7 @@ from multibrain_core.plan import Plan
 from multibrain_core.policy import PEOPLE_PER_DIMENSION, Policy
 from multibrain_core.protocol import Scaled
 from multibrain_core.rounds import Question, ask
-from multibrain_core.space import WIDE, Space, least_penalty, total_variance
+from multibrain_core.space import Space, least_penalty, total_variance
 from multibrain_core.statistics.basis import FeatureProducts, ProductsAlong, Sketch
 from multibrain_core.study import Study
 from multibrain_core.values import Array
@@ -24,6 +24,9 @@ from multibrain_server.tables import effect_terms
 
 MOST_DIMENSIONS = 1000
 """Whatever the policy, to bound the size of a matrix."""
+
+LARGE = 100_000
+"""Images of more voxels, wider than any table, get a leaner sketch and a basis in 16 bits."""
 
 OVERSAMPLING = 1.5
 """Vectors of the sketch for each component, where each vector is costly."""
@@ -51,7 +54,7 @@ def make_room(study: Study, space: Space, plan: Plan, policy: Policy) -> tuple[S
         space = space.replace(target=space.target.replace(positive=False))
     components, sketch = room - space.target.width, min(vectors // 2, people)
     components = min(components, study.components or components)
-    if study.components or space.layout.width > WIDE:
+    if study.components or space.layout.width > LARGE:
         sketch = min(sketch, max(int(OVERSAMPLING * components), components + 5))
     return space, Room(components, vectors, sketch)
 

@@ -7,6 +7,7 @@ import pytest
 from helpers import CLASSES, multibrain, run
 from imaging import SMALL, Imaged, image_study, run_folders, volume
 
+from multibrain_core.images.basis_file import read_slabs
 from multibrain_core.policy import OPEN
 from multibrain_core.study import DEFAULT_METHODS
 from multibrain_server.images import basis
@@ -20,11 +21,11 @@ def both(cohort, tmp_path, policy=None, **settings):
     return images, run(image_study(features="v*", **settings), cohort.tables(), tmp_path, policy)
 
 
-def assert_same_predictions(images, tables, methods, name="validation"):
+def assert_same_predictions(images, tables, methods, name="validation", within=1e-4):
     for method in methods:
         for site in images.results.sites:
             ours, theirs = (f.table(site, method, name) for f in (images, tables))
-            pd.testing.assert_frame_equal(ours, theirs, rtol=2e-4, atol=2e-4, obj=method)
+            pd.testing.assert_frame_equal(ours, theirs, rtol=0, atol=within, obj=method)
 
 
 @pytest.mark.parametrize("settings", [{}, CLINICAL], ids=["age", "diagnosis"])
@@ -56,7 +57,15 @@ def test_a_few_voxels_are_reduced_exactly_or_not_at_all(tmp_path, shape, policy,
         Imaged.of(Brains(shape, stripped=False)), tmp_path, policy, methods=methods
     )
     assert images.results.reduction == tables.results.reduction == reduction
-    assert_same_predictions(images, tables, methods)
+    assert_same_predictions(images, tables, methods, within=1e-3)
+
+
+def test_a_basis_in_16_bits_predicts_the_same(tmp_path, monkeypatch):
+    monkeypatch.setattr(basis, "LARGE", 0)
+    images, tables = both(Imaged.of(), tmp_path, methods="combat")
+    (slab,) = read_slabs(next(images.folder.glob("models/basis-*")))
+    assert slab.stored.dtype == np.int16
+    assert_same_predictions(images, tables, ["combat"], within=0.01)
 
 
 def test_harmonised_images_equal_the_harmonised_table(tmp_path, monkeypatch):

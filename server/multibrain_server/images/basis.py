@@ -37,7 +37,7 @@ from multibrain_core.study import IMAGES, Study
 from multibrain_core.threads import one_behind
 from multibrain_core.values import Array, Bulk
 from multibrain_server.conductor import Conductor
-from multibrain_server.reduction import Room
+from multibrain_server.reduction import LARGE, Room
 from multibrain_server.results import Reduction
 
 MOST_NUMBERS = 2**23
@@ -144,7 +144,8 @@ class BasisMaker:
         with one_behind(keep) as keep_meanwhile:
             for frame in (slab.frame for slab in read_slabs(frames)):
                 self._show(2, frame.span)
-                slab = Slab.rounded(frame, self._products(frame, whitening))
+                slab = Slab(frame=frame, stored=self._products(frame, whitening))
+                slab = slab.rounded() if self._size > LARGE else slab
                 self.conductor.tell(Streamed(slab=slab))
                 keep_meanwhile(slab)
         return gram, sums, digest.hexdigest()
