@@ -13,6 +13,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -96,7 +97,17 @@ def difference(simulated: Path, out: Path, site_outputs: dict[str, Path]) -> flo
 
 
 def _results(folder: Path) -> pd.DataFrame:
-    return pd.json_normalize(json.loads((folder / "results.json").read_bytes()))
+    """Without the models' hashes, which a last bit changes, as another number of threads can."""
+    results = _without_lists(json.loads((folder / "results.json").read_bytes()))
+    return pd.json_normalize(results).filter(regex=r"^(?!.*\.sha256$)")
+
+
+def _without_lists(value: Any) -> Any:
+    if isinstance(value, list):
+        value = dict(enumerate(value))
+    if isinstance(value, dict):
+        return {str(key): _without_lists(each) for key, each in value.items()}
+    return value
 
 
 def _gap(first: pd.DataFrame, second: pd.DataFrame) -> float:
