@@ -24,6 +24,8 @@ class Plan(Value):
     layout: Layout
     counts: tuple[tuple[int, ...], ...] | None = None
     """For each group, every count that rule 1 applies to, classes first. A draft has none."""
+    coordinator: str | None = None
+    """The site that also coordinates. It shares no group with another."""
 
     @cached_property
     def groups(self) -> tuple[int, ...]:
@@ -57,6 +59,17 @@ class Plan(Value):
         if roster.scanner is not None:
             return sum(part.scanners[roster.scanner] for part in self.members(roster))
         return sum(part.people for part in self.members(roster))
+
+    def unknown(self, roster: Roster) -> Roster:
+        """Who is left in a total once the coordinator has subtracted its own site, if anyone is."""
+        if self.coordinator is None or roster.site is not None:
+            return roster
+        own = self.parts_of(self.coordinator)
+        rest = roster.replace(
+            groups=tuple(g for g in roster.groups if all(part.group != g for part in own)),
+            guest=None if roster.guest in own else roster.guest,
+        )
+        return rest if rest.groups else roster
 
     def group_people(self, group: int) -> int:
         return self.people(Roster(groups=(group,)))

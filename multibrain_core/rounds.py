@@ -31,6 +31,12 @@ class Part(Value):
     """The people on each scanner, if it has several."""
 
 
+def stands_apart(site: str | None, parts: tuple[Part, ...]) -> bool:
+    """Whether no other site is in any of this site's groups."""
+    own = {part.group for part in parts if part.site == site} - {None}
+    return all(part.site == site for part in parts if part.group in own)
+
+
 class Roster(Value):
     """Whose results are added up."""
 

@@ -38,6 +38,7 @@ class Sources:
     """All methods of the study, which share the sites' caps."""
     adjustment: Adjustment | None = None
     """Sites apply it before they compute anything, so a method need not know of it."""
+    coordinator: str | None = None
     scanners_apart: bool = False
     study: Study | None = None
     space: Space | None = None
@@ -46,6 +47,12 @@ class Sources:
     def per_scanner(self) -> "Sources":
         """The same sources, where each of a site's scanners counts as a site."""
         return replace(self, scanners_apart=True)
+
+    @property
+    def unknown(self) -> "Sources":
+        """Those whom the coordinator cannot subtract. The rules count them alone."""
+        others = tuple(part for part in self.parts if part.site != self.coordinator)
+        return replace(self, parts=others or self.parts)
 
     @property
     def least_penalty(self) -> float:
@@ -76,7 +83,7 @@ class Sources:
         if not reserved:
             asked = max(0.5, sum(TRAITS[method].vectors for method in self.methods))
             share *= (0.5 if self.target.classes else 1) / asked
-        return share * VECTORS_PER_PERSON * self.people / self.fits
+        return share * VECTORS_PER_PERSON * self.unknown.people / self.fits
 
     def guest_allowance(self, guest: Part) -> float:
         """The gradient vectors that a guest will add to."""

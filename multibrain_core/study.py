@@ -88,6 +88,8 @@ class Study(Value):
     """For `pls-stack`, each region's columns or patterns, where their names do not tell."""
     export: Annotated[tuple[Export, ...], BeforeValidator(_one_or_more)] = ()
     """Further tables that each site writes for itself."""
+    coordinator: Name | None = None
+    """The site, if any, whose institution also coordinates, and so can subtract its own share."""
     regroup: bool = False
     """Form new groups, where the sites' ledgers hold earlier ones. Operators must accept it."""
     title: str = ""

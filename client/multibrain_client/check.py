@@ -45,6 +45,7 @@ def check_study(study: Study, folder: Path, name: str | None = None) -> Check:
         "The study": [
             *filter(None, [study.title]),
             f"It would {what} {study.target!r}, with the methods {', '.join(study.all_methods)}.",
+            _coordinator(study),
         ],
         "People": list(_people(members, frozen_name(folder))),
         "Columns": list(_columns(members)),
@@ -52,6 +53,15 @@ def check_study(study: Study, folder: Path, name: str | None = None) -> Check:
         "Earlier studies": list(_ledger(members, folder)),
     }
     return Check(name, sections)
+
+
+def _coordinator(study: Study) -> str:
+    if study.coordinator:
+        return f"Site {study.coordinator!r} also coordinates, so its people hide nobody in a total."
+    return (
+        "It assumes that the coordinator has no site in the study. If it has, do not approve "
+        "until the study names that site under 'coordinator'."
+    )
 
 
 def _people(members: ContributingSet, frozen: str | None) -> Iterator[str]:

@@ -17,7 +17,7 @@ from multibrain_core.policy import (
     Policy,
 )
 from multibrain_core.protocol import Refusal
-from multibrain_core.rounds import Roster
+from multibrain_core.rounds import Roster, stands_apart
 from multibrain_core.sample import Sample
 from multibrain_core.singling import is_flat, is_wild
 from multibrain_core.statistics.base import Reach, Stage, Statistic
@@ -61,6 +61,9 @@ class Gate:
         """Judge a plan, given this site's people in each of its groups with their columns."""
         if self.policy.open:
             return
+        coordinator = self.study.coordinator
+        apart = plan.coordinator == coordinator and stands_apart(coordinator, plan.parts)
+        require(apart, Refusal.COUNT, "the coordinator could subtract its own site from a group")
         smallest = min((part.people for part in plan.parts_of(self.site)), default=0)
         require(self.policy.allows(smallest), Refusal.COUNT, "the plan splits the site too finely")
         if plan.counts is None:
@@ -102,7 +105,10 @@ class Gate:
     ) -> None:
         detail = f"{statistic.kind} may not be read over so small a set"
         require(_reach(roster, plan) >= statistic.reach, Refusal.COUNT, detail)
-        people = plan.people(roster.replace(guest=None) if roster.groups else roster)
+        if roster.guest and roster.guest.site != plan.coordinator:
+            hidden = plan.sites(roster.replace(guest=None)) != [plan.coordinator]
+            require(hidden, Refusal.COUNT, "the coordinator's own site hides no guest")
+        people = plan.people(plan.unknown(roster.replace(guest=None) if roster.groups else roster))
         effective = statistic.effective_size(people) + ROUNDING
         detail = f"the weights of {statistic.kind} could rest on {effective:.1f} people"
         require(effective >= self.policy.min_subjects, Refusal.COUNT, detail)
@@ -113,26 +119,26 @@ class Gate:
     def _check_rank(
         self, statistic: Statistic[Any], roster: Roster, plan: Plan, sample: Sample
     ) -> None:
-        dimensions = sample.x.shape[1]
+        dimensions, people = sample.x.shape[1], plan.people(plan.unknown(roster))
         if isinstance(statistic, SecondMoments):
             room = min(map(plan.group_people, roster.groups)) / PEOPLE_PER_DIMENSION
             detail = f"a matrix of this group may have {room:.0f} dimensions"
             require(dimensions + sample.target.width <= room, Refusal.RANK, detail)
         if isinstance(statistic, MeanEmbedding):
-            length = self.spending.embedding + statistic.length / plan.people(roster)
+            length = self.spending.embedding + statistic.length / people
             require(length <= NUMBERS_PER_PERSON + ROUNDING, Refusal.RANK, "too long an embedding")
             self.spending = self.spending.replace(embedding=length)
         if isinstance(statistic, ScoreProducts):
-            room = plan.people(roster) / PEOPLE_PER_DIMENSION
+            room = people / PEOPLE_PER_DIMENSION
             require(statistic.size <= room, Refusal.RANK, "too many scores for a matrix")
         if not (vectors := statistic.vectors(dimensions)):
             return
         if isinstance(statistic, Mixtures):
             assert plan.layout.geometry is not None
-            room = plan.people(roster) / PEOPLE_PER_DIMENSION / 2
+            room = people / PEOPLE_PER_DIMENSION / 2
             require(vectors <= room, Refusal.RANK, "too many mixtures of one block of voxels")
             vectors *= len(statistic.frame.span) / plan.layout.geometry.size
-        each = vectors / plan.people(roster)
+        each = vectors / people
         charges = {}
         for part in filter(roster.holds, plan.parts_of(self.site)):
             if statistic.stage is Stage.REDUCING:
@@ -153,7 +159,7 @@ class Gate:
 def _reach(roster: Roster, plan: Plan) -> Reach:
     if roster.site is not None or not roster.groups:
         return Reach.SITE
-    left_out = len(set(plan.groups) - set(roster.groups))
+    left_out = len(set(plan.unknown(plan.everyone).groups) - set(roster.groups))
     return {0: Reach.EVERYONE, 1: Reach.SOURCES}.get(left_out, Reach.GROUP)
 
 

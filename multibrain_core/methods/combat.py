@@ -179,7 +179,7 @@ async def _refined(
         rests_on = float(sources.people)
         if not sources.policy.open:
             check = HarmonisedResiduals(reference=reference, coefficients=coefficients)
-            rests_on = (await sources.total(check)).effective_size
+            rests_on = (await sources.unknown.total(check)).effective_size
         if rests_on < sources.policy.min_subjects:
             return np.inf, np.zeros_like(coefficients)
         loss, gradient = await sources.total(

@@ -15,12 +15,12 @@ from scipy.special import logsumexp, softmax
 from multibrain_core.linear import Linear
 from multibrain_core.methods import pooled
 from multibrain_core.model import Model
+from multibrain_core.rounds import together
 from multibrain_core.sample import Sample, Target
 from multibrain_core.sources import Sources
 from multibrain_core.statistics.mixture import (
     FAMILIES,
     Expected,
-    Likelihood,
     Mixture,
     MixtureLikelihood,
     MixtureSums,
@@ -180,9 +180,8 @@ async def _expectation_maximisation(sources: Sources, problem: _Problem) -> Mixt
     steps, retreats = min(int(allowance / cost), MOST_STEPS), MOST_RETREATS
     value, sharpness = -np.inf, 1.0
     while retreats and (steps or trial is not best):
-        found: Likelihood = await sources.total(
-            MixtureLikelihood(mixture=trial, sharpness=sharpness)
-        )
+        check = MixtureLikelihood(mixture=trial, sharpness=sharpness)
+        found, unknown = await together(each.total(check) for each in (sources, sources.unknown))
         gain = found.log_likelihood + problem.log_prior(trial) - value
         if gain < 0:
             trial = trial.replace(coefficients=(trial.coefficients + best.coefficients) / 2)
@@ -191,9 +190,9 @@ async def _expectation_maximisation(sources: Sources, problem: _Problem) -> Mixt
         best, value = trial, found.log_likelihood + problem.log_prior(trial)
         if not steps or gain < SETTLED:
             break
-        if found.effective_size < sources.policy.min_subjects:
+        if unknown.effective_size < sources.policy.min_subjects:
             value, sharpness, retreats = -np.inf, sharpness / 2, retreats - 1
             continue
-        sums = MixtureSums(mixture=best, sharpness=sharpness, rests_on=found.effective_size)
+        sums = MixtureSums(mixture=best, sharpness=sharpness, rests_on=unknown.effective_size)
         trial, steps = problem.maximised(best, await sources.total(sums)), steps - 1
     return best

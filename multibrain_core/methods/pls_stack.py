@@ -186,7 +186,7 @@ class Regions(NamedTuple):
             rests_on = float(sources.people)
             if not sources.policy.open:
                 check = RegionResiduals(**shared, coefficients=point)
-                rests_on = (await sources.total(check)).effective_size
+                rests_on = (await sources.unknown.total(check)).effective_size
             if rests_on < sources.policy.min_subjects:
                 return np.inf, np.zeros_like(point)
             asked = RegionGradient(**shared, coefficients=point, rests_on=rests_on)

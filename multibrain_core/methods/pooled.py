@@ -76,13 +76,14 @@ def _start(path: RidgePath, ridge_penalty: float, classes: int) -> _Start:
 async def _rests_on(sources: Sources, coefficients: Array) -> float:
     if sources.policy.open:
         return sources.people
-    return (await sources.total(LogisticResiduals(coefficients=coefficients))).effective_size
+    check = LogisticResiduals(coefficients=coefficients)
+    return (await sources.unknown.total(check)).effective_size
 
 
 async def _safe_start(sources: Sources, ridge: Ridge) -> _Start:
     """Raise the penalty, if need be, until the errors are spread over enough people (rule 1)."""
     classes = len(sources.target.classes)
-    enough = min(MARGIN * sources.policy.min_subjects, 0.75 * sources.people)
+    enough = min(MARGIN * sources.policy.min_subjects, 0.75 * sources.unknown.people)
     for penalty in ridge.penalty * 4.0 ** np.arange(16):
         start = _start(ridge.path, penalty, classes)
         if await _rests_on(sources, start.coefficients) >= enough:

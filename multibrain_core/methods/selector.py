@@ -84,6 +84,8 @@ async def _reweight(
     )
     if steps.selector < 2 or not safe_bound(sources) or start.noise_variance == 0:
         return None
+    if {part.site for part in sources.parts} == {sources.coordinator} != {guest.site}:
+        return None  # The guest's gradients would be readable alone.
     objective = await Objective.of(sources, guest, moments, Predictor.of(start, moments, sources))
     selector, coefficients = await solve(objective, steps)
     if (effective_size := objective.effective_sizes.get(selector.tobytes())) is None:

@@ -128,7 +128,7 @@ class Objective:
             selector=selector, bound=safe_bound(sources), power=POWER, coefficients=coefficients
         )
         if not sources.policy.open:
-            rests_on = (await sources.total(fit)).effective_size(joint)
+            rests_on = (await sources.unknown.total(fit)).effective_size(joint)
         if rests_on < sources.policy.min_subjects:
             return np.inf, np.zeros_like(coefficients), np.zeros_like(selector)
         parameters = {name: value for name, value in fit if name != "kind"}
@@ -155,7 +155,7 @@ class Objective:
 
 def safe_bound(sources: Sources) -> float:
     """The largest bound at which the weights are sure to rest on enough people."""
-    room = max(sources.people / sources.policy.min_subjects, 1)
+    room = max(sources.unknown.people / sources.policy.min_subjects, 1)
     return min(np.arccosh(np.sqrt(room)), LARGEST_BOUND)
 
 

@@ -43,6 +43,7 @@ def caveats(results: Results) -> Iterator[str]:
         yield f"Features set aside: {len(features)}. The report says why."
     for role, why in {
         "waiting": "Joined after the groups were fixed",
+        "coordinator": "Too small or uneven for a group of its own, as the coordinator's site",
         "too small": "Too small to release anything",
     }.items():
         if names := [name for name, site in results.sites.items() if site.role == role]:

@@ -22,7 +22,7 @@ from multibrain_server.images.readings import readings
 from multibrain_server.link import Link
 from multibrain_server.planner import settle
 from multibrain_server.reduction import make_room, reduce
-from multibrain_server.results import BrainMap, MethodResult, People, Results, SiteResult
+from multibrain_server.results import BrainMap, MethodResult, People, Results, Role, SiteResult
 from multibrain_server.scaling import standardise
 from multibrain_server.scoring import score
 from multibrain_server.verdict import judge
@@ -134,8 +134,9 @@ def _site(census: Census, plan: Plan, demographics: People | None) -> SiteResult
     if not (own := census.contribution):
         return SiteResult(role="too small")
     groups = tuple(part.group for part in plan.parts_of(census.site) if part.group is not None)
+    left_out: Role = "coordinator" if census.site == plan.coordinator else "waiting"
     return SiteResult(
-        role="source" if groups else "waiting" if own.labelled else "target",
+        role="source" if groups else left_out if own.labelled else "target",
         people=own.people,
         groups=groups,
         scanners=max(len(own.scanners), 1),

@@ -38,6 +38,7 @@ async def fit_all(study: Study, plan: Plan, space: Space, policy: Policy) -> Fit
             policy=policy,
             fits=len(plan.groups),
             methods=study.all_methods,
+            coordinator=plan.coordinator,
             study=study,
             space=space,
         )

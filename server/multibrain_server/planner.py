@@ -29,15 +29,24 @@ async def settle(study: Study, censuses: list[Census], conductor: Conductor) -> 
             f"No site has {policy.min_subjects} people with a value in column {study.target!r}; "
             "check 'target' in the study, or map each site's name for it in its site.toml."
         )
+    sites = [census.site for census in censuses]
+    if study.coordinator not in (None, *sites):
+        raise InputError(
+            f"'coordinator' in the study is {study.coordinator!r}, which is not among the sites "
+            f"{listed(sites)}; name one of them, or leave it out."
+        )
+    coordinator = None if policy.open else study.coordinator
     layout, lacking = agree_on_layout(study, sources)
     remembered = Counter(c.grouping for c in censuses if c.grouping and not study.regroup)
-    kept = list(continued(sources, max(remembered, key=remembered.__getitem__, default=()), policy))
+    earlier = max(remembered, key=remembered.__getitem__, default=())
+    kept = list(continued(sources, earlier, policy, coordinator))
     dimensions = layout.width + (len(study.classes) or 2)
 
     problem = f"{listed(sources)} has too few labelled people to validate on; add sites or people."
-    for grouping in kept or groupings(sources, dimensions, policy):
+    for grouping in kept or groupings(sources, dimensions, policy, coordinator):
+        draft = _draft(grouping, censuses, layout).replace(coordinator=coordinator)
         try:
-            settled = await _screen(study, _draft(grouping, censuses, layout), policy, conductor)
+            settled = await _screen(study, draft, policy, conductor)
         except UnfitGroupsError as unfit:
             problem = str(unfit)
         else:

@@ -48,7 +48,8 @@ def make_room(study: Study, space: Space, plan: Plan, policy: Policy) -> tuple[S
     room, vectors = MOST_DIMENSIONS, 4 * MOST_DIMENSIONS
     if not policy.open:
         room = min(room, min(map(plan.group_people, plan.groups)) // PEOPLE_PER_DIMENSION)
-        vectors = min(vectors, people // PEOPLE_PER_DIMENSION - effect_terms(space))
+        unknown = plan.people(plan.unknown(plan.everyone))
+        vectors = min(vectors, unknown // PEOPLE_PER_DIMENSION - effect_terms(space))
     room -= space.layout.covariate_width
     if room <= space.target.width:
         space = space.replace(target=space.target.replace(positive=False))

@@ -90,8 +90,11 @@ class People(Value):
     levels: dict[str, dict[str, int] | None]
 
 
+Role = Literal["source", "target", "waiting", "coordinator", "too small"]
+
+
 class SiteResult(Value):
-    role: Literal["source", "target", "waiting", "too small"]
+    role: Role
     """A labelled site that came after the groups were fixed waits, as a target, for others."""
     people: int | None = None
     groups: tuple[int, ...] = ()

@@ -57,9 +57,8 @@ async def score(
             gather(PairedLosses(scored=methods), [None]),
         ]
     )
-    ranked = detail[None].ranked if target.classes else np.zeros(0)
     steps: list[Coroutine[Any, Any, Any]] = [
-        _curves(methods, plan, target, ranked, policy),
+        _curves(methods, plan, target, policy),
         _calibrations(methods, plan, target),
     ]
     curves, calibrations = await together(steps)
@@ -79,6 +78,7 @@ def _showing(plan: Plan, censuses: list[Census], policy: Policy) -> list[str]:
     """The sites whose scores by class may be read.
 
     What the others add to the overall scores follows by subtraction, so it must pass rule 1 too.
+    The coordinator's own site never counts among those others.
     """
     assert plan.counts is not None
     sources = plan.sites(plan.everyone)
@@ -86,7 +86,7 @@ def _showing(plan: Plan, censuses: list[Census], policy: Policy) -> list[str]:
         c.site: c.contribution.classes for c in censuses if c.contribution and c.site in sources
     }
     counts = {site: np.array(classes) for site, classes in known.items() if classes}
-    showing = sorted(counts, key=lambda site: -counts[site].sum())
+    showing = sorted(counts, key=lambda site: (site != plan.coordinator, -counts[site].sum()))
     while showing:
         shown = np.sum([counts[site] for site in showing], axis=0)
         if policy.allows(*np.sum(plan.counts, axis=0)[: len(shown)] - shown):
@@ -121,10 +121,13 @@ async def _calibrations(
 
 
 async def _curves(
-    methods: tuple[str, ...], plan: Plan, target: Target, ranked: Array, policy: Policy
+    methods: tuple[str, ...], plan: Plan, target: Target, policy: Policy
 ) -> list[dict[str, Roc]]:
     """Each method's ROC curves, in as many steps as rule 1 allows for the rarer side."""
-    rarer = np.minimum(ranked, ranked.sum() - ranked)
+    if not target.classes:
+        return [{} for _ in methods]
+    (scores,) = await ask([Question(ClassScores(scored=methods), plan.unknown(plan.everyone))])
+    rarer = np.minimum(scores.ranked, scores.ranked.sum() - scores.ranked)
     steps = np.minimum(rarer // policy.min_subjects, MOST_STEPS).astype(int).tolist()
     wanted = [k for k in range(len(steps))[len(steps) == 2 :] if steps[k] > 1]
     statistics = (RocCurve(scored=methods, of_class=k, steps=steps[k]) for k in wanted)

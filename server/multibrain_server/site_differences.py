@@ -30,8 +30,8 @@ async def embed(study: Study, plan: Plan, space: Space) -> list[EmbeddingDistanc
     """What to ask each site: about its features as they are, and harmonised if they will be."""
     if study.own_features or len({part.site for part in plan.parts}) < 2:
         return []
-    people = plan.people(plan.everyone)
-    count = min(MOST_FREQUENCIES, max(int(NUMBERS_PER_PERSON * people / 4), 1))
+    people, unknown = plan.people(plan.everyone), plan.people(plan.unknown(plan.everyone))
+    count = min(MOST_FREQUENCIES, max(int(NUMBERS_PER_PERSON * unknown / 4), 1))
     frequencies = draw_frequencies(space.components, count, total_variance(space.measures))
 
     async def centred(reference: Reference | None) -> EmbeddingDistance:
