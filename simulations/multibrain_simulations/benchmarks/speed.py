@@ -5,7 +5,7 @@ from multibrain_core.study import Study
 from multibrain_simulations.benchmarks.studies import Tables, public, row, run, study_of
 from multibrain_simulations.cohort import generate
 
-REPEATS = 3
+REPEATS = 5
 
 
 def compare(label: str, study: Study, *cases: tuple[Tables, Policy]) -> None:
