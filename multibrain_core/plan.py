@@ -71,5 +71,14 @@ class Plan(Value):
         )
         return rest if rest.groups else roster
 
+    @cached_property
+    def smallest_group(self) -> int:
+        """The people by whom rule 2 bounds every matrix.
+
+        Only the coordinator reads that of its own site, if each model also rests on another group.
+        """
+        others = self.unknown(self.everyone).groups
+        return min(map(self.group_people, others if len(others) > 1 else self.groups))
+
     def group_people(self, group: int) -> int:
         return self.people(Roster(groups=(group,)))

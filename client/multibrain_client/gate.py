@@ -121,7 +121,8 @@ class Gate:
     ) -> None:
         dimensions, people = sample.x.shape[1], plan.people(plan.unknown(roster))
         if isinstance(statistic, SecondMoments):
-            room = min(map(plan.group_people, roster.groups)) / PEOPLE_PER_DIMENSION
+            fewest = max(min(map(plan.group_people, roster.groups)), plan.smallest_group)
+            room = fewest / PEOPLE_PER_DIMENSION
             detail = f"a matrix of this group may have {room:.0f} dimensions"
             require(dimensions + sample.target.width <= room, Refusal.RANK, detail)
         if isinstance(statistic, MeanEmbedding):

@@ -91,7 +91,7 @@ class Run:
         plan, group = news.plan, pins.pin_group(news.plan, self.site)
         if plan.counts is None:
             # A basis is checked when it is asked for. Checking now too saves a second refusal.
-            room = min(map(plan.group_people, plan.groups)) / PEOPLE_PER_DIMENSION
+            room = plan.smallest_group / PEOPLE_PER_DIMENSION
             wide = group.items and plan.layout.width > room
             self._ledger.check(group, *([pins.pin_everyone(plan, self.site)] if wide else []))
             return

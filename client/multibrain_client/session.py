@@ -210,6 +210,8 @@ class Session:
             held_out = [Rows(name, self.members.subjects, self._held_out[name]) for name in models]
             if np.any(self._y != self._truth):
                 notes = ["One extreme label was capped for fitting, and scored as it is."]
+        elif self.members.labelled:
+            notes = ["This site was in no group, so its labels only adapted the models here."]
         if self._streaming and "combat" in models and "harmonised" in self.study.export:
             notes.append(self._streaming.export(folder))
         write_results(folder, self.records, files, held_out, notes, method)

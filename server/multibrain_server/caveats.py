@@ -41,9 +41,11 @@ def caveats(results: Results) -> Iterator[str]:
         yield f"{name} was set aside: {results.set_aside[name]}."
     if features := set(results.set_aside) - set(study.extras):
         yield f"Features set aside: {len(features)}. The report says why."
+    if study.coordinator and not results.policy.open:
+        yield f"{study.coordinator} also coordinated, so it shared no group with another site."
     for role, why in {
         "waiting": "Joined after the groups were fixed",
-        "coordinator": "Too small or uneven for a group of its own, as the coordinator's site",
+        "coordinator": "Too few of a class or level for a group of its own, as the coordinator",
         "too small": "Too small to release anything",
     }.items():
         if names := [name for name, site in results.sites.items() if site.role == role]:

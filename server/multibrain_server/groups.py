@@ -6,7 +6,7 @@ import numpy as np
 
 from multibrain_core.policy import PEOPLE_PER_DIMENSION, Policy
 from multibrain_core.protocol import Contribution
-from multibrain_core.rounds import Part, stands_apart
+from multibrain_core.rounds import Part
 
 GROUPS = 3
 
@@ -16,37 +16,31 @@ STARVED = 0.4
 Grouping = tuple[Part, ...]
 
 
-def groupings(
-    sources: dict[str, Contribution],
-    dimensions: int,
-    policy: Policy,
-    coordinator: str | None = None,
-) -> list[Grouping]:
-    """The groupings to try, best first, for a study that would like this many dimensions.
-
-    A coordinator's own site hides nobody from it. So that site is a group by itself, or in none.
-    """
+def groupings(sources: dict[str, Contribution], dimensions: int, policy: Policy) -> list[Grouping]:
+    """The groupings to try, best first, for a study that would like this many dimensions."""
     if policy.open and len(sources) > 1:
         sites = enumerate(sources.items())
         return [tuple(Part(site=site, group=g, people=each.people) for g, (site, each) in sites)]
-    others = {site: each for site, each in sources.items() if site != coordinator} or sources
-    beside = {}
-    for site in sources.keys() - others.keys():
-        for grouping, count in _candidates(others, GROUPS - 1, policy):
-            whole = (*grouping, Part(site=site, group=count, people=sources[site].people))
-            beside[whole] = _smallest(whole, count + 1)
-    room = beside | {each: _smallest(each, n) for each, n in _candidates(others, GROUPS, policy)}
+    counts = (GROUPS, 2)
+    candidates = [(_whole_sites(sources, n), n) for n in counts if len(sources) >= GROUPS]
+    candidates += [(_split_sites(sources, n, policy), n) for n in counts]
+    room = {grouping: _smallest(grouping, count) for grouping, count in candidates}
     # Splitting in two always has the most room, and is only a last resort.
-    most = max(list(room.values())[: len(beside) + 3])
+    most = max(list(room.values())[:3])
     enough = min(PEOPLE_PER_DIMENSION * dimensions, STARVED * most)
     return sorted(filter(room.__getitem__, room), key=lambda grouping: room[grouping] < enough)
 
 
+def with_coordinator(others: list[Grouping], site: str, people: int) -> Iterator[Grouping]:
+    """A coordinator's own site hides nobody from it. So it is a group by itself, or in none."""
+    for grouping in others:
+        group = len({part.group for part in grouping})
+        yield (*grouping, Part(site=site, group=group, people=people))
+        yield grouping
+
+
 def continued(
-    sources: dict[str, Contribution],
-    earlier: Grouping,
-    policy: Policy,
-    coordinator: str | None = None,
+    sources: dict[str, Contribution], earlier: Grouping, policy: Policy, coordinator: str | None
 ) -> Iterator[Grouping]:
     """Keep the earlier groups, since regrouping exposes single sites by subtraction (rule 4).
 
@@ -62,25 +56,16 @@ def continued(
             parts += _dealt(site, source.people, groups)
     if len(numbers) < 2 or any(part.people < policy.min_subjects for part in parts):
         return
-    if not stands_apart(coordinator, tuple(parts)):
-        return
     later = [
         Part(site=site, group=len(numbers), people=source.people)
         for site, source in sources.items()
         if site != coordinator and all(part.site != site for part in parts)
     ]
-    if sum(part.people for part in later) >= STARVED * _smallest(tuple(parts), len(numbers)):
+    others = tuple(part for part in parts if part.site != coordinator) or tuple(parts)
+    smallest = min(sum(p.people for p in others if p.group == part.group) for part in others)
+    if sum(part.people for part in later) >= STARVED * smallest:
         yield (*parts, *later)
     yield tuple(parts)
-
-
-def _candidates(
-    sources: dict[str, Contribution], most: int, policy: Policy
-) -> list[tuple[Grouping, int]]:
-    """Whole sites before split ones, in this many groups and in one fewer."""
-    counts = (most, most - 1)
-    whole = [(_whole_sites(sources, n), n) for n in counts if len(sources) >= most]
-    return whole + [(_split_sites(sources, n, policy), n) for n in counts]
 
 
 def _dealt(site: str, people: int, groups: list[int]) -> list[Part]:

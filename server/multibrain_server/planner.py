@@ -7,12 +7,12 @@ from multibrain_core.errors import InputError, listed
 from multibrain_core.plan import Plan
 from multibrain_core.policy import PEOPLE_PER_DIMENSION, Policy
 from multibrain_core.protocol import Census, Planned
-from multibrain_core.rounds import Part, Question, Roster, ask
+from multibrain_core.rounds import Part, Question, Roster, ask, stands_apart
 from multibrain_core.space import Layout
 from multibrain_core.statistics.screening import Screening
 from multibrain_core.study import Study
 from multibrain_server.conductor import Conductor
-from multibrain_server.groups import Grouping, continued, groupings
+from multibrain_server.groups import Grouping, continued, groupings, with_coordinator
 from multibrain_server.layout import agree_on_layout
 from multibrain_server.screening import Settled, UnfitGroupsError, screened
 
@@ -29,21 +29,19 @@ async def settle(study: Study, censuses: list[Census], conductor: Conductor) -> 
             f"No site has {policy.min_subjects} people with a value in column {study.target!r}; "
             "check 'target' in the study, or map each site's name for it in its site.toml."
         )
-    sites = [census.site for census in censuses]
-    if study.coordinator not in (None, *sites):
-        raise InputError(
-            f"'coordinator' in the study is {study.coordinator!r}, which is not among the sites "
-            f"{listed(sites)}; name one of them, or leave it out."
-        )
-    coordinator = None if policy.open else study.coordinator
     layout, lacking = agree_on_layout(study, sources)
     remembered = Counter(c.grouping for c in censuses if c.grouping and not study.regroup)
     earlier = max(remembered, key=remembered.__getitem__, default=())
+    _check_coordinator(study, [census.site for census in censuses], earlier)
+    coordinator = None if policy.open else study.coordinator
     kept = list(continued(sources, earlier, policy, coordinator))
-    dimensions = layout.width + (len(study.classes) or 2)
+    others = {site: each for site, each in sources.items() if site != coordinator} or sources
+    fresh = groupings(others, layout.width + (len(study.classes) or 2), policy)
+    for site in sources.keys() - others.keys():
+        fresh = list(with_coordinator(fresh, site, sources[site].people))
 
     problem = f"{listed(sources)} has too few labelled people to validate on; add sites or people."
-    for grouping in kept or groupings(sources, dimensions, policy, coordinator):
+    for grouping in kept or fresh:
         draft = _draft(grouping, censuses, layout).replace(coordinator=coordinator)
         try:
             settled = await _screen(study, draft, policy, conductor)
@@ -55,6 +53,19 @@ async def settle(study: Study, censuses: list[Census], conductor: Conductor) -> 
     if kept:
         problem += " The groups of an earlier study were kept; 'regroup = true' tries others."
     raise InputError(problem)
+
+
+def _check_coordinator(study: Study, sites: list[str], earlier: Grouping) -> None:
+    if study.coordinator not in (None, *sites):
+        raise InputError(
+            f"'coordinator' in the study is {study.coordinator!r}, which is not among the sites "
+            f"{listed(sites)}; name one of them, or leave it out."
+        )
+    if not stands_apart(study.coordinator, earlier):
+        raise InputError(
+            f"The coordinator's site {study.coordinator!r} shared a group in an earlier study; "
+            "set 'regroup = true' to give it one of its own."
+        )
 
 
 def _draft(grouping: Grouping, censuses: list[Census], layout: Layout) -> Plan:
@@ -72,10 +83,10 @@ async def _screen(study: Study, draft: Plan, policy: Policy, conductor: Conducto
     people = {group: draft.group_people(group) for group in draft.groups}
     fewest_columns = 1 + draft.layout.covariate_width + (len(study.classes) or 1)
     needed = max(PEOPLE_PER_DIMENSION * fewest_columns, policy.min_subjects)
-    if not policy.open and min(people.values()) < needed:
+    if not policy.open and draft.smallest_group < needed:
         raise UnfitGroupsError(
             f"This study needs two groups of {needed} labelled people, and one would have "
-            f"{min(people.values())}; add sites, or use fewer covariates."
+            f"{draft.smallest_group}; add sites, or use fewer covariates."
         )
     conductor.tell(Planned(plan=draft))
     statistics = (

@@ -47,7 +47,7 @@ def make_room(study: Study, space: Space, plan: Plan, policy: Policy) -> tuple[S
     people = plan.people(plan.everyone)
     room, vectors = MOST_DIMENSIONS, 4 * MOST_DIMENSIONS
     if not policy.open:
-        room = min(room, min(map(plan.group_people, plan.groups)) // PEOPLE_PER_DIMENSION)
+        room = min(room, plan.smallest_group // PEOPLE_PER_DIMENSION)
         unknown = plan.people(plan.unknown(plan.everyone))
         vectors = min(vectors, unknown // PEOPLE_PER_DIMENSION - effect_terms(space))
     room -= space.layout.covariate_width

@@ -11,13 +11,12 @@ from multibrain_client.gate import RefusedError
 from multibrain_core.errors import InputError
 from multibrain_core.policy import PEOPLE_PER_DIMENSION, VECTORS_PER_PERSON
 from multibrain_core.protocol import Refusal, Scaled
-from multibrain_core.rounds import Roster
+from multibrain_core.rounds import Part, Roster
 from multibrain_core.statistics.base import Stage
 from multibrain_core.statistics.basis import Sketch
 from multibrain_core.statistics.moments import SecondMoments
 from multibrain_core.statistics.selection import SelectorGradient
 from multibrain_server import planner
-from multibrain_server.groups import groupings
 from multibrain_simulations.cohort import generate
 from multibrain_simulations.recording import record
 from multibrain_simulations.simulation import federate
@@ -69,18 +68,40 @@ def test_every_method_runs_within_the_others_allowances(study, sizes, tmp_path):
         assert vectors <= cap + 1e-9
 
 
-def test_a_small_coordinating_site_is_only_predicted_and_stays_so(tmp_path):
-    tables = generate(SIZES | {"lead": 35}, regions=60).tables
-    study = age_study(methods="pooled", coordinator="lead")
+def test_a_small_coordinating_site_starves_no_basis(tmp_path):
+    tables = generate(SIZES | {"lead": 12}, regions=60).tables
+    results = run(age_study(coordinator="lead"), tables, tmp_path).results
+    del tables["lead"]
+    assert results.sites["lead"].role == "source"
+    assert [method.failure for method in results.methods.values() if method.failure] == []
+    assert results.components == run(age_study(methods="mean"), tables, tmp_path).results.components
+
+
+def test_one_with_a_few_patients_is_only_predicted_and_stays_so(tmp_path):
+    tables = generate(SIZES).tables
+    tables["lead"]["diagnosis"] = ["patient"] * 3 + ["control"] * 87
+    study = diagnosis_study(methods="pooled", coordinator="lead")
     first, again = (federate(study, make_sites(study, tables, tmp_path)) for _ in range(2))
     assert first.results.sites["lead"].role == again.results.sites["lead"].role == "coordinator"
     del tables["lead"]
-    without = run(age_study(methods="pooled"), tables, tmp_path)
-    assert first.results.methods["pooled"].mae == pytest.approx(without.scores("pooled").mae)
+    without = run(diagnosis_study(methods="pooled"), tables, tmp_path)
+    assert first.results.methods["pooled"].brier == pytest.approx(without.scores("pooled").brier)
+    assert "in no group" in (tmp_path / "sites/lead/notes.txt").read_text()
+
+
+def test_earlier_groups_are_not_changed_unasked(tmp_path):
+    tables, study = generate(SIZES).tables, age_study(methods="mean")
+    federate(study, make_sites(study, tables, tmp_path))
+    study = study.replace(coordinator="lead")
+    with pytest.raises(InputError, match="regroup = true"):
+        federate(study, make_sites(study, tables, tmp_path))
 
 
 def test_sites_refuse_groups_that_ignore_it(tmp_path, monkeypatch):
-    monkeypatch.setattr(planner, "groupings", lambda *given: groupings(*given[:3]))
+    def careless(others, site, people):
+        return [(*grouping, Part(site=site, group=0, people=people)) for grouping in others]
+
+    monkeypatch.setattr(planner, "with_coordinator", careless)
     with pytest.raises(RefusedError, match="could subtract its own site"):
         run(age_study(coordinator="lead"), generate(SIZES).tables, tmp_path)
 
