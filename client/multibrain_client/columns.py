@@ -83,8 +83,9 @@ def _covariate(records: Records, covariate: Covariate) -> Array:
         allowed = listed(covariate.levels) or "numbers"
         raise records.fault(
             covariate.name,
-            f"found {listed(found)} where the study has {allowed}; list all levels under [levels] "
-            f"in the study, and map local codes under [values.{covariate.name}] in site.toml.",
+            f"found {listed(found)} where the study has {allowed}; map local codes, or merge a "
+            f"rare level into another, under [values.{covariate.name}] in site.toml. A new study "
+            "can list more levels under [levels].",
         )
     indicators = levels.to_numpy(dtype=object)[:, None] == np.array(covariate.levels[1:], object)
     return np.where(levels.isna().to_numpy()[:, None], np.nan, indicators)

@@ -21,8 +21,11 @@ FEWEST_CONTRIBUTORS = 3
 
 USUAL_CODINGS = [("f", "m"), ("female", "male"), ("no", "yes"), ("0", "1"), ("1", "2")]
 
-CAPPED_SHARE = 0.9
-"""Of the group's people, a little under all, since the site can only estimate the others."""
+OTHERS_SPREAD, IF_SKEWED = 0.9, 0.1
+"""The share of this site's variance that the rest of its group is taken to have."""
+
+LONG_TAIL = 4
+"""A label this many times the upper quartile. With such tails, sites differ much by chance."""
 
 IMPLAUSIBLE = 50**2
 """A label 50 standard deviations out is a typing error or a code."""
@@ -85,12 +88,14 @@ class ContributingSet:
     def labels(self, rows: Mask, group_people: int) -> Array:
         """The numeric labels of these members, as they may be summed in a group of this size.
 
-        A target cannot be set aside like other columns. So a label that would hold over half of
+        A target cannot be set aside like other columns. So a label that could hold over half of
         the group's sum of squares is capped at the distance of the next.
         """
         y = self.records.y[self.rows][rows]
-        worth = extremity(y[:, None])[0]
-        if self.records.policy.open or worth <= CAPPED_SHARE * group_people:
+        worth, others = extremity(y[:, None])[0], group_people - len(y)
+        skewed = np.abs(y).max() > LONG_TAIL * np.quantile(np.abs(y), 0.75)
+        hidden = OTHERS_SPREAD * len(y) + (IF_SKEWED if skewed else OTHERS_SPREAD) * others
+        if self.records.policy.open or worth <= hidden:
             return y
         centre = np.median(y)
         distances = np.abs(y - centre)

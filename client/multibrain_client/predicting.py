@@ -7,15 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from multibrain_client import unusual
 from multibrain_client.columns import arrange, filled, own_features, own_typical, typical, usable
 from multibrain_client.records import Records
+from multibrain_core.errors import listed
 from multibrain_core.model_file import Adaptation, ModelFile
 from multibrain_core.sample import Sample
-from multibrain_core.space import Space
 from multibrain_core.values import Array, Mask
-
-FAR = 4
-"""Standard deviations from the sources' mean, beyond which they have next to no one."""
 
 
 @dataclass(frozen=True)
@@ -51,22 +49,32 @@ class Rows(NamedTuple):
 def predict_site(file: ModelFile, records: Records) -> Predicted:
     """Predict all who have enough values, adapting to each scanner that the file has not met."""
     space, rows = file.space, usable(records)
-    columns = arrange(records, space.layout)[rows]
+    subjects = records.target.index[rows].to_numpy(dtype=object)
+    columns, remarks = arrange(records, space.layout)[rows], []
+    labelled, scanner = ~np.isnan(records.y[rows]), records.scanner[rows]
+    # Those whom the model learned from were screened, and count as they did then.
+    unscreened = ~(labelled & (records.site in file.sources))[:, None]
+    if (failed := unusual.failed(columns, space) & unscreened).any():
+        columns[failed] = np.nan
+        names = np.array(space.layout.columns, object)[failed.any(axis=0)]
+        remarks.append(f"{failed.sum()} zeros in {listed(names)} were taken for missing values.")
+    wild = unusual.wild(filled(columns, space.centre), space) & unscreened
+    tame = ~wild.any(axis=1)
     adaptation = file.adaptation or Adaptation(
         site=records.site,
-        typical=filled(typical(columns, space.layout), space.centre),
+        typical=filled(typical(columns[tame], space.layout), space.centre),
         own=own_typical(records, file.study, rows),
         scanners={},
     )
-    sample = _sample(file, records, rows, filled(columns, adaptation.typical))
+    columns = filled(columns, adaptation.typical)
+    sample = _sample(file, records, rows, columns)
     if file.study.own_features:
         sample = replace(sample, own=own_features(records, adaptation.own)[rows])
-    labelled, scanner = ~np.isnan(records.y[rows]), records.scanner[rows]
     # People outside the study's classes would be mistaken for a scanner's effect.
-    in_study = ~records.among(records.predicted_only)[rows]
+    in_study = ~records.among(records.predicted_only)[rows] & tame
 
     predictions, scanners = blank_predictions(sample), dict(adaptation.scanners)
-    remarks = _beyond_the_sources(sample, space)
+    remarks += [*unusual.remarks(columns, space, subjects, wild), *_labels_beyond(sample)]
     for name in np.unique(scanner).tolist():
         here = scanner == name
         guides = sample.only(here & in_study)
@@ -82,7 +90,7 @@ def predict_site(file: ModelFile, records: Records) -> Predicted:
         remarks += [f"{where}: {remark}" for remark in fitted.remarks(guides)]
     voxels = {**records.voxel_effects, **adaptation.voxels}
     return Predicted(
-        subjects=records.target.index[rows].to_numpy(dtype=object),
+        subjects=subjects,
         sample=sample,
         labelled=labelled,
         predictions=predictions,
@@ -114,17 +122,9 @@ def blank_predictions(sample: Sample) -> Array:
     return np.full((len(sample), len(sample.target.classes) or 3), np.nan)
 
 
-def _beyond_the_sources(sample: Sample, space: Space) -> list[str]:
-    assert sample.columns is not None
-    remarks, target, distances = [], sample.target, np.abs(sample.columns)
-    if space.images:
-        distances[:, : space.components] /= space.images.spread
-    if far := np.sum(np.sum(distances > FAR, axis=1) > distances.shape[1] / 10):
-        remarks.append(
-            f"{far} of {len(sample)} subjects lie outside the sources' range in over a tenth of "
-            "their values. Their predictions are extrapolations."
-        )
-    beyond = np.abs(sample.y - target.centre) > FAR * target.scale
-    if not target.classes and beyond.any():
-        remarks.append(f"{beyond.sum()} labels lie outside the sources' range.")
-    return remarks
+def _labels_beyond(sample: Sample) -> list[str]:
+    target = sample.target
+    beyond = np.sum(np.abs(sample.y - target.centre) > unusual.FAR * target.scale)
+    return (
+        [] if target.classes or not beyond else [f"{beyond} labels lie outside the sources' range."]
+    )

@@ -24,6 +24,7 @@ from multibrain_client.outputs import write_results
 from multibrain_client.predicting import Rows
 from multibrain_client.records import Records
 from multibrain_client.secret import Secret
+from multibrain_client.unusual import tamed
 from multibrain_client.validating import Turns
 from multibrain_core.errors import FitError
 from multibrain_core.fitted import Fitted
@@ -115,6 +116,8 @@ class Session:
             self._streaming = Streaming(self.members, plan, space, self.tally)
         self.space = space
         columns = filled(self._columns(), space.centre)
+        if np.all(self._group == NO_GROUP):
+            columns = tamed(columns, space)
         self._standard = space.standard(columns)
         self._observed = ~np.isnan(arrange(self.records, space.layout)[self.members.rows])
         self._take_up(space.predictors(columns))

@@ -57,7 +57,7 @@ async def standardise(study: Study, settled: Settled) -> tuple[Space, dict[str, 
     if study.target in reasons:
         raise InputError(
             f"Column {study.target!r} cannot be the target: {reasons[study.target]}; "
-            "check its values at each site."
+            "check its values at each site, or if they are very skewed predict their logarithm."
         )
     check_confounds(study, reasons)
     kept = layout.without(set(reasons))

@@ -38,7 +38,8 @@ ROLES = {
 """Conventional names without their underscores, in order of preference."""
 
 _FREESURFER_CORNER = re.compile(r"measure:.+|[lr]h_(aparc|ba)_.*(area|volume|thickness|curv)")
-_BOOKKEEPING = re.compile(r"|unnamed:_\d+|site(_?id|_?name)?")
+SITE_COLUMN = re.compile(r"site(_?id|_?name)?")
+_BOOKKEEPING = re.compile(rf"|unnamed:_\d+|{SITE_COLUMN.pattern}")
 _HEMISPHERE_SUMMARY = re.compile(r"[lr]h_(meanthickness|whitesurfarea)_.*")
 
 

@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from multibrain_client.reading.cells import interpret
-from multibrain_client.reading.choice import SCANNER_KEY, SESSION, Choice
+from multibrain_client.reading.choice import SCANNER, SCANNER_KEY, SESSION, SITE_COLUMN, Choice
 from multibrain_client.reading.joining import Scans, check_overlap, gather, unmatched
 from multibrain_client.reading.lacking import check_columns
 from multibrain_client.reading.parts import Column, Part, used_part
 from multibrain_client.reading.selection import Selection
 from multibrain_client.reading.sessions import Scan, bids_scan, scans_in
-from multibrain_client.reading.table import Table
+from multibrain_client.reading.table import Table, as_texts
 from multibrain_client.records import Records
 from multibrain_core.errors import listed
 from multibrain_core.policy import Policy
@@ -38,7 +38,7 @@ class Contents:
             headers[table.file] = [spelling.strip() for spelling in table.header]
             part, remarks = used_part(table, choice)
             parts += [part] if part and part.columns else []
-            notes += remarks
+            notes += [*remarks, *_several_sites(table, choice)]
         check_columns(choice, parts, headers)
         spellings = [spelling for header in headers.values() for spelling in header]
         if choice.target not in map(choice.key, spellings):
@@ -106,6 +106,17 @@ class Contents:
             processing=choice.settings.processing,
             dropped=selection.dropped,
         )
+
+
+def _several_sites(table: Table, choice: Choice) -> Iterator[str]:
+    if choice.site or choice.position(SCANNER, table.header) is not None:
+        return
+    for spelling, cells in zip(table.header, table.columns, strict=True):
+        if SITE_COLUMN.fullmatch(choice.key(spelling)) and len({*as_texts(cells)} - {""}) > 1:
+            yield (
+                f"{table.file} has several values under {spelling!r}, but all are taken for one "
+                f'scanner; to part them, put scanner = "{spelling}" under [columns] in site.toml.'
+            )
 
 
 def _unknown(parts: list[Part], **lists: dict[str, str | Scan]) -> Iterator[str]:
