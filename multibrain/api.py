@@ -1,5 +1,6 @@
 """Run a study on data frames."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,7 +11,7 @@ import pandas as pd
 
 from multibrain_client.columns import check_units
 from multibrain_client.outputs import tabulate
-from multibrain_client.predicting import Rows, predict_site
+from multibrain_client.predicting import Predicted, Rows, predict_site
 from multibrain_client.reading import read_frame
 from multibrain_client.records import Records
 from multibrain_core.errors import InputError, listed
@@ -51,8 +52,7 @@ class Finished:
             )
         file = self.models[method]
         records = read_frame(frame, file.study, "new site")
-        check_units(records, file.study, file.space.layout)
-        header, lines = tabulate([Rows.of(predict_site(file, records))], file.study.classes)
+        header, lines = tabulate([Rows.of(predict_records(file, records))], file.study.classes)
         return pd.DataFrame(lines, columns=header)
 
 
@@ -68,7 +68,12 @@ def run_study(
 
     `settings` are the keys of a study file. With `out`, the report and all else is written there.
     """
-    study = check_settings(settings, Study)
+    study = make_study(settings)
+    if not isinstance(data, pd.DataFrame | Mapping):
+        raise InputError(
+            "The data must be a data frame, or a dictionary of one for each site; "
+            "for arrays, use multibrain.estimators."
+        )
     if isinstance(data, pd.DataFrame):
         if site_column not in data or data[site_column].isna().any():
             raise InputError(f"Every row needs a site in column {site_column!r}; set site_column.")
@@ -83,6 +88,28 @@ def run_study(
             _written(folder, records, name, study) for name in ("validation.csv", "predictions.csv")
         )
     return Finished(outcome.results, outcome.models, validation, predictions)
+
+
+def make_study(settings: dict[str, Any]) -> Study:
+    """NumPy's and pandas' numbers and arrays count as Python's."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: plain(each) for key, each in value.items()}
+        if isinstance(value, list | tuple):
+            return list(map(plain, value))
+        return value.tolist() if hasattr(value, "tolist") else value
+
+    return check_settings(plain(settings), Study)
+
+
+def predict_records(file: ModelFile, records: Records) -> Predicted:
+    """What `multibrain predict` would remark on becomes a warning."""
+    check_units(records, file.study, file.space.layout)
+    predicted = predict_site(file, records)
+    for remark in predicted.remarks:
+        warnings.warn(remark, stacklevel=3)
+    return predicted
 
 
 def run_records(

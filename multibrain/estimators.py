@@ -8,15 +8,17 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
+from sklearn.utils.validation import (
+    check_consistent_length,
+    check_is_fitted,
+    column_or_1d,
+    validate_data,
+)
 
-from multibrain.api import PolicyName, run_records
+from multibrain.api import PolicyName, make_study, predict_records, run_records
 from multibrain_client.columns import usable
-from multibrain_client.predicting import predict_site
 from multibrain_client.records import Records
-from multibrain_core.errors import FitError
-from multibrain_core.settings import check_settings
-from multibrain_core.study import Study
+from multibrain_core.errors import FitError, InputError
 from multibrain_core.values import Array, Indices
 
 NEW_SITE = "new site"
@@ -43,13 +45,12 @@ class _MultiSite(BaseEstimator):  # type: ignore[misc]
         x = validate_data(self, X, dtype=np.float64, ensure_all_finite="allow-nan")
         classes = self._learn_classes(y)
         settings = {"target": "y", "features": "x*", "classes": classes, "methods": self.method}
-        study = check_settings(
-            settings | {"validation": {"labels": self.labels}, "seed": self.seed}, Study
-        )
+        study = make_study(settings | {"validation": {"labels": self.labels}, "seed": self.seed})
+        if (method := study.methods[0]) == "all" or len(study.methods) > 1:
+            raise InputError("An estimator has one method; to compare several, use run_study.")
         records = [each for _, each in _by_site(x, self._codes(y), sites, default="site")]
         with TemporaryDirectory() as folder:
             outcome = run_records(study, records, self.policy, Path(folder), report=False)
-        method = study.methods[0]
         if failure := outcome.results.methods[method].failure:
             raise FitError(f"{method} failed: {failure}.")
         self.results_, self.model_ = outcome.results, outcome.models[method]
@@ -61,14 +62,14 @@ class _MultiSite(BaseEstimator):  # type: ignore[misc]
         codes = np.full(len(x), np.nan) if y is None else self._codes(y)
         predictions = np.full((len(x), len(self.model_.study.classes) or 3), np.nan)
         for rows, records in _by_site(x, codes, sites, default=NEW_SITE):
-            predictions[rows[usable(records)]] = predict_site(self.model_, records).predictions
+            predictions[rows[usable(records)]] = predict_records(self.model_, records).predictions
         return predictions
 
     def _learn_classes(self, y: ArrayLike) -> list[str]:
         return []
 
     def _codes(self, y: ArrayLike) -> Array:
-        return np.asarray(y, dtype=np.float64)
+        return column_or_1d(np.asarray(y, dtype=np.float64))
 
 
 class MultiSiteRegressor(RegressorMixin, _MultiSite):  # type: ignore[misc]
@@ -100,11 +101,11 @@ class MultiSiteClassifier(ClassifierMixin, _MultiSite):  # type: ignore[misc]
         return self._predict(X, sites, y)
 
     def _learn_classes(self, y: ArrayLike) -> list[str]:
-        self.classes_ = np.unique(pd.Series(np.asarray(y)).dropna().infer_objects())
+        self.classes_ = np.unique(pd.Series(column_or_1d(y)).dropna().infer_objects())
         return [str(name) for name in self.classes_]
 
     def _codes(self, y: ArrayLike) -> Array:
-        labels = pd.Series(np.asarray(y))
+        labels = pd.Series(column_or_1d(y))
         codes = labels.map({name: code for code, name in enumerate(self.classes_)})
         if (codes.isna() & labels.notna()).any():
             raise ValueError(f"y holds a class other than {self.classes_.tolist()}.")
@@ -114,6 +115,8 @@ class MultiSiteClassifier(ClassifierMixin, _MultiSite):  # type: ignore[misc]
 def _by_site(
     x: Array, y: Array, sites: ArrayLike | None, default: str
 ) -> list[tuple[Indices, Records]]:
+    if sites is not None and pd.isna(np.asarray(sites)).any():
+        raise InputError("Some rows have no site; give each one.")
     names = np.full(len(x), default) if sites is None else np.asarray(sites).astype(str)
     check_consistent_length(x, y, names)
     columns = [f"x{column:07}" for column in range(x.shape[1])]

@@ -75,3 +75,24 @@ def test_the_classifier_works_with_metadata_routing(frame):
             params={"groups": frame.site, "sites": frame.site},
         )
     assert scores.min() > 0.65
+
+
+def test_numpy_values_serve_as_settings(frame):
+    x, y = frame.filter(like="_thickness"), frame[["age"]]
+    model = MultiSiteRegressor("pooled", labels=np.int64(2)).fit(x, y, frame.site)
+    assert model.results_.study.validation.labels == 2
+
+
+def test_an_estimator_checks_what_it_is_given(frame):
+    x, y = frame.filter(like="_thickness"), frame.age
+    model = MultiSiteRegressor("pooled").fit(x, y, frame.site)
+    with pytest.raises(InputError, match="times larger"):
+        model.predict(x * 1000)
+    with pytest.warns(UserWarning, match="outside the sources' range"):
+        model.predict(x * 2)
+    with pytest.raises(InputError, match="one method"):
+        MultiSiteRegressor("all").fit(x, y, frame.site)
+    with pytest.raises(InputError, match="no site"):
+        model.fit(x, y, frame.site.where(y > y.median()))
+    with pytest.raises(InputError, match="for arrays"):
+        run_study(x.to_numpy(), target="age", features="*")
