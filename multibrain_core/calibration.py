@@ -6,6 +6,7 @@ import numpy as np
 from scipy.linalg import inv
 
 from multibrain_core.linear import SMALLEST_OFFSET, Linear
+from multibrain_core.ridge import Ridge
 from multibrain_core.sample import Target
 from multibrain_core.sources import Sources
 from multibrain_core.statistics.moments import Moments, SecondMoments
@@ -58,6 +59,15 @@ class Calibration(Value):
             offset_variance=self.site_share * variance,
             noise_variance=(1 - self.site_share) * variance,
         )
+
+
+def calibrated(ridge: Ridge, sites: Sites, target: Target) -> Linear:
+    """For classes, linear discriminant analysis with the ridge's shrinkage."""
+    moments, (weights, _) = ridge.path.moments, ridge.path.fit(ridge.penalty)
+    residual = residual_map(weights)
+    error = residual.T @ moments.scatter @ residual / moments.people
+    error /= (1 - ridge.path.degrees_of_freedom(ridge.penalty) / moments.people) ** 2
+    return Calibration.of(weights, error, moments, sites).model(weights, target)
 
 
 async def source_moments(sources: Sources) -> tuple[list[Moments], Sites]:

@@ -17,6 +17,9 @@ SMALLEST_OFFSET = 0.1
 LOGIT_OFFSET = 0.25
 """The prior variance of a site's offset in each logit: odds mostly within a factor of 4."""
 
+PRIOR_SITES = 2
+"""What that prior is worth beside the sites' own class rates."""
+
 
 class Linear(Model):
     """y = w'x + b + site offset + Gaussian noise, or class logits W'x + b + site offset."""
@@ -73,6 +76,22 @@ class Linear(Model):
         if not self.converged:
             summary["fit"] = "stopped short of the optimum by the disclosure rules"
         return summary
+
+
+def rate_variance(class_counts: tuple[tuple[int, ...], ...]) -> float:
+    """The variance of an offset in each logit that accounts for sites' class counts.
+
+    By the method of moments, from the excess of Pearson's χ² over chance.
+    """
+    counts = np.array(class_counts, dtype=float, ndmin=2)
+    counts = counts[:, counts.any(axis=0)]
+    if not (freedom := np.prod(np.maximum(np.subtract(counts.shape, 1), 0))):
+        return LOGIT_OFFSET
+    people, rates = counts.sum(axis=1), counts.sum(axis=0) / counts.sum()
+    expected = np.outer(people, rates)
+    excess = max(np.sum((counts - expected) ** 2 / expected) - freedom, 0)
+    found = excess / (people.sum() - people @ people / people.sum()) / (1 - rates @ rates)
+    return float(np.average([found, LOGIT_OFFSET], weights=[len(people) - 1, PRIOR_SITES]))
 
 
 def _logit_offset(logits: Array, outcomes: Array, variance: float) -> Array:

@@ -38,6 +38,8 @@ class Sources:
     """All methods of the study, which share the sites' caps."""
     adjustment: Adjustment | None = None
     """Sites apply it before they compute anything, so a method need not know of it."""
+    class_counts: tuple[tuple[int, ...], ...] = ()
+    """Of each site that is a source as a whole, and whose census gave them."""
     coordinator: str | None = None
     scanners_apart: bool = False
     study: Study | None = None

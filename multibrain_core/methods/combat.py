@@ -14,7 +14,7 @@ from typing import Literal, Self
 import numpy as np
 from scipy.linalg import pinvh
 
-from multibrain_core.calibration import Calibration, Sites, residual_map, source_moments
+from multibrain_core.calibration import Sites, calibrated, source_moments
 from multibrain_core.descent import minimise
 from multibrain_core.harmonisation import DEGENERATE, FEWEST, Reference, ScannerEffect
 from multibrain_core.linear import Linear
@@ -151,11 +151,7 @@ def _without_offsets(moments: Moments, sites: Sites, sources: Sources) -> tuple[
 def _start(moments: Moments, sites: Sites, sources: Sources) -> Linear:
     """Ridge regression, or for classes the discriminant that follows from it."""
     ridge = Ridge.tuned([moments], sources.dimensions, sources.least_penalty)
-    weights, _ = ridge.path.fit(ridge.penalty)
-    residual = residual_map(weights)
-    error = residual.T @ moments.scatter @ residual / moments.people
-    error /= (1 - ridge.path.degrees_of_freedom(ridge.penalty) / moments.people) ** 2
-    linear = Calibration.of(weights, error, moments, sites).model(weights, sources.target)
+    linear = calibrated(ridge, sites, sources.target)
     classes = len(sources.target.classes)
     if not classes:
         # A new scanner's mean target is unknown, and a few scanners understate how far it can lie.

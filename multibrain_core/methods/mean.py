@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from multibrain_core.linear import Linear
+from multibrain_core.linear import Linear, rate_variance
 from multibrain_core.ridge import Ridge
 from multibrain_core.sources import Sources
 from multibrain_core.statistics.moments import Moments, SecondMoments
@@ -13,6 +13,10 @@ async def fit(sources: Sources) -> Linear:
     d = sources.dimensions
     if sources.target.classes:
         rates = Moments.pool(groups).mean[d:]
-        return Linear(weights=np.zeros((d, len(rates))), intercept=np.log(rates))
+        return Linear(
+            weights=np.zeros((d, len(rates))),
+            intercept=np.log(rates),
+            offset_variance=rate_variance(sources.class_counts),
+        )
     ridge = Ridge.tuned([group.select([d]) for group in groups], predictors=0)
     return Linear.from_ridge(ridge, sources.target).replace(weights=np.zeros((d, 1)), penalty=None)

@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from multibrain_core.calibration import Sites, calibrated
 from multibrain_core.descent import minimise
 from multibrain_core.errors import FitError
-from multibrain_core.linear import Linear
+from multibrain_core.linear import LOGIT_OFFSET, Linear, rate_variance
 from multibrain_core.ridge import Ridge, RidgePath
 from multibrain_core.sources import Sources
 from multibrain_core.statistics.gradient import LogisticGradient, LogisticResiduals, contrasts
@@ -80,20 +81,16 @@ async def _rests_on(sources: Sources, coefficients: Array) -> float:
     return (await sources.unknown.total(check)).effective_size
 
 
-async def _safe_start(sources: Sources, ridge: Ridge) -> _Start:
-    """Raise the penalty, if need be, until the errors are spread over enough people (rule 1)."""
-    classes = len(sources.target.classes)
-    enough = min(MARGIN * sources.policy.min_subjects, 0.75 * sources.unknown.people)
-    for penalty in ridge.penalty * 4.0 ** np.arange(16):
-        start = _start(ridge.path, penalty, classes)
-        if await _rests_on(sources, start.coefficients) >= enough:
-            break
-    return start
-
-
 async def _logistic(sources: Sources, ridge: Ridge, share: float) -> Linear:
     classes = len(sources.target.classes)
-    start, curvature, penalty = await _safe_start(sources, ridge)
+    start, curvature, penalty = _start(ridge.path, ridge.penalty, classes)
+    # With two classes scikit-learn penalises the one difference of logits, not both logits.
+    reported = penalty / 2 if classes == 2 else penalty
+    enough = min(MARGIN * sources.policy.min_subjects, 0.75 * sources.unknown.people)
+    if await _rests_on(sources, start) < enough:
+        # The classes all but separate, and a gradient would be about the few who are misjudged.
+        as_one = Sites(np.array([sources.people]), ridge.path.moments.mean[None])
+        return calibrated(ridge, as_one, sources.target).replace(penalty=reported, converged=False)
     predictors = len(start) - 1
     penalties = np.append(np.full(predictors, penalty), 0)[:, None]
     hessian = curvature * gram(ridge.path.moments, predictors) + np.diagflat(penalties)
@@ -114,11 +111,14 @@ async def _logistic(sources: Sources, ridge: Ridge, share: float) -> Linear:
         objective, start, np.linalg.inv(hessian).__matmul__, steps, tolerance
     )
     logits = best @ contrasts(classes)
+    scatter = ridge.path.moments.scatter[:predictors, :predictors]
+    spread = np.vdot(logits[:-1], scatter @ logits[:-1]) / sources.people / classes
     return Linear(
         weights=logits[:-1],
         intercept=logits[-1],
-        # With two classes scikit-learn penalises the one difference of logits, not both logits.
-        penalty=penalty / 2 if classes == 2 else penalty,
+        # A scanner hardly moves logits that hardly vary.
+        offset_variance=max(rate_variance(sources.class_counts), min(spread, LOGIT_OFFSET)),
+        penalty=reported,
         converged=bool(gap < CONVERGED),
     )
 

@@ -62,7 +62,7 @@ async def _study(study: Study, conductor: Conductor) -> Outcome:
 
     conductor.step = "Fitting"
     steps: list[Coroutine[Any, Any, Any]] = [
-        fit_all(study, plan, space, policy),
+        fit_all(study, plan, space, policy, censuses),
         tables.demographics(study, plan, space),
         tables.effects(study, plan, space),
         site_differences.embed(study, plan, space),

@@ -11,6 +11,7 @@ from multibrain_core.fitted import Fitted
 from multibrain_core.methods import METHODS
 from multibrain_core.plan import Plan
 from multibrain_core.policy import Policy
+from multibrain_core.protocol import Census
 from multibrain_core.rounds import together
 from multibrain_core.sources import Sources
 from multibrain_core.space import Space
@@ -27,8 +28,13 @@ class Fits:
     """A method that fails in any fold is left out of all, with the reason."""
 
 
-async def fit_all(study: Study, plan: Plan, space: Space, policy: Policy) -> Fits:
+async def fit_all(
+    study: Study, plan: Plan, space: Space, policy: Policy, censuses: list[Census]
+) -> Fits:
+    classes = {c.site: c.contribution.classes for c in censuses if c.contribution}
+
     def sources(held_out: int | None) -> Sources:
+        outside = {part.site for part in plan.parts if part.group in (None, held_out)}
         return Sources(
             target=space.target,
             dimensions=space.dimensions,
@@ -38,6 +44,7 @@ async def fit_all(study: Study, plan: Plan, space: Space, policy: Policy) -> Fit
             policy=policy,
             fits=len(plan.groups),
             methods=study.all_methods,
+            class_counts=tuple(n for site, n in classes.items() if n and site not in outside),
             coordinator=plan.coordinator,
             study=study,
             space=space,

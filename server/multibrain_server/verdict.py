@@ -55,7 +55,7 @@ def judge(scored: Scored, primary: str | None) -> tuple[Verdict, tuple[Differenc
     beaten = [name for name, lead in leads.items() if lead.clear]
     close = tuple(name for name in ranked if name not in (method, *beaten, *better))
     over_mean = leads.get("mean")
-    if over_mean and not over_mean.clear and not _ranks_people(scored.methods[method]):
+    if not _ranks_people(scored.methods[method]):
         over_mean = None
     beats_mean = _leads_here(over_mean)
     scans_add = "covariates" not in ranked or _leads_here(leads.get("covariates"))
@@ -74,7 +74,11 @@ def judge(scored: Scored, primary: str | None) -> tuple[Verdict, tuple[Differenc
     if better:
         sentences.append(f"Held-out people were predicted clearly better by {_and(better)}.")
     if beats_mean and (rivals := tuple(name for name in close if name not in BASELINES)):
-        sentences.append(f"Its difference from {_and(rivals)} is within noise.")
+        sentences.append(
+            f"Its difference from {_and(rivals)} is within noise."
+            if differences[0].over_sites
+            else f"One site cannot show how it compares with {_and(rivals)} elsewhere."
+        )
     if beats_mean and not scans_add:
         sentences.append("The scans add nothing clear to the covariates and confounds alone.")
     if beats_mean and not named:

@@ -148,3 +148,13 @@ def test_class_scores_equal_scikit_learns(tmp_path):
         assert ours.balanced_accuracy == pytest.approx(peer)
     assert np.mean(scores.roc["patient"].specificity) == pytest.approx(scores.auc, abs=0.02)
     assert done.scores("mean").auc == pytest.approx(0.5)
+
+
+def test_classes_that_all_but_separate_are_predicted_as_well_as_by_scikit_learn(tmp_path):
+    tables = generate([70, 80, 90], regions=8).tables
+    for table in tables.values():
+        table.loc[table.diagnosis == "patient", table.columns[4:8]] -= 0.6
+    study = diagnosis_study(methods="pooled")
+    default, exact = (run(study, tables, tmp_path, each).scores("pooled") for each in (None, OPEN))
+    assert "stopped short" in default.summary["fit"]
+    assert default.brier < exact.brier + 0.01
