@@ -9,18 +9,18 @@ from typing import Any, Literal
 
 import pandas as pd
 
-from multibrain_client.columns import check_units
-from multibrain_client.outputs import tabulate
-from multibrain_client.predicting import Predicted, Rows, predict_site
+from multibrain_client.data.columns import check_units
+from multibrain_client.data.records import Records
+from multibrain_client.prediction.outputs import tabulate
+from multibrain_client.prediction.predicting import Predicted, Rows, predict_site
 from multibrain_client.reading import read_frame
-from multibrain_client.records import Records
 from multibrain_core.errors import InputError, listed
-from multibrain_core.files import folder_name
-from multibrain_core.model_file import ModelFile
-from multibrain_core.policy import OPEN
-from multibrain_core.settings import check_settings
-from multibrain_core.study import Study
-from multibrain_server.engine import Outcome
+from multibrain_core.methods.model_file import ModelFile
+from multibrain_core.privacy.policy import OPEN
+from multibrain_core.study.schema import Study
+from multibrain_core.study.toml import check_settings
+from multibrain_core.system.files import folder_name
+from multibrain_server.pipeline import Outcome
 from multibrain_server.results import Results
 from multibrain_simulations.simulation import federate, simulate, simulated_site
 

@@ -16,8 +16,8 @@ from sklearn.utils.validation import (
 )
 
 from multibrain.api import PolicyName, make_study, predict_records, run_records
-from multibrain_client.columns import usable
-from multibrain_client.records import Records
+from multibrain_client.data.columns import usable
+from multibrain_client.data.records import Records
 from multibrain_core.errors import FitError, InputError
 from multibrain_core.values import Array, Indices
 

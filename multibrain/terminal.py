@@ -9,9 +9,9 @@ from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
-from multibrain_client.offline import Evaluation
-from multibrain_server.caveats import caveats
-from multibrain_server.conductor import Watcher
+from multibrain_client.prediction.offline import Evaluation
+from multibrain_server.exchange.aggregator import Watcher
+from multibrain_server.report.caveats import caveats
 from multibrain_server.results import Results
 
 NAMES = {

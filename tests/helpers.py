@@ -9,9 +9,9 @@ from typer.testing import CliRunner
 
 from multibrain.cli import app
 from multibrain_client.reading import read_frame
-from multibrain_core.files import folder_name
-from multibrain_core.study import Study
-from multibrain_server.engine import Outcome
+from multibrain_core.study.schema import Study
+from multibrain_core.system.files import folder_name
+from multibrain_server.pipeline import Outcome
 from multibrain_simulations.simulation import federate, simulated_site
 
 CLASSES = ("control", "patient")

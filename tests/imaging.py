@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from helpers import Finished
 
-from multibrain_core.study import Study
+from multibrain_core.study.schema import Study
 from multibrain_simulations.simulation import read_sites, simulate
 from multibrain_simulations.volumes import Brains
 

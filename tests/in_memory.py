@@ -4,10 +4,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from multibrain_core.policy import Policy
-from multibrain_core.rounds import Part
-from multibrain_core.sample import Sample, Target
-from multibrain_core.sources import Sources
+from multibrain_core.data.sample import Sample, Target
+from multibrain_core.federation.roster import Part
+from multibrain_core.federation.sources import Sources
+from multibrain_core.privacy.policy import Policy
 
 
 @dataclass

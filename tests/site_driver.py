@@ -4,15 +4,15 @@ from dataclasses import dataclass
 
 from helpers import make_sites
 
-from multibrain_client.app import client_app
-from multibrain_core.plan import Plan
-from multibrain_core.protocol import Request, Scaled
-from multibrain_core.space import Space
-from multibrain_server.conductor import Conductor
-from multibrain_server.link import Link
-from multibrain_server.planner import settle
-from multibrain_server.reduction import make_room, reduce
-from multibrain_server.scaling import standardise
+from multibrain_client.answering.app import client_app
+from multibrain_core.data.feature_space import Space
+from multibrain_core.federation.plan import Plan
+from multibrain_core.protocol.messages import Request, Scaled
+from multibrain_server.exchange.aggregator import Conductor
+from multibrain_server.exchange.flower_link import Link
+from multibrain_server.planning.planner import settle
+from multibrain_server.planning.reduction import make_room, reduce
+from multibrain_server.planning.standardise import standardise
 from multibrain_simulations.grid import LocalGrid
 
 

@@ -26,8 +26,8 @@ def init(
     state: State = DEFAULT_STATE,
 ) -> None:
     """Make the coordinator's certificate and private folder."""
-    from multibrain_core.enrolment import fingerprint
-    from multibrain_server.service.home import Home
+    from multibrain_core.protocol.enrolment import fingerprint
+    from multibrain_server.service.state.home import Home
 
     endpoint = Home.create(state, host, port).endpoint
     typer.echo(f"Made a coordinator for {endpoint.address} in {state}.")
@@ -43,8 +43,8 @@ def invite(
     state: State = DEFAULT_STATE,
 ) -> None:
     """Write the invitation with which one site can join, once."""
-    from multibrain_core.files import folder_name
-    from multibrain_server.service.home import Home
+    from multibrain_core.system.files import folder_name
+    from multibrain_server.service.state.home import Home
 
     home, out = Home.open(state), out or Path(f"{folder_name(name)}.invitation")
     home.members.invite(name, home.endpoint, out)
@@ -54,7 +54,7 @@ def invite(
 @app.command()
 def remove(name: Name, state: State = DEFAULT_STATE) -> None:
     """Shut a site out, or withdraw its invitation."""
-    from multibrain_server.service.home import Home
+    from multibrain_server.service.state.home import Home
 
     Home.open(state).members.remove(name)
     typer.echo(f"Removed site {name!r}.")
@@ -71,9 +71,9 @@ def serve(
     state: State = DEFAULT_STATE,
 ) -> None:
     """Serve the sites and carry out studies, until stopped."""
-    from multibrain_core.processes import as_service
+    from multibrain_core.system.processes import as_service
     from multibrain_server.service import supervisor
-    from multibrain_server.service.home import Home
+    from multibrain_server.service.state.home import Home
 
     with as_service():
         supervisor.serve(Home.open(state), interface, port)
@@ -94,10 +94,10 @@ def run(
 ) -> None:
     """Run a study at the sites, once their operators have approved it."""
     from multibrain.terminal import progress, show_results
-    from multibrain_core.study_file import read_study
+    from multibrain_core.study.file import read_study
     from multibrain_server.service import following
-    from multibrain_server.service.home import Home
-    from multibrain_server.service.jobs import Job
+    from multibrain_server.service.state.home import Home
+    from multibrain_server.service.state.jobs import Job
 
     home, settings = Home.open(state), read_study(study)
     job = Job(study=settings, sites=home.members.chosen(site or []), deadline=deadline)
@@ -109,7 +109,7 @@ def run(
 @app.command()
 def status(state: State = DEFAULT_STATE) -> None:
     """Show the sites and the studies."""
-    from multibrain_server.service.home import Home
+    from multibrain_server.service.state.home import Home
     from multibrain_server.service.status import describe
 
     typer.echo("\n".join(describe(Home.open(state))))

@@ -29,7 +29,7 @@ def join(
     """Make this site's keys and enrol with a coordinator."""
     from multibrain_client.daemon import joining
     from multibrain_client.daemon.home import Home
-    from multibrain_core.enrolment import Invitation, fingerprint
+    from multibrain_core.protocol.enrolment import Invitation, fingerprint
 
     invited, home = Invitation.load(invitation), Home(site_dir)
     joining.join(invited, home, proxy)
@@ -43,7 +43,7 @@ def start(site_dir: SiteFolder = Path()) -> None:
     from multibrain_client.daemon.app import Attendant
     from multibrain_client.daemon.home import Home
     from multibrain_client.daemon.node import Daemon
-    from multibrain_core.processes import as_service
+    from multibrain_core.system.processes import as_service
 
     home = Home.open(site_dir)
     with as_service():
@@ -56,10 +56,10 @@ def approve(
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
 ) -> None:
     """See what a waiting study would use and release, and approve it."""
-    from multibrain_client.check import check_study
     from multibrain_client.daemon.home import Home
-    from multibrain_client.daemon.review import describe
-    from multibrain_core.enrolment import study_id
+    from multibrain_client.review.check import check_study
+    from multibrain_client.review.offer import describe
+    from multibrain_core.protocol.enrolment import study_id
 
     home = Home.open(site_dir)
     offer = home.approvals.waiting(study)

@@ -45,8 +45,8 @@ def simulate(
 ) -> None:
     """Run a study with every site simulated on this machine."""
     from multibrain.terminal import progress, show_results
-    from multibrain_core.policy import OPEN
-    from multibrain_core.study_file import read_study
+    from multibrain_core.privacy.policy import OPEN
+    from multibrain_core.study.file import read_study
     from multibrain_simulations import simulation
 
     federate = simulation.federate

@@ -9,7 +9,7 @@ import typer
 from multibrain_core.errors import InputError
 
 if TYPE_CHECKING:
-    from multibrain_client.check import Check
+    from multibrain_client.review.check import Check
 
 app = typer.Typer(help="Take part in studies, and see what has left.", no_args_is_help=True)
 
@@ -26,9 +26,9 @@ def check(
     ] = None,
 ) -> None:
     """Show what a study would use, set aside and release at a site. Nothing is sent."""
-    from multibrain_client.check import check_study
-    from multibrain_core.files import write_whole
-    from multibrain_core.study_file import read_study
+    from multibrain_client.review.check import check_study
+    from multibrain_core.study.file import read_study
+    from multibrain_core.system.files import write_whole
 
     if page and page.suffix not in (".html", ".htm"):
         raise InputError(f"--page writes a web page; give a name that ends in .html, not {page}.")
@@ -57,9 +57,9 @@ def log(
     every_round: Annotated[bool, typer.Option("--every-round", help="Do not add up.")] = False,
 ) -> None:
     """Show every study, release and refusal at this site."""
-    from multibrain_client.folder import STATE
-    from multibrain_client.ledger import Ledger
-    from multibrain_client.logbook import narrate
+    from multibrain_client.disclosure.history.ledger import Ledger
+    from multibrain_client.reading.frozen import STATE
+    from multibrain_client.review.logbook import narrate
 
     lines = narrate(Ledger(site_dir / STATE).entries(), every_round)
     typer.echo(
@@ -73,8 +73,8 @@ def accept(
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
 ) -> None:
     """Accept what the last study that the ledger refused would expose."""
-    from multibrain_client.folder import STATE
-    from multibrain_client.ledger import Ledger
+    from multibrain_client.disclosure.history.ledger import Ledger
+    from multibrain_client.reading.frozen import STATE
 
     ledger = Ledger(site_dir / STATE)
     if not (refused := ledger.awaiting()):
@@ -92,9 +92,9 @@ def freeze(
     site_dir: SiteFolder = Path(),
 ) -> None:
     """Have studies read a named copy of the site's files, whatever is edited later."""
-    from multibrain_client import folder
+    from multibrain_client.reading import frozen
 
-    made = "Copied the site's files" if folder.freeze(site_dir, name) else "Kept the earlier copy"
+    made = "Copied the site's files" if frozen.freeze(site_dir, name) else "Kept the earlier copy"
     typer.echo(f"{made} as {name!r}. Studies now read that copy.")
 
 
@@ -104,8 +104,8 @@ def thaw(
     delete: Annotated[str | None, typer.Option(help="Delete the copy with this name.")] = None,
 ) -> None:
     """Have studies read the site's own files again, or delete a frozen copy."""
-    from multibrain_client import folder
+    from multibrain_client.reading import frozen
 
-    folder.thaw(site_dir, delete)
-    name = folder.frozen_name(site_dir)
+    frozen.thaw(site_dir, delete)
+    name = frozen.frozen_name(site_dir)
     typer.echo(f"Studies now read {f'the copy {name!r}' if name else 'the files themselves'}.")

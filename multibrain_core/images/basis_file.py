@@ -5,8 +5,8 @@ from hashlib import sha256
 from pathlib import Path
 
 from multibrain_core.errors import InputError
-from multibrain_core.files import writing
 from multibrain_core.images.blocks import Slab
+from multibrain_core.system.files import writing
 
 HEADING = b"MULTIBRAIN basis, format 1\n"
 LENGTH_BYTES = 8

@@ -5,23 +5,12 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from multibrain_core.linear import Linear
-from multibrain_core.methods import (
-    bayesian_cca,
-    combat,
-    discriminative_clusters,
-    hierarchical,
-    importance_weighting,
-    kema,
-    kernel_matching,
-    mean,
-    mixture_regression,
-    pls_stack,
-    pooled,
-    selector,
-    site_models,
-)
-from multibrain_core.sources import Sources
+from multibrain_core.federation.sources import Sources
+from multibrain_core.methods import bayesian_cca, hierarchical, pls_stack, site_models
+from multibrain_core.methods.baselines import combat, mean, pooled
+from multibrain_core.methods.geometric import discriminative_clusters, kema, kernel_matching
+from multibrain_core.methods.weighting import importance_weighting, mixture_regression, selector
+from multibrain_core.models.linear import Linear
 
 AnyModel = Annotated[
     Linear

@@ -13,21 +13,21 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 from scipy.linalg import block_diag, null_space
 
-from multibrain_core.calibration import (
+from multibrain_core.data.sample import Sample
+from multibrain_core.errors import FitError
+from multibrain_core.federation.sources import Sources
+from multibrain_core.models.base import Model
+from multibrain_core.models.calibration import (
     Calibration,
     Sites,
     residual_map,
     scatter_about,
     source_moments,
 )
-from multibrain_core.errors import FitError
-from multibrain_core.factor_analysis import Factors, analyse, infer
-from multibrain_core.linear import Linear
-from multibrain_core.model import Model
-from multibrain_core.ridge import Ridge
-from multibrain_core.sample import Sample
-from multibrain_core.sources import Sources
-from multibrain_core.statistics.moments import Moments
+from multibrain_core.models.linear import Linear
+from multibrain_core.models.ridge import Ridge
+from multibrain_core.numerics.factor_analysis import Factors, analyse, infer
+from multibrain_core.numerics.moments import Moments
 from multibrain_core.values import Array, Value
 
 MOST_FACTORS = 40

@@ -16,18 +16,18 @@ import numpy as np
 from scipy.linalg import block_diag, cholesky, inv, solve, solve_triangular
 from scipy.optimize import nnls
 
-from multibrain_core.calibration import Calibration, Sites, scatter_about, source_moments
-from multibrain_core.descent import minimise
+from multibrain_core.data.sample import Sample
 from multibrain_core.errors import FitError
-from multibrain_core.linear import Linear
-from multibrain_core.methods.pooled import gram
-from multibrain_core.model import Model
-from multibrain_core.names import matches
-from multibrain_core.sample import Sample
-from multibrain_core.sources import Sources
-from multibrain_core.statistics.moments import Moments
-from multibrain_core.statistics.regions import RegionGradient, RegionResiduals
-from multibrain_core.traits import TRAITS
+from multibrain_core.federation.sources import Sources
+from multibrain_core.methods.baselines.pooled import gram
+from multibrain_core.models.base import Model
+from multibrain_core.models.calibration import Calibration, Sites, scatter_about, source_moments
+from multibrain_core.models.linear import Linear
+from multibrain_core.numerics.bfgs import minimise
+from multibrain_core.numerics.moments import Moments
+from multibrain_core.statistics.gradients.regions import RegionGradient, RegionResiduals
+from multibrain_core.study.column_names import matches
+from multibrain_core.study.method_specs import TRAITS
 from multibrain_core.values import Array
 
 MOST_DIRECTIONS = 2

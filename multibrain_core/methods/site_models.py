@@ -14,16 +14,21 @@ from scipy.linalg import solve_triangular
 from scipy.optimize import nnls
 from scipy.special import softmax
 
-from multibrain_core.calibration import Calibration, residual_map, scatter_about, source_moments
+from multibrain_core.data.sample import Sample
 from multibrain_core.errors import FitError
-from multibrain_core.linear import Linear
-from multibrain_core.model import Model
-from multibrain_core.policy import PEOPLE_PER_DEGREE_OF_FREEDOM
-from multibrain_core.rounds import Part, Roster
-from multibrain_core.sample import Sample
-from multibrain_core.sources import Sources
-from multibrain_core.statistics.moments import Moments
-from multibrain_core.statistics.site_model import SiteModel
+from multibrain_core.federation.roster import Part, Roster
+from multibrain_core.federation.sources import Sources
+from multibrain_core.models.base import Model
+from multibrain_core.models.calibration import (
+    Calibration,
+    residual_map,
+    scatter_about,
+    source_moments,
+)
+from multibrain_core.models.linear import Linear
+from multibrain_core.numerics.moments import Moments
+from multibrain_core.privacy.policy import PEOPLE_PER_DEGREE_OF_FREEDOM
+from multibrain_core.statistics.sums.site_model import SiteModel
 from multibrain_core.values import Array
 
 SPREAD = 0.25

@@ -4,8 +4,8 @@ from abc import abstractmethod
 from enum import Enum, IntEnum, auto
 from typing import Any, ClassVar, Generic, TypeVar
 
-from multibrain_core.sample import Sample
-from multibrain_core.study import Study
+from multibrain_core.data.sample import Sample
+from multibrain_core.study.schema import Study
 from multibrain_core.values import Value
 
 Total = TypeVar("Total", bound=tuple[Any, ...])

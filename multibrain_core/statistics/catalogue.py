@@ -4,40 +4,24 @@ from typing import Annotated, get_args
 
 from pydantic import Field
 
-from multibrain_core.statistics.basis import FeatureProducts, ProductsAlong, Sketch
-from multibrain_core.statistics.confounds import ConfoundProducts
-from multibrain_core.statistics.density_ratio import RatioGradient, TargetSums
-from multibrain_core.statistics.description import Demographics, WithinScanners
-from multibrain_core.statistics.embedding import EmbeddingDistance, MeanEmbedding
-from multibrain_core.statistics.gradient import LogisticGradient, LogisticResiduals
-from multibrain_core.statistics.harmonised import HarmonisedGradient, HarmonisedResiduals
-from multibrain_core.statistics.kernel_moments import KernelMoments
-from multibrain_core.statistics.mixture import MixtureLikelihood, MixtureSums
-from multibrain_core.statistics.moments import SecondMoments, SiteSums
-from multibrain_core.statistics.prototypes import PrototypeDistances, Prototypes
-from multibrain_core.statistics.regions import RegionGradient, RegionResiduals
-from multibrain_core.statistics.scores import (
-    ClassScores,
-    Losses,
-    PairedLosses,
-    ProbabilitySums,
-    RegressionScores,
-    RocCurve,
+from multibrain_core.statistics.gradients.density_ratio import RatioGradient, TargetSums
+from multibrain_core.statistics.gradients.harmonised import HarmonisedGradient, HarmonisedResiduals
+from multibrain_core.statistics.gradients.logistic import LogisticGradient, LogisticResiduals
+from multibrain_core.statistics.gradients.mixture import MixtureLikelihood, MixtureSums
+from multibrain_core.statistics.gradients.regions import RegionGradient, RegionResiduals
+from multibrain_core.statistics.gradients.selector import (
+    SelectorGradient,
+    WeightedGradient,
+    WeightedResiduals,
 )
-from multibrain_core.statistics.screening import (
+from multibrain_core.statistics.preparation.basis import FeatureProducts, ProductsAlong, Sketch
+from multibrain_core.statistics.preparation.screening import (
     ColumnSquares,
     ColumnSums,
     DominatedColumns,
     Screening,
 )
-from multibrain_core.statistics.selection import (
-    SelectorGradient,
-    WeightedGradient,
-    WeightedResiduals,
-)
-from multibrain_core.statistics.site_model import SiteModel
-from multibrain_core.statistics.spread import TargetSpread
-from multibrain_core.statistics.voxels import (
+from multibrain_core.statistics.preparation.voxels import (
     CovariatesWithinScanners,
     ScoreProducts,
     VoxelMoments,
@@ -46,6 +30,22 @@ from multibrain_core.statistics.voxels import (
     VoxelSketch,
     VoxelsWithinScanners,
 )
+from multibrain_core.statistics.reporting.demographics import Demographics, WithinScanners
+from multibrain_core.statistics.reporting.embedding import EmbeddingDistance, MeanEmbedding
+from multibrain_core.statistics.reporting.validation import (
+    ClassScores,
+    Losses,
+    PairedLosses,
+    ProbabilitySums,
+    RegressionScores,
+    RocCurve,
+)
+from multibrain_core.statistics.sums.confounds import ConfoundProducts
+from multibrain_core.statistics.sums.kernel_moments import KernelMoments
+from multibrain_core.statistics.sums.moments import SecondMoments, SiteSums
+from multibrain_core.statistics.sums.prototypes import PrototypeDistances, Prototypes
+from multibrain_core.statistics.sums.site_model import SiteModel
+from multibrain_core.statistics.sums.spread import TargetSpread
 
 _Listed = (
     Screening

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
-from multibrain_core.study import Study
-from multibrain_server.conductor import Watcher
-from multibrain_server.engine import Outcome, run_study
-from multibrain_server.link import Link
+from multibrain_core.study.schema import Study
+from multibrain_server.exchange.aggregator import Watcher
+from multibrain_server.exchange.flower_link import Link
+from multibrain_server.pipeline import Outcome, run_study
 
 
 def server_app(study: Study, conclude: Callable[[Outcome], None], watch: Watcher) -> ServerApp:

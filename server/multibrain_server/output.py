@@ -8,10 +8,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from multibrain_core.errors import InputError
-from multibrain_core.files import place_all, write_table, write_whole
 from multibrain_core.images import basis_file
-from multibrain_core.study import METHOD_NAMES, Study
-from multibrain_server.engine import Outcome
+from multibrain_core.study.schema import METHOD_NAMES, Study
+from multibrain_core.system.files import place_all, write_table, write_whole
+from multibrain_server.pipeline import Outcome
 from multibrain_server.report import FIGURES, TABLES, render
 
 

@@ -5,9 +5,9 @@ from typing import Literal
 from pydantic import Field
 
 from multibrain_core import __version__
-from multibrain_core.policy import Policy
-from multibrain_core.scores import Scores
-from multibrain_core.study import Study
+from multibrain_core.models.metrics import Scores
+from multibrain_core.privacy.policy import Policy
+from multibrain_core.study.schema import Study
 from multibrain_core.values import Value
 
 CONFIDENCE = 0.95

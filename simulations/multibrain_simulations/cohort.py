@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from multibrain_core.files import folder_name, write_whole
+from multibrain_core.system.files import folder_name, write_whole
 from multibrain_core.values import Array
 
 MEAN_AGE, AGE_SPREAD = 68.0, 8.0

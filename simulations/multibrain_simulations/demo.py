@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from multibrain_core.errors import InputError
-from multibrain_core.files import write_whole
+from multibrain_core.system.files import write_whole
 from multibrain_simulations.consortium import NEWCOMER, consortium
 from multibrain_simulations.volumes import Brains
 

@@ -10,27 +10,27 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from multibrain_client.answering.site import Site
 from multibrain_client.daemon.app import Attendant
 from multibrain_client.daemon.home import Home
 from multibrain_client.daemon.node import Daemon
-from multibrain_client.folder import data_folder
-from multibrain_client.ledger import DiffersError, Ledger, Refused
+from multibrain_client.data.records import Records
+from multibrain_client.disclosure.history.ledger import DiffersError, Ledger, Refused
 from multibrain_client.reading import read_site, read_split
-from multibrain_client.records import Records
-from multibrain_client.site import Site
-from multibrain_core.enrolment import Stored
+from multibrain_client.reading.frozen import data_folder
 from multibrain_core.errors import InputError, MultibrainError
-from multibrain_core.files import write_private
-from multibrain_core.model_file import ModelFile
-from multibrain_core.policy import Policy
-from multibrain_core.processes import as_service, interruptible
-from multibrain_core.protocol import Refusal
-from multibrain_core.study import Study
-from multibrain_server.conductor import Watcher
-from multibrain_server.engine import Outcome
+from multibrain_core.methods.model_file import ModelFile
+from multibrain_core.privacy.policy import Policy
+from multibrain_core.privacy.refusal import Refusal
+from multibrain_core.study.schema import Study
+from multibrain_core.system.files import write_private
+from multibrain_core.system.processes import as_service, interruptible
+from multibrain_core.system.stored import Stored
+from multibrain_server.exchange.aggregator import Watcher
 from multibrain_server.output import large_files
+from multibrain_server.pipeline import Outcome
 from multibrain_server.service import following
-from multibrain_server.service.jobs import Job
+from multibrain_server.service.state.jobs import Job
 from multibrain_simulations.loopback import PYTHON, Loopback
 
 ROLE = "role.json"

@@ -17,14 +17,14 @@ from typing import TYPE_CHECKING, Self
 import httpx
 
 from multibrain_client.daemon import home as site_home
+from multibrain_client.daemon.connection.route import NO_PROXY, Route
 from multibrain_client.daemon.joining import join
-from multibrain_client.daemon.route import NO_PROXY, Route
-from multibrain_core.enrolment import Endpoint, Invitation, Offer
 from multibrain_core.errors import MultibrainError
-from multibrain_core.files import folder_name
-from multibrain_core.locks import sole_use
-from multibrain_core.study import Study
-from multibrain_server.service.home import Home
+from multibrain_core.protocol.enrolment import Endpoint, Invitation, Offer
+from multibrain_core.study.schema import Study
+from multibrain_core.system.files import folder_name
+from multibrain_core.system.locks import sole_use
+from multibrain_server.service.state.home import Home
 
 if TYPE_CHECKING:
     from multibrain_server.service.superlink import SuperLink

@@ -10,7 +10,7 @@ import pandas as pd
 import pooch
 
 from multibrain_core.errors import InputError, MultibrainError
-from multibrain_core.files import folder_name, write_whole
+from multibrain_core.system.files import folder_name, write_whole
 
 STUDY = """\
 title = "Age from cortical thickness in {name}"

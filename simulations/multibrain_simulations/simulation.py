@@ -9,24 +9,24 @@ from hashlib import sha256
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from multibrain_client.app import client_app
-from multibrain_client.exports import FILES
-from multibrain_client.folder import STATE, data_folder
-from multibrain_client.images.harmonised import harmonised_files
-from multibrain_client.ledger import DiffersError
+from multibrain_client.answering.app import client_app
+from multibrain_client.answering.site import Site
+from multibrain_client.data.records import Records
+from multibrain_client.disclosure.history.ledger import DiffersError
+from multibrain_client.disclosure.secret import Secret
+from multibrain_client.prediction.exports import FILES
 from multibrain_client.reading import read_site, read_split
-from multibrain_client.records import Records
-from multibrain_client.secret import Secret
-from multibrain_client.site import Site
+from multibrain_client.reading.frozen import STATE, data_folder
+from multibrain_client.voxels.harmonised import harmonised_files
 from multibrain_core.errors import InputError, listed
-from multibrain_core.files import folder_name, place_all
-from multibrain_core.policy import Policy
-from multibrain_core.study import Study
-from multibrain_core.threads import all_cores
+from multibrain_core.privacy.policy import Policy
+from multibrain_core.study.schema import Study
+from multibrain_core.system.files import folder_name, place_all
+from multibrain_core.system.threads import all_cores
 from multibrain_server.app import server_app
-from multibrain_server.conductor import SiteRefusedError, Watcher
-from multibrain_server.engine import Outcome
+from multibrain_server.exchange.aggregator import SiteRefusedError, Watcher
 from multibrain_server.output import check_maps_free, publish, write_outcome
+from multibrain_server.pipeline import Outcome
 from multibrain_simulations.grid import COORDINATOR, LocalGrid, new_context
 
 

@@ -17,9 +17,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from multibrain_core.files import write_whole
 from multibrain_core.images.geometry import Geometry, Grid, Suffix
-from multibrain_core.images.saving import save_map
+from multibrain_core.images.write import save_map
+from multibrain_core.system.files import write_whole
 from multibrain_core.values import Bulk
 
 FIELD_OF_VIEW = np.array([170, 205, 160])

@@ -12,8 +12,8 @@ import pytest
 from helpers import age_study, by_site, multibrain, run
 
 from multibrain_client.reading.site_file import SiteFile
-from multibrain_core.settings import check_settings
-from multibrain_core.study import Study
+from multibrain_core.study.schema import Study
+from multibrain_core.study.toml import check_settings
 
 ROOT = Path(__file__).parents[2]
 

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from helpers import ABIDE_SITE_FILE, multibrain
 
-from multibrain_simulations.benchmarks.faults import difference
+from benchmarks.speed.faults import difference
 
 AGE = 'target = "age"\nfeatures = ["*_thickness"]\nmethods = ["pooled"]\n'
 AUTISM = """

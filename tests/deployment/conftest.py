@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from multibrain_core.settings import read_settings
-from multibrain_core.study import Study
+from multibrain_core.study.schema import Study
+from multibrain_core.study.toml import read_settings
 from multibrain_simulations.cohort import generate
 from multibrain_simulations.loopback import Loopback, serving_here
 from multibrain_simulations.simulation import read_sites, simulate

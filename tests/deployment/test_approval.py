@@ -10,16 +10,16 @@ from typer.testing import CliRunner
 from multibrain.cli import app
 from multibrain_client.daemon.app import Attendant
 from multibrain_client.daemon.home import Home
-from multibrain_client.ledger import Ledger, Released
-from multibrain_core.enrolment import OFFER_TYPE, Offer, study_id
+from multibrain_client.disclosure.history.ledger import Ledger, Released
 from multibrain_core.errors import InputError, MultibrainError
-from multibrain_core.protocol import Refusal
-from multibrain_core.study import Study
-from multibrain_server.conductor import SiteRefusedError
-from multibrain_server.engine import run_study
-from multibrain_server.link import Link
+from multibrain_core.privacy.refusal import Refusal
+from multibrain_core.protocol.enrolment import OFFER_TYPE, Offer, study_id
+from multibrain_core.study.schema import Study
+from multibrain_server.exchange.aggregator import SiteRefusedError
+from multibrain_server.exchange.flower_link import Link
+from multibrain_server.pipeline import run_study
 from multibrain_server.service.conduct import conduct
-from multibrain_server.service.jobs import Job
+from multibrain_server.service.state.jobs import Job
 from multibrain_simulations.grid import LocalGrid
 from multibrain_simulations.loopback import approve_everywhere
 

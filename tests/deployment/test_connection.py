@@ -11,13 +11,13 @@ from datetime import UTC, datetime, timedelta
 import httpx
 import pytest
 
-from multibrain_client.daemon.diagnosis import diagnose
-from multibrain_client.daemon.fleet import FleetNode
+from multibrain_client.daemon.connection.diagnosis import diagnose
+from multibrain_client.daemon.connection.fleet import FleetNode
+from multibrain_client.daemon.connection.route import Route
 from multibrain_client.daemon.home import Home
 from multibrain_client.daemon.joining import join
-from multibrain_client.daemon.route import Route
 from multibrain_core.errors import InputError, MultibrainError
-from multibrain_server.service.certificate import make_certificate
+from multibrain_server.service.state.certificate import make_certificate
 from multibrain_simulations.loopback import HOST, serving_here
 
 
@@ -172,7 +172,7 @@ def test_a_clock_that_is_off(local, link, home, seconds, words, monkeypatch):
 
     join(invitation(local), home)
     monkeypatch.setattr("flwr.supernode.node_auth_http_interceptor.now", Skewed.now)
-    monkeypatch.setattr("multibrain_client.daemon.diagnosis.datetime", Skewed)
+    monkeypatch.setattr("multibrain_client.daemon.connection.diagnosis.datetime", Skewed)
     with pytest.raises(httpx.HTTPStatusError) as raised:
         connect(home)
     message = diagnose(raised.value, Route.load(home.route))

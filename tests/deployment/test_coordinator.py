@@ -6,7 +6,7 @@ import pytest
 from typer.testing import CliRunner
 
 from multibrain.cli import app
-from multibrain_core import locks
+from multibrain_core.system import locks
 from multibrain_simulations.loopback import HOST
 
 

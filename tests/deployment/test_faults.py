@@ -6,8 +6,8 @@ import signal
 import pandas as pd
 import pytest
 
-from multibrain_core.enrolment import study_id
-from multibrain_simulations.benchmarks.faults import difference, trial
+from benchmarks.speed.faults import difference, trial
+from multibrain_core.protocol.enrolment import study_id
 from multibrain_simulations.loopback import MULTIBRAIN, Processes
 
 

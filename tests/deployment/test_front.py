@@ -15,18 +15,18 @@ from flwr.proto.fab_pb2 import GetFabRequest
 from flwr.supercore.protobuf.constants import PROTOBUF_MEDIA_TYPE
 from flwr.supercore.protobuf.translation import PROTOBUF_REQUEST_TYPES
 
-from multibrain_client.app import payload, reply
-from multibrain_client.daemon import fleet
+from multibrain_client.answering.app import payload, reply
 from multibrain_client.daemon.app import Attendant
+from multibrain_client.daemon.connection import fleet
+from multibrain_client.daemon.connection.route import Route
 from multibrain_client.daemon.home import Home
 from multibrain_client.daemon.joining import join
 from multibrain_client.daemon.node import Daemon
-from multibrain_client.daemon.route import Route
-from multibrain_core.enrolment import JOIN_PATH
 from multibrain_core.errors import InputError, MultibrainError
-from multibrain_server.link import Link
-from multibrain_server.service import members
+from multibrain_core.protocol.enrolment import JOIN_PATH
+from multibrain_server.exchange.flower_link import Link
 from multibrain_server.service.front import FLEET_CALLS, LARGEST_CALL
+from multibrain_server.service.state import members
 
 LIST_NODES = "/v1/control/list-nodes"
 SPELLINGS = [

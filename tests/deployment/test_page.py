@@ -6,11 +6,11 @@ import shlex
 import stat
 from pathlib import Path
 
+from benchmarks.speed.faults import difference
 from multibrain_client.daemon.home import Home
-from multibrain_client.ledger import Ledger
-from multibrain_core.enrolment import fingerprint, study_id
-from multibrain_server.service.home import Home as CoordinatorHome
-from multibrain_simulations.benchmarks.faults import difference
+from multibrain_client.disclosure.history.ledger import Ledger
+from multibrain_core.protocol.enrolment import fingerprint, study_id
+from multibrain_server.service.state.home import Home as CoordinatorHome
 from multibrain_simulations.loopback import MULTIBRAIN, Processes, answers, free_port
 
 PAGE = Path(__file__).parents[2] / "docs" / "deployment.md"

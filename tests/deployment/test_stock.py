@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.speed.faults import difference
+from benchmarks.stock import StockFlower, write_app
+from multibrain_client.daemon.connection.route import Route
 from multibrain_client.daemon.home import Home
-from multibrain_client.daemon.route import Route
-from multibrain_core.enrolment import study_id
-from multibrain_simulations.benchmarks.faults import difference
+from multibrain_core.protocol.enrolment import study_id
 from multibrain_simulations.loopback import MULTIBRAIN, approve_everywhere
-from multibrain_simulations.stock import StockFlower, write_app
 
 APP = Path(__file__).parents[2] / "flower-app"
 

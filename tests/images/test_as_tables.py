@@ -8,9 +8,9 @@ from helpers import CLASSES, multibrain, run
 from imaging import SMALL, Imaged, image_study, run_folders, volume
 
 from multibrain_core.images.basis_file import read_slabs
-from multibrain_core.policy import OPEN
-from multibrain_core.study import DEFAULT_METHODS
-from multibrain_server.images import basis
+from multibrain_core.privacy.policy import OPEN
+from multibrain_core.study.schema import DEFAULT_METHODS
+from multibrain_server.planning import voxel_basis
 from multibrain_simulations.volumes import Brains
 
 CLINICAL = {"target": "diagnosis", "classes": CLASSES, "adjust_for": "age", "covariates": "sex"}
@@ -30,7 +30,7 @@ def assert_same_predictions(images, tables, methods, name="validation", within=1
 
 @pytest.mark.parametrize("settings", [{}, CLINICAL], ids=["age", "diagnosis"])
 def test_every_default_method_predicts_as_from_a_table(tmp_path, monkeypatch, settings):
-    monkeypatch.setattr(basis, "MOST_BLOCK", 500)
+    monkeypatch.setattr(voxel_basis, "MOST_BLOCK", 500)
     cohort = Imaged.of(Brains((16, 18, 14)), (60, 70, 80, 30))
     cohort.people["site3"][["age", "diagnosis"][bool(settings)]] = np.nan
     cohort.people["site2"]["scanner"] = np.resize(["a", "b"], 80)
@@ -61,7 +61,7 @@ def test_a_few_voxels_are_reduced_exactly_or_not_at_all(tmp_path, shape, policy,
 
 
 def test_a_basis_in_16_bits_predicts_the_same(tmp_path, monkeypatch):
-    monkeypatch.setattr(basis, "LARGE", 0)
+    monkeypatch.setattr(voxel_basis, "LARGE", 0)
     images, tables = both(Imaged.of(), tmp_path, methods="combat")
     (slab,) = read_slabs(next(images.folder.glob("models/basis-*")))
     assert slab.stored.dtype == np.int16
@@ -69,7 +69,7 @@ def test_a_basis_in_16_bits_predicts_the_same(tmp_path, monkeypatch):
 
 
 def test_harmonised_images_equal_the_harmonised_table(tmp_path, monkeypatch):
-    monkeypatch.setattr(basis, "MOST_BLOCK", 200)
+    monkeypatch.setattr(voxel_basis, "MOST_BLOCK", 200)
     cohort = Imaged.of()
     images, tables = both(cohort, tmp_path, methods="combat", covariates="sex", export="harmonised")
     table = pd.read_csv(tables.folder / "sites/site1/harmonised.csv", index_col="subject")

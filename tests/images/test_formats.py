@@ -8,12 +8,12 @@ import pandas as pd
 import pytest
 from imaging import Imaged, image_study
 
-from multibrain_client.folder import data_folder, freeze
 from multibrain_client.reading import read_site
+from multibrain_client.reading.frozen import data_folder, freeze
 from multibrain_core.errors import InputError
 from multibrain_core.images.geometry import Geometry, Grid
-from multibrain_core.images.opening import read_maps
-from multibrain_core.images.saving import file_names, save_map
+from multibrain_core.images.read import read_maps
+from multibrain_core.images.write import file_names, save_map
 
 COHORT = Imaged.of(sizes=(6,))
 ROWS, IDS = COHORT.rows["site0"], list(COHORT.people["site0"].subject)

@@ -8,25 +8,25 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from imaging import SMALL, Imaged, image_study, run_folders, volume
 
-from multibrain_client.app import client_app
-from multibrain_client.images import streaming
-from multibrain_client.images.screening import Screened
-from multibrain_core import words
+from benchmarks.recording import record
+from multibrain_client.answering import voxel_stream
+from multibrain_client.answering.app import client_app
+from multibrain_client.disclosure.voxel_screening import Screened
 from multibrain_core.errors import FitError, MultibrainError
+from multibrain_core.federation.roster import Roster
 from multibrain_core.images.basis_file import read_slabs
 from multibrain_core.images.blocks import Frame, Slab, Span
-from multibrain_core.images.template import Template
-from multibrain_core.policy import Policy
-from multibrain_core.protocol import Request, Scaled, Streamed
-from multibrain_core.rounds import Roster
-from multibrain_core.singling import is_flat
-from multibrain_core.statistics.voxels import VoxelMoments, VoxelProducts, VoxelSketch
-from multibrain_server.conductor import Conductor
-from multibrain_server.link import Link
-from multibrain_server.planner import settle
-from multibrain_server.scaling import standardise
+from multibrain_core.images.mask_atlas import Template
+from multibrain_core.privacy import fixed_point_voxels
+from multibrain_core.privacy.identifying_columns import is_flat
+from multibrain_core.privacy.policy import Policy
+from multibrain_core.protocol.messages import Request, Scaled, Streamed
+from multibrain_core.statistics.preparation.voxels import VoxelMoments, VoxelProducts, VoxelSketch
+from multibrain_server.exchange.aggregator import Conductor
+from multibrain_server.exchange.flower_link import Link
+from multibrain_server.planning.planner import settle
+from multibrain_server.planning.standardise import standardise
 from multibrain_simulations.grid import LocalGrid
-from multibrain_simulations.recording import record
 from multibrain_simulations.simulation import read_sites, simulated_site
 from multibrain_simulations.volumes import Brains
 
@@ -55,14 +55,18 @@ def begun(tmp_path):
     arrays(float, (3, 20), elements=st.floats(-99.9, 99.9)), st.sampled_from([np.int32, np.int64])
 )
 def test_words_add_up_to_within_their_steps(terms, word):
-    total = words.total([words.encode(term, word, 100, 3) for term in terms], 100)
-    np.testing.assert_allclose(total, terms.sum(axis=0), 1e-7, 3 * words.step(word, 100, 3))
+    total = fixed_point_voxels.total(
+        [fixed_point_voxels.encode(term, word, 100, 3) for term in terms], 100
+    )
+    np.testing.assert_allclose(
+        total, terms.sum(axis=0), 1e-7, 3 * fixed_point_voxels.step(word, 100, 3)
+    )
 
 
 @pytest.mark.parametrize("number", [100, -100, np.nan])
 def test_a_word_never_wraps_around_unnoticed(number):
     with pytest.raises(OverflowError):
-        words.encode(np.array([0.0, number]), np.int32, 100, 3)
+        fixed_point_voxels.encode(np.array([0.0, number]), np.int32, 100, 3)
 
 
 @pytest.mark.parametrize("people", [10, 11, 21, 40])
@@ -101,7 +105,7 @@ def test_a_sites_share_looks_random_and_only_the_total_is_its_sum(begun):
         assert np.mean(share.words < 0) == pytest.approx(0.5, abs=0.05)
         assert not np.any(share.words == again[site].words)
     rows = np.vstack(list(Imaged.of().rows.values()))[:, SMALL.inside].astype(float)
-    total = words.total([share.words for share in shares.values()], statistic.limit)
+    total = fixed_point_voxels.total([share.words for share in shares.values()], statistic.limit)
     np.testing.assert_allclose(total, [rows.sum(axis=0), np.sum(rows**2, axis=0)], rtol=1e-6)
 
 
@@ -133,7 +137,7 @@ def test_a_block_out_of_turn_is_refused(begun):
 @pytest.mark.parametrize(("guarded", "narrow"), [(True, False), (True, True), (False, False)])
 def test_an_odd_image_is_no_vector_of_the_basis(tmp_path, monkeypatch, guarded, narrow):
     if not guarded:
-        monkeypatch.setattr(streaming, "influence", lambda rows: np.ones(len(rows)))
+        monkeypatch.setattr(voxel_stream, "influence", lambda rows: np.ones(len(rows)))
     cohort = Imaged.of(Brains((32, 24, 20), modes=0.02, scanners=0))
     odd = cohort.rows["site0"][0]
     odd += cohort.brains.inside * np.random.default_rng(0).normal(0, 0.15, len(odd))

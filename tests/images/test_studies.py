@@ -13,10 +13,10 @@ from helpers import CLASSES, multibrain
 from imaging import SMALL, Imaged, image_study, run_folders, volume
 from sklearn.metrics import roc_auc_score
 
-from multibrain_client.site import Site
+from multibrain_client.answering.site import Site
 from multibrain_core.errors import InputError
-from multibrain_core.files import files_in
-from multibrain_server.images import basis
+from multibrain_core.system.files import files_in
+from multibrain_server.planning import voxel_basis
 from multibrain_simulations.simulation import federate, read_sites, simulated_site
 from multibrain_simulations.volumes import Brains
 
@@ -147,7 +147,7 @@ def test_every_method_runs_on_images(tmp_path, classes):
 
 def test_a_new_process_can_answer_any_round(done, tmp_path, monkeypatch):
     """As on a stock SuperNode, which keeps only `context.state`."""
-    monkeypatch.setattr(basis, "MOST_BLOCK", 1000)
+    monkeypatch.setattr(voxel_basis, "MOST_BLOCK", 1000)
     study = image_study(methods="combat", export="harmonised")
     records, answer = read_sites(done / "data", study), Site.answer
 

@@ -5,11 +5,11 @@ from in_memory import Federation, linear_sites
 from scipy.linalg import subspace_angles
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
-from multibrain_core.calibration import Calibration
+from multibrain_core.data.sample import Target
 from multibrain_core.errors import FitError
-from multibrain_core.factor_analysis import Factors, analyse, infer
 from multibrain_core.methods import bayesian_cca
-from multibrain_core.sample import Target
+from multibrain_core.models.calibration import Calibration
+from multibrain_core.numerics.factor_analysis import Factors, analyse, infer
 
 
 def planted(people, widths, pattern, seed=0):

@@ -1,6 +1,6 @@
 import pandas as pd
 
-from multibrain_simulations.benchmarks import prepare
+from benchmarks import prepare
 
 
 def test_the_published_files_join_into_the_tables_behind_the_figures(data, tmp_path):

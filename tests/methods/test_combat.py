@@ -7,11 +7,11 @@ from helpers import age_study, by_site, diagnosis_study, run
 from neuroCombat import neuroCombat
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from multibrain_client.exports import HARMONISED, WITH_TARGET
-from multibrain_core.harmonisation import Reference
-from multibrain_core.names import canonical_column
-from multibrain_core.policy import OPEN
-from multibrain_core.study import Study
+from multibrain_client.prediction.exports import HARMONISED, WITH_TARGET
+from multibrain_core.numerics.combat_model import Reference
+from multibrain_core.privacy.policy import OPEN
+from multibrain_core.study.column_names import canonical_column
+from multibrain_core.study.schema import Study
 from multibrain_simulations.cohort import Shifts, generate
 
 

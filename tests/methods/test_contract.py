@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 from helpers import age_study, diagnosis_study, run
 
-from multibrain_client.offline import predict_folder
-from multibrain_core.policy import Policy
-from multibrain_core.traits import TRAITS
+from multibrain_client.prediction.offline import predict_folder
+from multibrain_core.privacy.policy import Policy
+from multibrain_core.study.method_specs import TRAITS
 from multibrain_simulations.cohort import Cohort, generate
 
 THREE = ("control", "mild", "severe")

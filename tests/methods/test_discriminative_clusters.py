@@ -4,16 +4,16 @@ from helpers import diagnosis_study, run
 from scipy.optimize import approx_fprime
 from scipy.stats import entropy
 
-from multibrain_core.methods.discriminative_clusters import (
+from benchmarks.accuracy import office
+from benchmarks.accuracy.clustered import lost_markers, trial
+from multibrain_core.data.sample import Sample, Target
+from multibrain_core.methods.geometric.discriminative_clusters import (
     DOMAIN_WEIGHT,
     DiscriminativeClusters,
     learn,
     objective,
 )
-from multibrain_core.prototypes import Points
-from multibrain_core.sample import Sample, Target
-from multibrain_simulations.benchmarks import office
-from multibrain_simulations.benchmarks.clustered import lost_markers, trial
+from multibrain_core.methods.geometric.prototypes import Points
 from multibrain_simulations.cohort import generate
 
 METHOD = "discriminative-clusters"
@@ -55,7 +55,7 @@ def test_the_gradient_equals_finite_differences(problem):
 def test_learning_raises_the_objective_at_a_fixed_trace(problem, monkeypatch):
     _, points, x = problem
     learned = learn(points, x)
-    monkeypatch.setattr("multibrain_core.methods.discriminative_clusters.STEPS", 0)
+    monkeypatch.setattr("multibrain_core.methods.geometric.discriminative_clusters.STEPS", 0)
     start = learn(points, x)
     assert np.sum(learned**2) == pytest.approx(np.sum(start**2))
     assert objective(learned, points, x)[0] > objective(start, points, x)[0] + 0.05

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 from helpers import age_study, diagnosis_study, run
 
-from multibrain_client.exports import HARMONISED, WITH_TARGET
-from multibrain_client.offline import export_folder
+from multibrain_client.prediction.exports import HARMONISED, WITH_TARGET
+from multibrain_client.prediction.offline import export_folder
 from multibrain_client.reading import read_frame
 from multibrain_core.errors import InputError
 from multibrain_simulations.cohort import Cohort, generate

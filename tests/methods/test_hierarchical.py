@@ -8,17 +8,17 @@ from scipy import stats
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeCV
 
+from multibrain_core.data.sample import Sample, Target
 from multibrain_core.errors import FitError
+from multibrain_core.federation.roster import Part
+from multibrain_core.federation.sources import Sources
 from multibrain_core.methods import hierarchical
-from multibrain_core.methods.hierarchical.populations import CELLS, EDGES, MEANS
-from multibrain_core.methods.hierarchical.scanner import SCALE_PRIOR, SCALES, TAILS
+from multibrain_core.methods.hierarchical.priors.populations import CELLS, EDGES, MEANS
+from multibrain_core.methods.hierarchical.priors.scanner import SCALE_PRIOR, SCALES, TAILS
 from multibrain_core.methods.hierarchical.scores import fit_scores
 from multibrain_core.methods.hierarchical.sites import Sites
-from multibrain_core.policy import Policy
-from multibrain_core.rounds import Part
-from multibrain_core.sample import Sample, Target
-from multibrain_core.sources import Sources
-from multibrain_core.statistics.spread import TargetSpread
+from multibrain_core.privacy.policy import Policy
+from multibrain_core.statistics.sums.spread import TargetSpread
 
 AGE = Target(centre=50, scale=10, positive=True)
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from in_memory import Federation
 
+from multibrain_core.data.sample import Sample, Target
 from multibrain_core.methods import hierarchical
-from multibrain_core.sample import Sample, Target
 
 PEOPLE = 70
 

@@ -7,15 +7,15 @@ from in_memory import Federation, linear_sites
 from site_driver import prepare
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from multibrain_core.methods import importance_weighting
-from multibrain_core.methods.selector_objective import LARGEST_BOUND
-from multibrain_core.policy import OPEN, VECTORS_PER_PERSON
-from multibrain_core.protocol import Refusal
-from multibrain_core.rounds import Roster
-from multibrain_core.sample import Sample, Target
-from multibrain_core.statistics.density_ratio import TargetSums
-from multibrain_core.statistics.selection import SelectorGradient
-from multibrain_simulations.benchmarks.shifts import covariate_shift, errors
+from benchmarks.accuracy.shifts import covariate_shift, errors
+from multibrain_core.data.sample import Sample, Target
+from multibrain_core.federation.roster import Roster
+from multibrain_core.methods.weighting import importance_weighting
+from multibrain_core.methods.weighting.objective import LARGEST_BOUND
+from multibrain_core.privacy.policy import OPEN, VECTORS_PER_PERSON
+from multibrain_core.privacy.refusal import Refusal
+from multibrain_core.statistics.gradients.density_ratio import TargetSums
+from multibrain_core.statistics.gradients.selector import SelectorGradient
 from multibrain_simulations.cohort import generate
 
 

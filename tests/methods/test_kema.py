@@ -6,16 +6,12 @@ from helpers import age_study, diagnosis_study, run
 from scipy.linalg import block_diag, eigh, null_space
 from sklearn.decomposition import KernelPCA
 
-from multibrain_core.alignment import LABEL_WEIGHT, align
-from multibrain_core.kernels import KernelMap, laplacian, smooth_basis
-from multibrain_core.methods.kema import Block
-from multibrain_core.sample import Sample, Target
-from multibrain_core.statistics.kernel_moments import KernelMoments, private_values
-from multibrain_simulations.benchmarks.clustered import (
-    clusters_in_own_features,
-    curve_in_own_features,
-    trial,
-)
+from benchmarks.accuracy.clustered import clusters_in_own_features, curve_in_own_features, trial
+from multibrain_core.data.kernels import KernelMap, laplacian, smooth_basis
+from multibrain_core.data.sample import Sample, Target
+from multibrain_core.methods.geometric.alignment import LABEL_WEIGHT, align
+from multibrain_core.methods.geometric.kema import Block
+from multibrain_core.statistics.sums.kernel_moments import KernelMoments, private_values
 from multibrain_simulations.cohort import generate
 
 OWN = {"methods": "kema", "own_features": True, "validation": {"labels": 8}}

@@ -3,10 +3,15 @@ import pytest
 from helpers import diagnosis_study, run
 from scipy.optimize import approx_fprime, minimize, minimize_scalar
 
-from multibrain_core.kernels import laplacian, neighbour_graph, squared_distances
-from multibrain_core.methods.kernel_matching import RIDGE, SMOOTHING, KernelMatching, Source
-from multibrain_core.sample import Sample, Target
-from multibrain_simulations.benchmarks.clustered import clusters_in_own_features, trial
+from benchmarks.accuracy.clustered import clusters_in_own_features, trial
+from multibrain_core.data.kernels import laplacian, neighbour_graph, squared_distances
+from multibrain_core.data.sample import Sample, Target
+from multibrain_core.methods.geometric.kernel_matching import (
+    RIDGE,
+    SMOOTHING,
+    KernelMatching,
+    Source,
+)
 from multibrain_simulations.cohort import generate
 
 METHOD = "kernel-matching"

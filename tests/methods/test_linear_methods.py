@@ -7,8 +7,9 @@ import pytest
 from helpers import age_study, by_site, run
 from in_memory import linear_sites
 
-from multibrain_core.methods import bayesian_cca, selector, site_models
-from multibrain_core.policy import OPEN
+from multibrain_core.methods import bayesian_cca, site_models
+from multibrain_core.methods.weighting import selector
+from multibrain_core.privacy.policy import OPEN
 
 METHODS = pytest.mark.parametrize("method", [site_models, selector, bayesian_cca])
 

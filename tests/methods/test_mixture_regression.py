@@ -7,10 +7,11 @@ import pytest
 from in_memory import Federation, linear_sites
 from scipy.stats import norm
 
-from multibrain_core.methods import mixture_regression, pooled
-from multibrain_core.policy import OPEN, Policy
-from multibrain_core.statistics.mixture import MixtureSums
-from multibrain_simulations.benchmarks.shifts import contamination, errors
+from benchmarks.accuracy.shifts import contamination, errors
+from multibrain_core.methods.baselines import pooled
+from multibrain_core.methods.weighting import mixture_regression
+from multibrain_core.privacy.policy import OPEN, Policy
+from multibrain_core.statistics.gradients.mixture import MixtureSums
 
 USUAL, OTHER = np.array([1.0, -1, 0.5, 0, 0]), np.array([-1.0, 0, 1, 1, 0])
 

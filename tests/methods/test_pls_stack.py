@@ -10,12 +10,12 @@ from sklearn.cross_decomposition import PLSSVD
 from sklearn.linear_model import ElasticNet
 from sklearn.svm import LinearSVR
 
+from benchmarks.accuracy.shifts import errors, shared_direction
+from multibrain_core.data.feature_space import Layout, Space
 from multibrain_core.methods import pls_stack
-from multibrain_core.policy import OPEN, Policy
-from multibrain_core.space import Layout, Space
-from multibrain_core.statistics.moments import Moments
-from multibrain_core.statistics.regions import RegionGradient
-from multibrain_simulations.benchmarks.shifts import errors, shared_direction
+from multibrain_core.numerics.moments import Moments
+from multibrain_core.privacy.policy import OPEN, Policy
+from multibrain_core.statistics.gradients.regions import RegionGradient
 from multibrain_simulations.cohort import generate
 
 NAMES = ("a_area", "a_thickness", "a_volume", "b_area", "b_thickness", "c_volume")

@@ -6,7 +6,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.metrics import balanced_accuracy_score, brier_score_loss, roc_auc_score
 from sklearn.preprocessing import StandardScaler
 
-from multibrain_core.policy import OPEN
+from multibrain_core.privacy.policy import OPEN
 from multibrain_simulations.cohort import generate
 
 # Under the default policy sites round their gradients, since exact ones give rows away.

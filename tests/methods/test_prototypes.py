@@ -8,17 +8,17 @@ from helpers import diagnosis_study, make_sites, run
 from hypothesis import given
 from hypothesis import strategies as st
 
-from multibrain_client.ledger import DiffersError
-from multibrain_core.policy import OPEN, Policy
-from multibrain_core.sample import Sample, Target
-from multibrain_core.statistics.prototypes import (
+from benchmarks.recording import record
+from multibrain_client.disclosure.history.ledger import DiffersError
+from multibrain_core.data.sample import Sample, Target
+from multibrain_core.privacy.policy import OPEN, Policy
+from multibrain_core.statistics.sums.prototypes import (
     PrototypeDistances,
     Prototypes,
     partition,
     released_cells,
 )
 from multibrain_simulations.cohort import generate
-from multibrain_simulations.recording import record
 from multibrain_simulations.simulation import federate
 
 MINIMUM = Policy().min_subjects

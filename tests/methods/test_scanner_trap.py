@@ -1,7 +1,7 @@
 import pytest
 
-from multibrain_simulations.benchmarks.clinical import BY_SCANNER, PAIR, clinical_study, hospitals
-from multibrain_simulations.benchmarks.studies import run
+from benchmarks.accuracy.clinical import BY_SCANNER, PAIR, clinical_study, hospitals
+from benchmarks.studies import run
 
 
 @pytest.mark.parametrize("severity", [0, 1])

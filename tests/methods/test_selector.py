@@ -9,16 +9,18 @@ from in_memory import Federation, linear_sites
 from scipy.optimize import approx_fprime
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from multibrain_core.methods import pooled, selector
-from multibrain_core.methods.selector import Steps, solve
-from multibrain_core.methods.selector_objective import POWER, Objective, Predictor, safe_bound
-from multibrain_core.policy import OPEN, Policy
-from multibrain_core.statistics.moments import Moments, SecondMoments
-from multibrain_core.statistics.selection import (
+from multibrain_core.methods.baselines import pooled
+from multibrain_core.methods.weighting import selector
+from multibrain_core.methods.weighting.objective import POWER, Objective, Predictor, safe_bound
+from multibrain_core.methods.weighting.selector import Steps, solve
+from multibrain_core.numerics.moments import Moments
+from multibrain_core.privacy.policy import OPEN, Policy
+from multibrain_core.statistics.gradients.selector import (
     SelectorGradient,
     WeightedGradient,
     WeightedResiduals,
 )
+from multibrain_core.statistics.sums.moments import SecondMoments
 from multibrain_simulations.cohort import generate
 
 

@@ -6,11 +6,11 @@ from helpers import age_study, run
 from scipy.spatial.distance import cdist
 from site_driver import prepare
 
-from multibrain_core.protocol import Refusal
-from multibrain_core.rounds import Roster
-from multibrain_core.sample import Sample, Target
-from multibrain_core.statistics.embedding import EmbeddingDistance, MeanEmbedding
-from multibrain_server.site_differences import draw_frequencies, judge
+from multibrain_core.data.sample import Sample, Target
+from multibrain_core.federation.roster import Roster
+from multibrain_core.privacy.refusal import Refusal
+from multibrain_core.statistics.reporting.embedding import EmbeddingDistance, MeanEmbedding
+from multibrain_server.analyses.prediction.site_differences import draw_frequencies, judge
 from multibrain_simulations.cohort import Shifts, generate
 
 

@@ -6,7 +6,7 @@ from in_memory import Federation, linear_sites
 from sklearn.linear_model import LinearRegression
 
 from multibrain_core.methods import site_models
-from multibrain_core.statistics.site_model import SiteModel
+from multibrain_core.statistics.sums.site_model import SiteModel
 
 
 @pytest.mark.parametrize(("people", "dimensions"), [(10, 3), (34, 68), (120, 30), (200, 2)])

@@ -7,18 +7,18 @@ import pytest
 from helpers import age_study, diagnosis_study, make_sites, run
 from site_driver import prepare
 
-from multibrain_client.gate import RefusedError
+from benchmarks.recording import record
 from multibrain_core.errors import InputError
-from multibrain_core.policy import PEOPLE_PER_DIMENSION, VECTORS_PER_PERSON
-from multibrain_core.protocol import Refusal, Scaled
-from multibrain_core.rounds import Part, Roster
+from multibrain_core.federation.roster import Part, Roster
+from multibrain_core.privacy.policy import PEOPLE_PER_DIMENSION, VECTORS_PER_PERSON
+from multibrain_core.privacy.refusal import Refusal, RefusedError
+from multibrain_core.protocol.messages import Scaled
 from multibrain_core.statistics.base import Stage
-from multibrain_core.statistics.basis import Sketch
-from multibrain_core.statistics.moments import SecondMoments
-from multibrain_core.statistics.selection import SelectorGradient
-from multibrain_server import planner
+from multibrain_core.statistics.gradients.selector import SelectorGradient
+from multibrain_core.statistics.preparation.basis import Sketch
+from multibrain_core.statistics.sums.moments import SecondMoments
+from multibrain_server.planning import planner
 from multibrain_simulations.cohort import generate
-from multibrain_simulations.recording import record
 from multibrain_simulations.simulation import federate
 
 SIZES = {"lead": 90, "a": 100, "b": 95, "c": 40, "d": 30, "e": 45}

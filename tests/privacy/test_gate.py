@@ -7,15 +7,17 @@ from site_driver import connect, prepare
 
 from multibrain_core import __version__
 from multibrain_core.errors import InputError
-from multibrain_core.policy import OPEN, VECTORS_PER_PERSON, Policy
-from multibrain_core.protocol import Opening, Planned, Refusal, Reply, Round, Scaled
-from multibrain_core.rounds import Roster
-from multibrain_core.statistics.basis import FeatureProducts, Sketch
-from multibrain_core.statistics.gradient import LogisticGradient, LogisticResiduals
-from multibrain_core.statistics.moments import SecondMoments, SiteSums
-from multibrain_core.statistics.scores import ClassScores
-from multibrain_server import planner
-from multibrain_server.conductor import SiteRefusedError
+from multibrain_core.federation.roster import Roster
+from multibrain_core.privacy.policy import OPEN, VECTORS_PER_PERSON, Policy
+from multibrain_core.privacy.refusal import Refusal
+from multibrain_core.protocol.messages import Opening, Planned, Round, Scaled
+from multibrain_core.protocol.replies import Reply
+from multibrain_core.statistics.gradients.logistic import LogisticGradient, LogisticResiduals
+from multibrain_core.statistics.preparation.basis import FeatureProducts, Sketch
+from multibrain_core.statistics.reporting.validation import ClassScores
+from multibrain_core.statistics.sums.moments import SecondMoments, SiteSums
+from multibrain_server.exchange.aggregator import SiteRefusedError
+from multibrain_server.planning import planner
 from multibrain_simulations.cohort import generate
 
 POOLED = {"methods": "pooled"}
@@ -40,7 +42,7 @@ def test_a_class_with_one_member_stops_the_study_before_any_sum(tables, tmp_path
 
 def test_a_site_refuses_a_plan_whose_counts_fail_its_own_policy(tables, tmp_path, monkeypatch):
     tables["site00"].loc[0, "diagnosis"] = "rare"
-    monkeypatch.setattr("multibrain_server.screening._check_classes", lambda *_: None)
+    monkeypatch.setattr("multibrain_server.planning.count_checks._check_classes", lambda *_: None)
     with pytest.raises(Exception, match="a class or level has only a few"):
         run(diagnosis_study(classes=["control", "patient", "rare"], **POOLED), tables, tmp_path)
 
@@ -80,7 +82,9 @@ def test_a_column_that_is_about_one_person_is_set_aside(spoil, tables, tmp_path)
 @pytest.mark.parametrize("spoil", [nonzero_for_one, one_wild_value])
 def test_a_site_refuses_a_plan_that_keeps_such_a_column(spoil, tables, tmp_path, monkeypatch):
     spoil(tables)
-    monkeypatch.setattr("multibrain_core.space.Layout.without", lambda layout, names: layout)
+    monkeypatch.setattr(
+        "multibrain_core.data.feature_space.Layout.without", lambda layout, names: layout
+    )
     with pytest.raises(SiteRefusedError) as refused:
         prepare(age_study(**POOLED), tables, tmp_path)
     assert refused.value.code is Refusal.COUNT

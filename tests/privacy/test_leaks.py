@@ -13,23 +13,24 @@ from flwr.app import Error
 from helpers import age_study, diagnosis_study
 from numpy.lib.stride_tricks import sliding_window_view
 
-from multibrain_client.contributing import ContributingSet
-from multibrain_client.site import Site
+from benchmarks.privacy import guessing, recovery
+from benchmarks.privacy.observed import Observed
+from benchmarks.recording import Recording, record
+from multibrain_client.answering.site import Site
+from multibrain_client.disclosure.contributing import ContributingSet
 from multibrain_core.errors import InputError
-from multibrain_core.methods import METHODS, mean, pooled
+from multibrain_core.federation.roster import Roster
+from multibrain_core.methods import METHODS
+from multibrain_core.methods.baselines import mean, pooled
 from multibrain_core.methods.site_models import SiteModels
-from multibrain_core.policy import OPEN, PEOPLE_PER_DIMENSION, Policy
-from multibrain_core.rounds import Roster
+from multibrain_core.privacy.policy import OPEN, PEOPLE_PER_DIMENSION, Policy
 from multibrain_core.statistics.base import Reach
-from multibrain_core.statistics.moments import SecondMoments, SiteSums
-from multibrain_core.study import DEFAULT_METHODS, METHOD_NAMES
-from multibrain_core.traits import TRAITS
-from multibrain_server import screening
+from multibrain_core.statistics.sums.moments import SecondMoments, SiteSums
+from multibrain_core.study.method_specs import TRAITS
+from multibrain_core.study.schema import DEFAULT_METHODS, METHOD_NAMES
+from multibrain_server.planning import count_checks
 from multibrain_simulations import grid
-from multibrain_simulations.benchmarks import guessing, recovery
-from multibrain_simulations.benchmarks.observed import Observed
 from multibrain_simulations.cohort import generate
-from multibrain_simulations.recording import Recording, record
 
 SOURCES = {"a": 45, "b": 42, "c": 42, "d": 39, "e": 39, "f": 36}
 FILE = "ward_seven_export.csv"
@@ -171,7 +172,7 @@ def test_ids_and_file_names_would_be_found(watch, monkeypatch):
 def test_a_row_sent_as_a_mean_would_be_found(watch, monkeypatch):
     compute = SiteSums.compute
     monkeypatch.setattr(SiteSums, "compute", lambda self, s: compute(self, s.only(np.arange(1))))
-    monkeypatch.setattr("multibrain_core.statistics.moments.about_a_few", nothing_withheld)
+    monkeypatch.setattr("multibrain_core.statistics.sums.moments.about_a_few", nothing_withheld)
     found = watch(age_study(methods=["site-models"])).rows()
     assert set(found) == {f"Person{site}Q000" for site in SOURCES}
 
@@ -188,7 +189,7 @@ def test_a_lone_patient_beside_a_site_of_patients_is_guarded(watch, monkeypatch)
     study = diagnosis_study(methods=["site-models"])
     assert watch(study, tables).rows() == []
 
-    monkeypatch.setattr(screening, "_check_classes", lambda *_: None)
+    monkeypatch.setattr(count_checks, "_check_classes", lambda *_: None)
     assert watch(study, tables).rows() == ["d-0000"]
 
 
@@ -205,7 +206,9 @@ def test_a_mislabelled_person_among_separate_classes_is_guarded(watch, monkeypat
         return sources.people
 
     monkeypatch.setattr(pooled, "_rests_on", everyone)
-    monkeypatch.setattr("multibrain_core.statistics.gradient.coarse", lambda exact, _: exact)
+    monkeypatch.setattr(
+        "multibrain_core.statistics.gradients.logistic.coarse", lambda exact, _: exact
+    )
     assert (
         tables["site00"].subject[odd] in watch(diagnosis_study(methods=["pooled"]), tables).rows()
     )

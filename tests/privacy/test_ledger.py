@@ -5,7 +5,13 @@ import pandas as pd
 import pytest
 from helpers import age_study, diagnosis_study, make_sites
 
-from multibrain_client.ledger import Closed, DiffersError, Ledger, Opened, Released
+from multibrain_client.disclosure.history.ledger import (
+    Closed,
+    DiffersError,
+    Ledger,
+    Opened,
+    Released,
+)
 from multibrain_core.errors import MultibrainError
 from multibrain_simulations.cohort import generate
 from multibrain_simulations.simulation import federate

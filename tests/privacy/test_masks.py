@@ -8,15 +8,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from site_driver import prepare
 
-from multibrain_client import masking
-from multibrain_client.masking import Masks
-from multibrain_client.secret import Secret
-from multibrain_core import __version__, fixed_point
-from multibrain_core.plan import Peer
-from multibrain_core.policy import Policy
-from multibrain_core.protocol import Opening, Refusal, Reply, Request, Round
-from multibrain_core.rounds import Roster
-from multibrain_core.statistics.moments import SecondMoments
+from multibrain_client.disclosure import secure_aggregation
+from multibrain_client.disclosure.secret import Secret
+from multibrain_client.disclosure.secure_aggregation import Masks
+from multibrain_core import __version__
+from multibrain_core.federation.plan import Peer
+from multibrain_core.federation.roster import Roster
+from multibrain_core.privacy import fixed_point
+from multibrain_core.privacy.policy import Policy
+from multibrain_core.privacy.refusal import Refusal
+from multibrain_core.protocol.messages import Opening, Request, Round
+from multibrain_core.protocol.replies import Reply
+from multibrain_core.statistics.sums.moments import SecondMoments
 from multibrain_simulations.cohort import generate
 
 in_range = st.floats(-fixed_point.LIMIT, fixed_point.LIMIT, exclude_min=True, exclude_max=True)
@@ -61,7 +64,7 @@ def test_the_most_terms_at_the_limit_do_not_wrap_around():
 
 
 def test_long_arrays_get_a_new_mask_in_each_block():
-    ring, numbers = ring_of(3), np.ones(2 * masking.BLOCK + 5)
+    ring, numbers = ring_of(3), np.ones(2 * secure_aggregation.BLOCK + 5)
     shares = [masks.apply(numbers, list(ring), b"1") for masks in ring.values()]
     np.testing.assert_array_equal(fixed_point.total(shares), 3 * numbers)
     assert np.unique(shares[0], axis=1).shape == shares[0].shape

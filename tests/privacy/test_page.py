@@ -7,12 +7,12 @@ import pytest
 from helpers import age_study, diagnosis_study
 from imaging import Imaged, image_study, run_folders
 
-from multibrain_core import policy
+from benchmarks.privacy.observed import Observed
+from multibrain_core.privacy import policy
 from multibrain_core.statistics.base import Reach
 from multibrain_core.statistics.catalogue import STATISTICS
-from multibrain_core.study import METHOD_NAMES
-from multibrain_core.traits import TRAITS
-from multibrain_simulations.benchmarks.observed import Observed
+from multibrain_core.study.method_specs import TRAITS
+from multibrain_core.study.schema import METHOD_NAMES
 from multibrain_simulations.cohort import generate
 
 PAGE = (Path(__file__).parents[2] / "docs" / "privacy.md").read_text(encoding="utf-8")

@@ -2,7 +2,7 @@ import pytest
 
 from multibrain_client.reading import read_site
 from multibrain_core.errors import InputError
-from multibrain_core.study import Study
+from multibrain_core.study.schema import Study
 
 
 @pytest.fixture

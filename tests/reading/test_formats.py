@@ -5,7 +5,7 @@ import pytest
 from openpyxl import Workbook
 
 from multibrain_client.reading import site_files
-from multibrain_client.reading.table import MOST_BYTES, MOST_COLUMNS, MOST_ROWS
+from multibrain_client.reading.formats.table import MOST_BYTES, MOST_COLUMNS, MOST_ROWS
 
 CLEAN = "subject,age,sex,a_thickness\n007,31.5,F,2.296\nZoë,40,M,1.75\n"
 HEADER, BODY = CLEAN.split("\n", 1)

@@ -8,7 +8,7 @@ from pandas.testing import assert_frame_equal, assert_series_equal
 
 from multibrain_client.reading import read_frame, read_site, read_split
 from multibrain_core.errors import InputError
-from multibrain_core.study import Study
+from multibrain_core.study.schema import Study
 
 STUDY = Study(target="age", features="*_thickness")
 

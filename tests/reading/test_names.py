@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from multibrain_core.names import canonical_column, canonical_level, matches
+from multibrain_core.study.column_names import canonical_column, canonical_level, matches
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from numpy.testing import assert_array_equal
 from pandas.testing import assert_frame_equal, assert_series_equal
 
 from multibrain_client.reading import read_site, read_split
-from multibrain_core.study import Study
+from multibrain_core.study.schema import Study
 
 AGE = Study(target="age", features="*_thickness")
 AUTISM = Study(

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from multibrain_client.reading.selection import EXCLUDED, NOT_INCLUDED, OTHER_VISITS
-from multibrain_client.reading.sessions import in_order, session_name
+from multibrain_client.reading.tables.selection import EXCLUDED, NOT_INCLUDED, OTHER_VISITS
+from multibrain_client.reading.tables.sessions import in_order, session_name
 
 VISITS = {
     "scans.csv": "id,visit,qc,scanner,a_thickness\n"

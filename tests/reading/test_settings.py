@@ -2,8 +2,8 @@ import pytest
 
 from multibrain_client.reading.site_file import SiteFile
 from multibrain_core.errors import InputError
-from multibrain_core.settings import read_settings
-from multibrain_core.study import Study
+from multibrain_core.study.schema import Study
+from multibrain_core.study.toml import read_settings
 
 STUDY = 'target = "âge"\nfeatures = ["*"]\n'
 

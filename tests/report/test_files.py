@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from matplotlib.collections import LineCollection
 
-from multibrain_server.engine import Outcome
 from multibrain_server.output import write_outcome
+from multibrain_server.pipeline import Outcome
 from multibrain_server.report import cells, drawing, figures, render
 from multibrain_server.results import Results
 

@@ -5,9 +5,9 @@ import re
 import pandas as pd
 
 from multibrain_core import __version__
-from multibrain_core.policy import OPEN
+from multibrain_core.privacy.policy import OPEN
 from multibrain_core.statistics.catalogue import DESCRIPTIONS
-from multibrain_server.caveats import caveats
+from multibrain_server.report.caveats import caveats
 from multibrain_server.results import MethodResult
 
 

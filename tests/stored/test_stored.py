@@ -9,14 +9,14 @@ import pytest
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
 from helpers import multibrain
 
+from multibrain_client.daemon.connection.route import Route
 from multibrain_client.daemon.home import Home as SiteHome
-from multibrain_client.daemon.route import Route
-from multibrain_client.ledger import Ledger
-from multibrain_core.enrolment import Offer, study_id
+from multibrain_client.disclosure.history.ledger import Ledger
 from multibrain_core.errors import InputError
+from multibrain_core.protocol.enrolment import Offer, study_id
 from multibrain_server.report import render
 from multibrain_server.results import Results
-from multibrain_server.service.home import Home
+from multibrain_server.service.state.home import Home
 from multibrain_simulations.simulation import read_sites, simulate
 
 HERE = Path(__file__).parent

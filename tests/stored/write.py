@@ -8,9 +8,9 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from multibrain_client.offline import predict_folder
-from multibrain_core.study import Study
-from multibrain_server.service.jobs import Job, Progress
+from multibrain_client.prediction.offline import predict_folder
+from multibrain_core.study.schema import Study
+from multibrain_server.service.state.jobs import Job, Progress
 from multibrain_simulations.cohort import generate
 from multibrain_simulations.loopback import Loopback
 from multibrain_simulations.simulation import read_sites, simulate

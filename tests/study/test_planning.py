@@ -7,7 +7,7 @@ from sklearn.decomposition import PCA
 from sklearn.preprocessing import scale
 
 from multibrain_core.errors import InputError
-from multibrain_core.policy import OPEN
+from multibrain_core.privacy.policy import OPEN
 from multibrain_simulations.cohort import generate
 
 POOLED = age_study(methods="pooled")

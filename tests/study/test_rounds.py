@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from helpers import age_study, by_site, diagnosis_study, make_sites, run
 
-from multibrain_client.gate import RefusedError
-from multibrain_core.linear import Linear
+from multibrain_core.federation.rounds import ask, together
 from multibrain_core.methods import METHODS
-from multibrain_core.rounds import ask, together
-from multibrain_core.statistics.gradient import LogisticResiduals
+from multibrain_core.models.linear import Linear
+from multibrain_core.privacy.refusal import RefusedError
+from multibrain_core.statistics.gradients.logistic import LogisticResiduals
 from multibrain_simulations.cohort import generate
 from multibrain_simulations.simulation import federate
 

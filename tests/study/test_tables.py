@@ -8,7 +8,7 @@ from helpers import age_study, by_site, diagnosis_study, run
 from scipy.stats import f_oneway, ttest_rel
 from statsmodels.stats.multitest import multipletests
 
-from multibrain_server.caveats import caveats
+from multibrain_server.report.caveats import caveats
 from multibrain_simulations.cohort import Disease, Shifts, generate
 
 

@@ -5,11 +5,11 @@ import pytest
 from helpers import age_study, diagnosis_study, run
 from scipy.special import softmax
 
-from multibrain_core.linear import LOGIT_OFFSET, rate_variance
-from multibrain_core.scores import Scores
+from multibrain_core.models.linear import LOGIT_OFFSET, rate_variance
+from multibrain_core.models.metrics import Scores
+from multibrain_server.analyses.prediction.scoring import Scored
+from multibrain_server.analyses.prediction.verdict import judge
 from multibrain_server.results import MethodResult
-from multibrain_server.scoring import Scored
-from multibrain_server.verdict import judge
 from multibrain_simulations.cohort import generate
 
 

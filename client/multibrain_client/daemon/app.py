@@ -8,15 +8,15 @@ from typing import cast
 from flwr.app import ConfigRecord, Context, Message
 from flwr.clientapp import ClientApp
 
-from multibrain_client.app import answer, payload, reply
+from multibrain_client.answering.app import answer, payload, reply
+from multibrain_client.answering.site import Site
 from multibrain_client.daemon.home import Home
-from multibrain_client.gate import require
-from multibrain_client.site import Site
 from multibrain_core import __version__
-from multibrain_core.enrolment import Consent, Greeting, Offer, study_id
-from multibrain_core.plan import Peer
-from multibrain_core.protocol import Refusal, Reply
-from multibrain_core.study import Study
+from multibrain_core.federation.plan import Peer
+from multibrain_core.privacy.refusal import Refusal, require
+from multibrain_core.protocol.enrolment import Consent, Greeting, Offer, study_id
+from multibrain_core.protocol.replies import Reply
+from multibrain_core.study.schema import Study
 
 log = logging.getLogger(__name__)
 

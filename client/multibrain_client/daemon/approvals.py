@@ -6,8 +6,9 @@ from pathlib import Path
 
 from pydantic import Field
 
-from multibrain_core.enrolment import Offer, Stored, study_id
 from multibrain_core.errors import InputError, listed
+from multibrain_core.protocol.enrolment import Offer, study_id
+from multibrain_core.system.stored import Stored
 
 CURRENT_SECONDS = 30
 """A coordinator repeats an offer for as long as it waits. An older one has likely been dropped."""

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from multibrain_client.answering.site import Site
 from multibrain_client.daemon.approvals import Approvals
-from multibrain_client.folder import STATE
+from multibrain_client.disclosure.secret import Secret
 from multibrain_client.reading.folder import OUTPUT_FOLDER
-from multibrain_client.secret import Secret
-from multibrain_client.site import Site
-from multibrain_core.enrolment import Stored
+from multibrain_client.reading.frozen import STATE
 from multibrain_core.errors import InputError
+from multibrain_core.system.stored import Stored
 
 
 class Identity(Stored):

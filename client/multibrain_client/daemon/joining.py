@@ -5,11 +5,11 @@ from hashlib import sha256
 import httpx
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from multibrain_client.daemon.diagnosis import diagnose
+from multibrain_client.daemon.connection.diagnosis import diagnose
+from multibrain_client.daemon.connection.route import Route
 from multibrain_client.daemon.home import Home
-from multibrain_client.daemon.route import Route
-from multibrain_core.enrolment import JOIN_PATH, Application, Invitation
 from multibrain_core.errors import InputError, MultibrainError
+from multibrain_core.protocol.enrolment import JOIN_PATH, Application, Invitation
 
 
 def join(invitation: Invitation, home: Home, proxy: str | None = None) -> None:

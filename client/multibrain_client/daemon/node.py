@@ -9,13 +9,13 @@ import httpx
 from flwr.app import Context, Error, Message, RecordDict
 from flwr.clientapp import ClientApp
 
-from multibrain_client.daemon.diagnosis import diagnose
-from multibrain_client.daemon.fleet import FleetNode
+from multibrain_client.daemon.connection.diagnosis import diagnose
+from multibrain_client.daemon.connection.fleet import FleetNode
+from multibrain_client.daemon.connection.route import Route
 from multibrain_client.daemon.home import Home
-from multibrain_client.daemon.route import Route
 from multibrain_core.errors import MultibrainError
-from multibrain_core.locks import sole_use
-from multibrain_core.protocol import Refusal
+from multibrain_core.privacy.refusal import Refusal
+from multibrain_core.system.locks import sole_use
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from flwr.clientapp import ClientApp
 
 from multibrain_client.daemon.app import Attendant
 from multibrain_client.daemon.home import Home
-from multibrain_core.processes import log_to_stderr
+from multibrain_core.system.processes import log_to_stderr
 
 app = ClientApp()
 

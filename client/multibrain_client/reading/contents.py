@@ -8,18 +8,24 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from multibrain_client.reading.cells import interpret
-from multibrain_client.reading.choice import SCANNER, SCANNER_KEY, SESSION, SITE_COLUMN, Choice
-from multibrain_client.reading.joining import Scans, check_overlap, gather, unmatched
-from multibrain_client.reading.lacking import check_columns
-from multibrain_client.reading.parts import Column, Part, used_part
-from multibrain_client.reading.selection import Selection
-from multibrain_client.reading.sessions import Scan, bids_scan, scans_in
-from multibrain_client.reading.table import Table, as_texts
-from multibrain_client.records import Records
+from multibrain_client.data.records import Records
+from multibrain_client.reading.formats.table import Table, as_texts
+from multibrain_client.reading.tables.cells import interpret
+from multibrain_client.reading.tables.choice import (
+    SCANNER,
+    SCANNER_KEY,
+    SESSION,
+    SITE_COLUMN,
+    Choice,
+)
+from multibrain_client.reading.tables.joining import Scans, check_overlap, gather, unmatched
+from multibrain_client.reading.tables.lacking import check_columns
+from multibrain_client.reading.tables.parts import Column, Part, used_part
+from multibrain_client.reading.tables.selection import Selection
+from multibrain_client.reading.tables.sessions import Scan, bids_scan, scans_in
 from multibrain_core.errors import listed
-from multibrain_core.policy import Policy
-from multibrain_core.settings import suggestion
+from multibrain_core.privacy.policy import Policy
+from multibrain_core.study.toml import suggestion
 
 
 @dataclass(frozen=True)

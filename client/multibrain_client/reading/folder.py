@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from multibrain_client.reading.bids import read_meanings, sidecar_of
-from multibrain_client.reading.freesurfer import read_stats
-from multibrain_client.reading.grids import Recogniser, read_delimited, read_workbook
+from multibrain_client.reading.formats.bids import read_meanings, sidecar_of
+from multibrain_client.reading.formats.freesurfer import read_stats
+from multibrain_client.reading.formats.spreadsheets import Recogniser, read_delimited, read_workbook
+from multibrain_client.reading.formats.table import Table
 from multibrain_client.reading.site_file import SITE_FILE, SiteFile
-from multibrain_client.reading.table import Table
 from multibrain_core.errors import InputError, within
-from multibrain_core.names import tidy
-from multibrain_core.settings import MOST_SETTINGS_BYTES, read_settings, read_text
+from multibrain_core.study.column_names import tidy
+from multibrain_core.study.toml import MOST_SETTINGS_BYTES, read_settings, read_text
 
 DELIMITED = (".csv", ".tsv", ".txt")
 WORKBOOKS = (".xlsx", ".xlsm")

@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, field_validator
 
 from multibrain_core.errors import InputError, listed
-from multibrain_core.names import canonical_level, snake_case, tidy
-from multibrain_core.policy import Policy
-from multibrain_core.study import Name, Names
+from multibrain_core.privacy.policy import Policy
+from multibrain_core.study.column_names import canonical_level, snake_case, tidy
+from multibrain_core.study.schema import Name, Names
 from multibrain_core.values import Value
 
 SITE_FILE = "site.toml"

@@ -6,10 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from multibrain_client.images.cache import Cache
-from multibrain_client.images.scans import Source
-from multibrain_client.reading.bids import sidecar_of
-from multibrain_client.reading.choice import Choice
+from multibrain_client.data.records import Records
 from multibrain_client.reading.contents import Contents
 from multibrain_client.reading.folder import (
     id_files,
@@ -19,15 +16,18 @@ from multibrain_client.reading.folder import (
     table_files,
     with_ids_read,
 )
-from multibrain_client.reading.image_files import with_image_table
-from multibrain_client.reading.image_pattern import Pattern
-from multibrain_client.reading.imaged import with_images
+from multibrain_client.reading.formats.bids import sidecar_of
+from multibrain_client.reading.formats.table import from_frame
+from multibrain_client.reading.images.attach import with_images
+from multibrain_client.reading.images.files import with_image_table
+from multibrain_client.reading.images.pattern import Pattern
 from multibrain_client.reading.site_file import SITE_FILE, SiteFile
 from multibrain_client.reading.splitting import split_by_site
-from multibrain_client.reading.table import from_frame
-from multibrain_client.records import Records
+from multibrain_client.reading.tables.choice import Choice
+from multibrain_client.scans.cache import Cache
+from multibrain_client.scans.index import Source
 from multibrain_core.errors import InputError, within
-from multibrain_core.study import Study
+from multibrain_core.study.schema import Study
 
 
 def read_site(

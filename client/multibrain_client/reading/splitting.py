@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from multibrain_client.reading.contents import Contents
-from multibrain_client.reading.parts import Part
-from multibrain_client.reading.table import as_texts
+from multibrain_client.reading.formats.table import as_texts
+from multibrain_client.reading.tables.parts import Part
 from multibrain_core.errors import InputError, listed
-from multibrain_core.names import fold, tidy
+from multibrain_core.study.column_names import fold, tidy
 
 
 def split_by_site(contents: Contents) -> dict[str, Contents]:

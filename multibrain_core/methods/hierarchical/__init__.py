@@ -11,10 +11,10 @@ scale and population, given all its scores and any labels (`regression`, `classi
 The fit takes one round: each group's matrix, and each site's means and spread of the target.
 """
 
+from multibrain_core.federation.sources import Sources
 from multibrain_core.methods.hierarchical.classification import HierarchicalClasses
 from multibrain_core.methods.hierarchical.regression import HierarchicalRegression
 from multibrain_core.methods.hierarchical.sites import Sites
-from multibrain_core.sources import Sources
 
 __all__ = ["HierarchicalClasses", "HierarchicalRegression", "fit"]
 

@@ -12,9 +12,10 @@ import numpy as np
 from scipy.linalg import helmert
 from scipy.special import softmax
 
-from multibrain_core.methods.hierarchical.offsets import Rest
-from multibrain_core.methods.hierarchical.rates import like_the_sources, site_rates
-from multibrain_core.methods.hierarchical.scanner import (
+from multibrain_core.data.sample import Sample
+from multibrain_core.methods.hierarchical.priors.offsets import Rest
+from multibrain_core.methods.hierarchical.priors.rates import like_the_sources, site_rates
+from multibrain_core.methods.hierarchical.priors.scanner import (
     SCALE_PRIOR,
     SCALES,
     TAILS,
@@ -24,8 +25,7 @@ from multibrain_core.methods.hierarchical.scanner import (
 )
 from multibrain_core.methods.hierarchical.scores import fit_scores
 from multibrain_core.methods.hierarchical.sites import Sites
-from multibrain_core.model import COVERAGE, Model
-from multibrain_core.sample import Sample
+from multibrain_core.models.base import COVERAGE, Model
 from multibrain_core.values import Array, Value
 
 MOST_SCORES = 100

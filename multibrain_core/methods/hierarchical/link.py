@@ -5,11 +5,11 @@ from typing import Self
 
 import numpy as np
 
-from multibrain_core.methods.hierarchical.offsets import Explained, Rest
-from multibrain_core.methods.hierarchical.populations import CELLS, MEAN_VARIANCE
+from multibrain_core.data.sample import Target
+from multibrain_core.methods.hierarchical.priors.offsets import Explained, Rest
+from multibrain_core.methods.hierarchical.priors.populations import CELLS, MEAN_VARIANCE
 from multibrain_core.methods.hierarchical.scores import TINY, Score
 from multibrain_core.methods.hierarchical.sites import Sites
-from multibrain_core.sample import Target
 from multibrain_core.values import Array, Value
 
 PLAIN, LOG = 0, 1

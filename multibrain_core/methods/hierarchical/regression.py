@@ -11,9 +11,10 @@ from typing import Literal, Self
 import numpy as np
 from scipy.special import softmax
 
+from multibrain_core.data.sample import Sample, Target
 from multibrain_core.methods.hierarchical.link import LOG, PLAIN, Link, Scale, fit_link
-from multibrain_core.methods.hierarchical.populations import CELLS, EDGES, MEANS, Populations
-from multibrain_core.methods.hierarchical.scanner import (
+from multibrain_core.methods.hierarchical.priors.populations import CELLS, EDGES, MEANS, Populations
+from multibrain_core.methods.hierarchical.priors.scanner import (
     SCALE_PRIOR,
     SCALES,
     TAILS,
@@ -23,8 +24,7 @@ from multibrain_core.methods.hierarchical.scanner import (
 )
 from multibrain_core.methods.hierarchical.scores import fit_scores
 from multibrain_core.methods.hierarchical.sites import Sites
-from multibrain_core.model import COVERAGE, Model
-from multibrain_core.sample import Sample, Target
+from multibrain_core.models.base import COVERAGE, Model
 from multibrain_core.values import Array, Indices, Value
 
 LEVELS = np.array([0.5, (1 - COVERAGE) / 2, (1 + COVERAGE) / 2])

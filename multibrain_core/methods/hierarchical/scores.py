@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg import eigh
 
 from multibrain_core.methods.hierarchical.sites import Sites
-from multibrain_core.ridge import PENALTIES
+from multibrain_core.models.ridge import PENALTIES
 from multibrain_core.values import Array
 
 COVARIATE_PENALTY = 0.05

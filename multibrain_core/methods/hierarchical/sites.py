@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from multibrain_core.errors import FitError
-from multibrain_core.rounds import together
-from multibrain_core.sources import Sources
-from multibrain_core.statistics.moments import Moments, SecondMoments, SiteSums
-from multibrain_core.statistics.spread import TargetSpread
+from multibrain_core.federation.rounds import together
+from multibrain_core.federation.sources import Sources
+from multibrain_core.numerics.moments import Moments
+from multibrain_core.statistics.sums.moments import SecondMoments, SiteSums
+from multibrain_core.statistics.sums.spread import TargetSpread
 from multibrain_core.values import Array, Indices
 
 LEAST_WITHIN = 0.005

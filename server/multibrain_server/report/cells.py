@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from multibrain_core.study import Range
+from multibrain_core.study.schema import Range
 
 Cell = str | float | None
 """None where a value does not apply or is undefined."""

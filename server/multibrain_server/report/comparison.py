@@ -1,9 +1,9 @@
 """Which methods the report puts forward, and how it sets one against another."""
 
-from multibrain_core.scores import Scores
+from multibrain_core.models.metrics import Scores
+from multibrain_server.analyses.prediction.verdict import BASELINES
 from multibrain_server.report.cells import WITHHELD, Cell
 from multibrain_server.results import Difference, Interval, Results
-from multibrain_server.verdict import BASELINES
 
 BY_CLASS = ("auc", "balanced_accuracy", "sensitivity", "specificity")
 

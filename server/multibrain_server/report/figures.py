@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from multibrain_core.model import COVERAGE
+from multibrain_core.models.base import COVERAGE
 from multibrain_server.report import drawing
 from multibrain_server.report.cells import SCORE_LABELS
 from multibrain_server.report.comparison import against, featured, leader, score_names

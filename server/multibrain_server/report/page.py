@@ -8,11 +8,11 @@ from platform import python_version
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from multibrain_core.model import COVERAGE
+from multibrain_core.models.base import COVERAGE
 from multibrain_core.statistics.catalogue import DESCRIPTIONS
-from multibrain_core.study import METHOD_NAMES
-from multibrain_server.caveats import caveats
+from multibrain_core.study.schema import METHOD_NAMES
 from multibrain_server.report import cells, comparison, effects, people
+from multibrain_server.report.caveats import caveats
 from multibrain_server.results import CONFIDENCE, Results
 
 LIBRARIES = {"Flower": "flwr", "NumPy": "numpy", "SciPy": "scipy"}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from multibrain_core.scores import Scores
+from multibrain_core.models.metrics import Scores
 from multibrain_server.report import people
 from multibrain_server.report.cells import WITHHELD, Cell
 from multibrain_server.report.comparison import recall, score, score_names

@@ -7,13 +7,13 @@ from threading import Lock
 from flwr.serverapp import Grid
 
 from multibrain_core import __version__
-from multibrain_core.enrolment import GREETING_TYPE, OFFER_TYPE, Consent, Greeting, Offer
 from multibrain_core.errors import MultibrainError, listed
-from multibrain_core.protocol import Refusal
-from multibrain_server.conductor import SiteRefusedError, Watcher
-from multibrain_server.engine import Outcome, run_study
-from multibrain_server.link import Link
-from multibrain_server.service.jobs import Job
+from multibrain_core.privacy.refusal import Refusal
+from multibrain_core.protocol.enrolment import GREETING_TYPE, OFFER_TYPE, Consent, Greeting, Offer
+from multibrain_server.exchange.aggregator import SiteRefusedError, Watcher
+from multibrain_server.exchange.flower_link import Link
+from multibrain_server.pipeline import Outcome, run_study
+from multibrain_server.service.state.jobs import Job
 
 log = logging.getLogger(__name__)
 

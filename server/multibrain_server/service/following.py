@@ -4,11 +4,11 @@ import time
 from pathlib import Path
 
 from multibrain_core.errors import InputError, MultibrainError, listed
-from multibrain_server.conductor import Watcher
+from multibrain_server.exchange.aggregator import Watcher
 from multibrain_server.output import check_maps_free, publish
 from multibrain_server.results import Results
-from multibrain_server.service.home import Home
-from multibrain_server.service.jobs import Job
+from multibrain_server.service.state.home import Home
+from multibrain_server.service.state.jobs import Job
 
 RESUME = "Run the same command to resume; approvals are kept."
 

@@ -17,9 +17,9 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import Receive, Scope, Send
 
-from multibrain_core.enrolment import JOIN_PATH, Application
 from multibrain_core.errors import InputError
-from multibrain_server.service.members import Members
+from multibrain_core.protocol.enrolment import JOIN_PATH, Application
+from multibrain_server.service.state.members import Members
 from multibrain_server.service.superlink import HEADERS, KEY_HEADER, SuperLink, is_own_reply
 
 log = logging.getLogger(__name__)

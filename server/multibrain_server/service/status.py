@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from multibrain_core.enrolment import fingerprint
-from multibrain_server.service.home import Home
-from multibrain_server.service.members import Member
+from multibrain_core.protocol.enrolment import fingerprint
+from multibrain_server.service.state.home import Home
+from multibrain_server.service.state.members import Member
 
 
 def describe(home: Home) -> Iterator[str]:

@@ -7,10 +7,10 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from multibrain_core.errors import InputError
-from multibrain_core.study_file import read_study
+from multibrain_core.study.file import read_study
 from multibrain_server.output import write_outcome
 from multibrain_server.service.conduct import conduct
-from multibrain_server.service.jobs import Job
+from multibrain_server.service.state.jobs import Job
 
 log = logging.getLogger("flwr")
 """Flower streams this log to whoever started the run."""

@@ -7,9 +7,9 @@ import sys
 import time
 
 from multibrain_core.errors import MultibrainError
-from multibrain_core.locks import sole_use
-from multibrain_server.service.certificate import ip_address
-from multibrain_server.service.home import Home, Presence
+from multibrain_core.system.locks import sole_use
+from multibrain_server.service.state.certificate import ip_address
+from multibrain_server.service.state.home import Home, Presence
 
 log = logging.getLogger(__name__)
 

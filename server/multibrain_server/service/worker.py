@@ -12,12 +12,12 @@ from pathlib import Path
 import uvicorn
 
 from multibrain_core.errors import InputError, MultibrainError
-from multibrain_core.processes import log_to_stderr
+from multibrain_core.system.processes import log_to_stderr
 from multibrain_server.output import write_outcome
 from multibrain_server.service.conduct import conduct
 from multibrain_server.service.front import Front
-from multibrain_server.service.home import Home, Presence
-from multibrain_server.service.jobs import Job, Progress
+from multibrain_server.service.state.home import Home, Presence
+from multibrain_server.service.state.jobs import Job, Progress
 from multibrain_server.service.superlink import SuperLink
 
 log = logging.getLogger("multibrain_server.service")

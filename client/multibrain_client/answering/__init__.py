@@ -1,0 +1,1 @@
+"""A site's side of a study's rounds."""

@@ -1,0 +1,164 @@
+"""A site. `Site.answer` is its one exit: bytes in, bytes out, and never an exception."""
+
+import logging
+import secrets
+from collections.abc import Callable, MutableMapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+from multibrain_client.answering.release import Run
+from multibrain_client.data.records import Records
+from multibrain_client.disclosure.gate import Spending
+from multibrain_client.disclosure.history.ledger import DiffersError, Ledger, Refused
+from multibrain_client.disclosure.secret import Secret
+from multibrain_client.reading import read_site, site_files
+from multibrain_client.reading.frozen import data_folder
+from multibrain_client.voxels.projection import Tally
+from multibrain_core import __version__
+from multibrain_core.errors import InputError, StorageError
+from multibrain_core.federation.plan import Peer
+from multibrain_core.privacy.refusal import Refusal, RefusedError, require
+from multibrain_core.protocol.messages import MOST_BYTES, Opening, Planned, Round, Streamed
+from multibrain_core.protocol.replies import Reply
+from multibrain_core.study.schema import Study
+from multibrain_core.values import Value
+
+log = logging.getLogger(__name__)
+
+Memory = MutableMapping[str, bytes]
+"""What outlasts a message. A stock SuperNode starts a new process for each."""
+
+
+class Progress(Value):
+    """How far a run has come. With the rounds that brought news, it rebuilds the run."""
+
+    run: str
+    salt: str
+    stamp: str
+    images_stamp: str
+    number: int = 0
+    spending: Spending = Spending()
+    tally: Tally = Tally()
+    """Stands for the blocks of voxels, which are too large to keep."""
+
+
+@dataclass
+class Site:
+    name: str
+    read: Callable[[Study], Records]
+    secret: Secret
+    state: Path
+    """A private folder for what the site keeps between studies."""
+    output: Path
+    stamp: Callable[[], str] = str
+    """Changes whenever the site's files do."""
+    admit: Callable[[Study, dict[str, Peer]], None] = lambda study, peers: None
+    """Raises RefusedError against a study when it opens, or against its peers once known."""
+    failure: Exception | None = field(default=None, init=False)
+    """Why the last round was refused, for whoever runs this site."""
+    _run: tuple[str, int, Run] | None = field(default=None, init=False, repr=False)
+
+    @classmethod
+    def in_folder(cls, folder: Path, name: str, state: Path, output: Path) -> Self:
+        def read(study: Study) -> Records:
+            return read_site(data_folder(folder), study, name, state / "images")
+
+        def stamp() -> str:
+            files = site_files(data_folder(folder))
+            return repr([(path, path.stat().st_size, path.stat().st_mtime_ns) for path in files])
+
+        secret = Secret.kept_in(state / "secret")
+        return cls(name, read, secret, state, output, stamp)
+
+    def answer(self, message: bytes, memory: Memory) -> bytes:
+        self.failure = None
+        try:
+            return self._answer(message, memory)
+        except Exception as error:
+            self.failure, self._run = error, None
+            code = _code(error)
+            detail = code is Refusal.FAILED
+            log.warning("Site %r refused a round: %s", self.name, error, exc_info=detail)
+            pins = error.pins if isinstance(error, DiffersError) else ()
+            if code is not Refusal.UNAPPROVED:
+                with suppress(OSError):
+                    Ledger(self.state).append(Refused(code=code.name, detail=str(error), pins=pins))
+            return Reply(refusal=code).to_bytes()
+
+    def _answer(self, message: bytes, memory: Memory) -> bytes:
+        if memory.get("asked") == message:
+            return memory["reply"]
+        asked = _decode(message)
+        progress = Progress.from_bytes(memory["progress"]) if "progress" in memory else None
+        opening = asked.news[0] if asked.news else None
+        if isinstance(opening, Opening) and not (progress and progress.run == asked.run):
+            progress, run = self._open(opening, asked.run, memory)
+            news, census = asked.news[1:], run.census()
+        else:
+            require(progress and progress.run == asked.run, Refusal.LOST, "an unknown run")
+            assert progress is not None
+            require(asked.number > progress.number, Refusal.OUTSIDE, "a round was asked twice")
+            require(self.stamp() == progress.stamp, Refusal.CHANGED, "its files have changed")
+            run, news, census = self._resume(progress, memory), asked.news, None
+
+        for item in news:
+            if isinstance(item, Planned):
+                self.admit(run.session.study, item.plan.peers)
+            run.hear(item, self.output)
+            run.record(item)
+        reply = Reply(census=census, shares=run.answer(asked.requests, asked.number)).to_bytes()
+
+        if lasting := tuple(item for item in asked.news if not isinstance(item, Streamed)):
+            memory[f"news {asked.number:010}"] = asked.replace(news=lasting, requests=()).to_bytes()
+        progress = progress.replace(
+            number=asked.number, spending=run.gate.spending, tally=run.session.tally
+        )
+        memory.update(progress=progress.to_bytes(), asked=message, reply=reply)
+        self._run = progress.salt, progress.number, run
+        return reply
+
+    def _open(self, opening: Opening, name: str, memory: Memory) -> tuple[Progress, Run]:
+        detail = f"the coordinator runs {opening.version!r} and this site {__version__!r}"
+        require(opening.version == __version__, Refusal.VERSION, detail)
+        self.admit(opening.study, {})
+        memory.clear()
+        salt, stamp = secrets.token_hex(16), self.stamp()
+        run = self._begin(opening.study, salt)
+        images = run.session.records.images_stamp
+        return Progress(run=name, salt=salt, stamp=stamp, images_stamp=images), run
+
+    def _begin(self, study: Study, salt: str) -> Run:
+        return Run(study, self.read(study), self.secret, salt, Ledger(self.state))
+
+    def _resume(self, progress: Progress, memory: Memory) -> Run:
+        if self._run and self._run[:2] == (progress.salt, progress.number):
+            return self._run[2]
+        rounds = [Round.from_bytes(memory[key]) for key in sorted(memory) if key.startswith("news")]
+        opening, *news = (item for earlier in rounds for item in earlier.news)
+        assert isinstance(opening, Opening)
+        run = self._begin(opening.study, progress.salt)
+        same = run.session.records.images_stamp == progress.images_stamp
+        require(same, Refusal.CHANGED, "its images have changed")
+        run.session.tally = progress.tally
+        for item in news:
+            run.hear(item, self.output)
+        run.gate.spending = progress.spending
+        return run
+
+
+def _decode(message: bytes) -> Round:
+    require(len(message) <= MOST_BYTES, Refusal.MALFORMED, "the message is too large")
+    try:
+        return Round.from_bytes(message)
+    except ValueError as error:
+        raise RefusedError(Refusal.MALFORMED, str(error)) from error
+
+
+def _code(error: Exception) -> Refusal:
+    if isinstance(error, RefusedError):
+        return error.code
+    if isinstance(error, StorageError):
+        return Refusal.STORAGE
+    return Refusal.INPUT if isinstance(error, InputError) else Refusal.FAILED

@@ -1,0 +1,1 @@
+"""A site's records, and the study's columns made from them."""

@@ -1,0 +1,176 @@
+"""From a site's records to the study's columns: levels, missing cells and units."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from multibrain_client.data.records import Records
+from multibrain_core.data.feature_space import Covariate, Layout
+from multibrain_core.errors import listed, within
+from multibrain_core.study.column_names import matches
+from multibrain_core.study.schema import IMAGES, Study
+from multibrain_core.values import Array, Mask
+
+MOST_MISSING = 0.5
+"""A subject who lacks more than this share of the predictors is left out."""
+
+OTHER_UNITS = 8
+"""Months against years are a factor of 12. Populations rarely differ by this much."""
+OTHER_UNITS_ALONE = 50
+"""One feature can differ a lot between populations, as lesions do; cm² against mm² is 100."""
+FEWEST_FOR_UNITS = 5
+
+
+def usable(records: Records) -> Mask:
+    """Who has enough values to be learned from or predicted."""
+    if records.scans:
+        return np.ones(len(records.scans), dtype=bool)
+    missing = np.isnan(records.features.to_numpy())
+    measured_here = ~missing.all(axis=0)
+    if not measured_here.any():
+        return np.zeros(len(missing), dtype=bool)
+    return missing[:, measured_here].mean(axis=1) <= MOST_MISSING
+
+
+def as_levels(column: "pd.Series[float] | pd.Series[str]") -> "pd.Series[str]":
+    return column.map(lambda v: v if isinstance(v, str) else f"{v:g}", na_action="ignore")
+
+
+def is_text(column: "pd.Series[float] | pd.Series[str]") -> bool:
+    return not pd.api.types.is_numeric_dtype(column) and bool(column.notna().any())
+
+
+def arrange(records: Records, layout: Layout) -> Array:
+    """(people, the layout's columns), with NaN where a cell is missing."""
+    if absent := [name for name in layout.features if name not in records.features]:
+        more = f", like {len(absent) - 1} more" if len(absent) > 1 else ""
+        raise records.fault(
+            absent[0],
+            f"the study uses it, but it is missing here{more}; add it, "
+            "or map its name under [columns] in site.toml.",
+        )
+    features = records.features[list(layout.features)].to_numpy(dtype=float)
+    empty = np.isnan(features).all(axis=0)
+    if len(features) and empty.sum() > MOST_MISSING * len(empty):
+        raise records.fault(
+            layout.features[empty.argmax()],
+            f"it is empty, as are {empty.sum()} of the study's {len(empty)} features; add them.",
+        )
+    return np.hstack([features, covariate_columns(records, layout)])
+
+
+def covariate_columns(records: Records, layout: Layout) -> Array:
+    none = np.empty((len(records.target), 0))
+    return np.hstack([none, *(_covariate(records, c) for c in layout.covariates)])
+
+
+def on_grid(records: Records, layout: Layout) -> Records:
+    """With any images in the order of the study's voxels."""
+    if not (records.scans and layout.geometry):
+        return records
+    with within(f"Site {records.site!r}", ", "):
+        return replace(records, scans=records.scans.onto(layout.geometry, "the study's"))
+
+
+def _covariate(records: Records, covariate: Covariate) -> Array:
+    column = records.covariates[covariate.name]
+    if not covariate.levels and not is_text(column):
+        return column.to_numpy(dtype=float)[:, None]
+    levels = as_levels(column)
+    found = sorted(set(levels.dropna()))
+    if not set(found) <= set(covariate.levels):
+        allowed = listed(covariate.levels) or "numbers"
+        raise records.fault(
+            covariate.name,
+            f"found {listed(found)} where the study has {allowed}; map local codes, or merge a "
+            f"rare level into another, under [values.{covariate.name}] in site.toml. A new study "
+            "can list more levels under [levels].",
+        )
+    indicators = levels.to_numpy(dtype=object)[:, None] == np.array(covariate.levels[1:], object)
+    return np.where(levels.isna().to_numpy()[:, None], np.nan, indicators)
+
+
+def typical(columns: Array, layout: Layout) -> Array:
+    """What fills a missing cell: the mean, or the level that most have. NaN if nobody has one."""
+    present = ~np.isnan(columns)
+    with np.errstate(invalid="ignore"):
+        means = np.sum(columns, axis=0, where=present) / present.sum(axis=0)
+    # Rounding must not make a filled cell of a constant column stand out.
+    means = means.clip(
+        np.fmin.reduce(columns, initial=np.nan), np.fmax.reduce(columns, initial=np.nan)
+    )
+    start = len(layout.features)
+    for covariate in layout.covariates:
+        shares = means[start : (start := start + covariate.width)]
+        if covariate.levels and not np.isnan(shares).any():
+            shares[:] = np.eye(len(covariate.levels))[np.argmax([1 - shares.sum(), *shares]), 1:]
+    return means
+
+
+def own_typical(records: Records, study: Study, rows: Mask) -> dict[str, float]:
+    """In a study of sites' own features: those that vary among these people, and their means."""
+    if not study.own_features:
+        return {}
+    own = records.features[rows]
+    return {str(name): mean for name, mean in own.mean()[own.max() > own.min()].items()}
+
+
+def own_features(records: Records, fill: dict[str, float]) -> Array:
+    layout = Layout(features=tuple(fill), covariates=(), sizes={})
+    return filled(arrange(records, layout), np.array(list(fill.values())))
+
+
+def filled(columns: Array, fill: Array) -> Array:
+    return np.where(np.isnan(columns), fill, columns)
+
+
+def rough_sizes(records: Records, study: Study, rows: Mask, fewest: int) -> dict[str, float]:
+    """The power of √2 nearest to each numeric column's upper quartile of magnitudes."""
+    numbers = [name for name, column in records.covariates.items() if not is_text(column)]
+    names = [*records.features, *numbers]
+    blocks = [records.features.to_numpy(), records.covariates[numbers].to_numpy(dtype=float)]
+    if not study.classes:
+        names.append(study.target)
+        blocks.append(records.y[:, None])
+    if records.scans:
+        names.append(IMAGES)
+        blocks.append(np.array([[scan.size] for scan in records.scans.scans]))
+    magnitudes = np.sort(np.abs(np.hstack(blocks)[rows]), axis=0)
+    if not len(magnitudes):
+        return {}
+    counts = np.sum(~np.isnan(magnitudes), axis=0)
+    quartiles = magnitudes[3 * (counts - 1) // 4, np.arange(len(names))]
+    return {
+        str(name): float(2 ** (np.round(2 * np.log2(quartile)) / 2))
+        for name, quartile, count in zip(names, quartiles, counts, strict=True)
+        if count >= fewest and quartile > 0
+    }
+
+
+def check_units(records: Records, study: Study, layout: Layout) -> None:
+    """Stop if a column is grossly larger or smaller here than at a typical site."""
+    rows, vouched = usable(records), (*study.same_units, *records.same_units)
+    factors = {
+        name: size / layout.sizes[name]
+        for name, size in rough_sizes(records, study, rows, fewest=1).items()
+        if name in layout.sizes and not any(matches(name, given) for given in vouched)
+    }
+    gaps = {name: max(factor, 1 / factor) for name, factor in factors.items()}
+    features = set(layout.features) & set(gaps)
+    widespread = bool(features) and np.median([gaps[name] for name in features]) >= OTHER_UNITS
+    judged = rough_sizes(records, study, rows, FEWEST_FOR_UNITS)
+    for name, gap in gaps.items():
+        if name in features and widespread and len(features) >= FEWEST_FOR_UNITS:
+            suspect = gap >= OTHER_UNITS
+        else:
+            limit = OTHER_UNITS_ALONE if name in features else OTHER_UNITS
+            suspect = name in judged and gap >= limit
+        if suspect:
+            direction = "larger" if factors[name] > 1 else "smaller"
+            raise records.fault(
+                name,
+                f"its values are about {gap:.0f} times {direction} than at other sites; convert "
+                "them, or if the units are the same, name it under 'same_units' in site.toml or "
+                "the study.",
+            )

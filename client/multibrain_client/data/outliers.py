@@ -1,0 +1,63 @@
+"""Values at a site that no screening has seen, and that lie far from all of the sources'."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from multibrain_core.data.feature_space import Space
+from multibrain_core.errors import listed
+from multibrain_core.values import Array, Mask
+
+FAR = 4
+"""Standard deviations from the sources' mean, beyond which they have next to no one."""
+
+WILD = 10
+"""The same, for a value that could move its site's mean, as one without its decimal mark does."""
+
+
+def failed(columns: Array, space: Space) -> Mask:
+    """Features that are 0 where no source's is near it. FreeSurfer writes that for a failure."""
+    is_feature = np.arange(len(space.centre)) < len(space.layout.features)
+    return (columns == 0) & is_feature & (np.abs(space.centre) > FAR * space.scale)
+
+
+def wild(columns: Array, space: Space) -> Mask:
+    """Cells far from both the sources and the rest of their site."""
+    standard = _standard(columns, space)
+    if not len(standard):
+        return standard > WILD
+    return np.minimum(np.abs(standard), np.abs(standard - np.median(standard, axis=0))) > WILD
+
+
+def tamed(columns: Array, space: Space) -> Array:
+    """For totals: failed and wild cells get their column's median, or else the sources' mean."""
+    columns = np.where(failed(columns, space), space.centre, columns)
+    if not (cells := wild(columns, space)).any():
+        return columns
+    return np.where(cells, np.median(columns, axis=0), columns)
+
+
+def remarks(columns: Array, space: Space, subjects: NDArray[np.object_], cells: Mask) -> list[str]:
+    """`cells` are the wild ones."""
+    found, names, standard = [], np.array(space.layout.columns, object), _standard(columns, space)
+    if cells.any():
+        found.append(
+            f"Check {listed(subjects[cells.any(axis=1)], 20)} in {listed(names[cells.any(axis=0)])}"
+            f": a value is over {WILD} of the sources' standard deviations out. Such subjects did "
+            "not guide the adaptation, and their own predictions may be far off."
+        )
+    if far := np.sum(np.sum(np.abs(standard) > FAR, axis=1) > len(names) / 10):
+        found.append(
+            f"{far} of {len(columns)} subjects lie outside the sources' range in over a tenth of "
+            "their values. Their predictions are extrapolations."
+        )
+    if len(columns) and (shifted := np.abs(np.median(standard, axis=0)) > FAR).any():
+        found.append(f"Most values of {listed(names[shifted])} lie outside the sources' range.")
+    return found
+
+
+def _standard(columns: Array, space: Space) -> Array:
+    standard = space.standard(columns)
+    standard[:, list(space.layout.indicators())] = 0
+    if space.images:
+        standard[:, : space.components] /= space.images.spread
+    return standard

@@ -1,0 +1,71 @@
+"""A site's files, read and checked against a study. Nothing here leaves the site."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from multibrain_client.scans.index import Scans
+from multibrain_core.errors import InputError
+from multibrain_core.privacy.policy import Policy
+from multibrain_core.values import Array, Bulk, Mask
+
+
+@dataclass(frozen=True)
+class Records:
+    """One row a person. The frames share their index: the subject IDs, as text, sorted."""
+
+    site: str
+    features: pd.DataFrame
+    """Floats, NaN where missing. Columns are sorted, and spelled the same way at every site."""
+    covariates: pd.DataFrame
+    """The study's covariates and confounds. A column holds floats or text, NaN where missing."""
+    target: "pd.Series[float]"
+    """The value, or the index of the class; NaN without a label."""
+    policy: Policy = field(default_factory=Policy)
+    files: Mapping[str, str] = field(default_factory=dict)
+    """The file that each column came from."""
+    notes: tuple[str, ...] = ()
+    """Sentences for the operator on what was skipped or merged in reading."""
+    scanners: Mapping[str, str] = field(default_factory=dict)
+    """Each subject's scanner, if the site names them."""
+    predicted_only: frozenset[str] = frozenset()
+    """Subjects at a level in the study's `predict_only`. They have no label."""
+    reference: frozenset[str] = frozenset()
+    """Subjects whom site.toml names as known members of the reference class."""
+    expected_rates: tuple[float, ...] = ()
+    """The share of each class that site.toml expects, in the study's order."""
+    processing: Mapping[str, str] = field(default_factory=dict)
+    """How site.toml says the features were made, such as the FreeSurfer version."""
+    same_units: tuple[str, ...] = ()
+    """Columns that site.toml says are in the study's units, however unusual their size."""
+    dropped: Mapping[str, int] = field(default_factory=dict)
+    """How many people or scans each step of the selection left out, in order."""
+    scans: Scans | None = None
+    """In a study of voxels. `features` has no columns until these are reduced to components."""
+    images_stamp: str = ""
+    """Changes whenever the files of these people's images do."""
+    voxelwise: Array | None = None
+    """The same components, after ComBat on the voxels."""
+    voxel_effects: Mapping[str, Bulk] = field(default_factory=dict)
+    """What ComBat found for each scanner, if it is to be saved."""
+
+    @property
+    def y(self) -> Array:
+        return np.asarray(self.target, dtype=np.float64)
+
+    def among(self, subjects: frozenset[str]) -> Mask:
+        return self.target.index.isin(subjects)
+
+    @property
+    def scanner(self) -> NDArray[np.str_]:
+        return np.array([self.scanners.get(subject, "") for subject in self.target.index], str)
+
+    def fault(self, column: str, problem: str) -> InputError:
+        """An error that names this site, the column and its file."""
+        files = self.files.get(column) or ", ".join(sorted(set(self.files.values())))
+        return InputError(
+            f"Site {self.site!r}, {files or 'its data'}, column {column!r}: {problem}"
+        )

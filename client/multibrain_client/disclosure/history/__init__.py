@@ -1,0 +1,1 @@
+"""What a site remembers of earlier studies, and holds each later one against."""

@@ -1,0 +1,56 @@
+"""Rule 1 for a block of voxels: what a site may add to everyone's totals, and those sums."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from multibrain_core.images.blocks import RANGE
+from multibrain_core.privacy.identifying_columns import FEWEST_TO_JUDGE, is_flat
+from multibrain_core.privacy.policy import Policy
+from multibrain_core.values import Array, Bulk, Mask
+
+TILE = 2**19
+"""Numbers screened at a time, few enough to stay in the processor's cache."""
+
+
+@dataclass(frozen=True)
+class Screened:
+    unsafe: Mask
+    moments: Array
+    """(2, voxels): the sum and the sum of squares."""
+
+    @classmethod
+    def of(cls, values: Bulk, policy: Policy, group_people: int, unit: float) -> Self:
+        tiles = np.array_split(values, values.size // TILE + 1, axis=1)
+        each = [cls._of_tile(tile, policy, group_people, unit) for tile in tiles]
+        return cls(np.hstack([t.unsafe for t in each]), np.hstack([t.moments for t in each]))
+
+    @classmethod
+    def _of_tile(cls, values: Bulk, policy: Policy, group_people: int, unit: float) -> Self:
+        people, ones = len(values), np.ones(len(values), np.float32)
+        high, low, mean = values.max(axis=0), values.min(axis=0), ones @ values / len(values)
+        # Single precision needs deviations, where the mean is large beside the spread.
+        deviations = values - mean
+        sums, squares = ones @ deviations, np.einsum("ij,ij->j", deviations, deviations)
+
+        unsafe = np.maximum(high, -low) > RANGE * unit
+        if people >= FEWEST_TO_JUDGE:
+            unsafe |= high == low
+            a_few = policy.a_few(people)
+            doubtful = np.flatnonzero(~unsafe & _may_be_flat(values, a_few))
+            unsafe[doubtful] = is_flat(values[:, doubtful], a_few)
+        if not policy.open:
+            # The other people of the group are taken to vary as those here do.
+            largest = np.maximum(high - mean, mean - low) ** 2
+            unsafe |= largest * (people - 1) > (squares - largest) * (group_people - 1)
+        centre = mean.astype(float)
+        total = people * centre + sums
+        return cls(unsafe, np.array([total, squares + centre * (total + sums)]))
+
+
+def _may_be_flat(values: Bulk, a_few: float) -> Mask:
+    """Spares most voxels a sort: whoever differs from the rest spoils only one pair of people."""
+    pairs = len(values) // 2
+    equal = (values[:pairs] == values[pairs : 2 * pairs]).view(np.uint8)
+    return equal.sum(axis=0, dtype=np.min_scalar_type(pairs)) > pairs - a_few

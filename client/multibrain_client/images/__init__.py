@@ -1,1 +1,0 @@
-"""A site's images: read a block of voxels at a time, so that memory does not grow with them."""

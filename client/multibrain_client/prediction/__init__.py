@@ -1,0 +1,1 @@
+"""Predictions and exports that a site makes for itself."""

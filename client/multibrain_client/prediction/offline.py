@@ -1,0 +1,139 @@
+"""Use a saved model at a site with no coordinator."""
+
+from dataclasses import dataclass, replace
+from hashlib import sha256
+from pathlib import Path
+from typing import get_args
+
+import numpy as np
+
+from multibrain_client.data.columns import check_units, usable
+from multibrain_client.data.records import Records
+from multibrain_client.prediction.exports import FILES, write_exports
+from multibrain_client.prediction.outputs import reading_notes, write_predictions
+from multibrain_client.prediction.predicting import Predicted, Rows, predict_site
+from multibrain_client.reading import read_site, site_files, site_images
+from multibrain_client.voxels.harmonised import FOLDER
+from multibrain_client.voxels.reducer import Reducer
+from multibrain_core.errors import InputError
+from multibrain_core.methods.model_file import ModelFile
+from multibrain_core.models.metrics import Scores
+from multibrain_core.statistics.reporting.validation import ClassScores, Losses, RegressionScores
+from multibrain_core.study.schema import Export
+
+
+def predict_folder(model: Path, folder: Path, out: Path, save_adapted: Path | None) -> list[str]:
+    """Write predictions for a site's subjects, and return what its operator should be told."""
+    file, records = _open(model, folder)
+    inputs = {path.resolve() for path in (model, *_inputs(file, folder))}
+    if save_adapted and save_adapted.resolve() == out.resolve():
+        raise InputError(f"{out} cannot hold both predictions and a model; name two files.")
+    for path in filter(None, (out, save_adapted)):
+        if path.resolve() in inputs or path.is_dir():
+            raise InputError(f"{path} is a folder or one of the inputs; name a new file.")
+    if file.space.images:
+        reducer = Reducer.of(model, file, records)
+        records = reducer.reduce(remember=bool(save_adapted))
+        if save_adapted:
+            reducer.put_basis_beside(save_adapted)
+    result = predict_site(file, records)
+    write_predictions(out, [Rows.of(result)], file.study.classes)
+    if save_adapted:
+        result.adapted.save(save_adapted)
+    done = f"Wrote {len(result.subjects)} predictions to {out}."
+    return [*reading_notes(records), _how(file, result), *result.remarks, done]
+
+
+def export_folder(model: Path, folder: Path, out: Path) -> list[str]:
+    """Write the harmonised features or latent coordinates that a model gives a site's subjects."""
+    file, records = _open(model, folder)
+    inputs = {path.resolve() for path in (folder, *_inputs(file, folder))}
+    if inputs & {path.resolve() for path in (out, *(out / name for name in FILES))}:
+        raise InputError(f"Tables in {out} would be read as the site's data; name another folder.")
+    if file.space.images:
+        if (out / FOLDER).resolve() in {path.parent for path in inputs}:
+            raise InputError(f"{out / FOLDER} holds the site's data; name another folder.")
+        reducer = Reducer.of(model, file, records)
+        if file.method == "combat":
+            return [*reading_notes(records), reducer.export(out)]
+        records = reducer.reduce(remember=False)
+    result = predict_site(file, records)
+    if not (written := write_exports(out, records, [result], get_args(Export))):
+        raise InputError(
+            f"{model} gives neither harmonised features nor latent coordinates; "
+            "use the model of combat or bayesian-cca."
+        )
+    return [*reading_notes(records), *written]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    method: str
+    sha256: str
+    scores: Scores
+    remarks: list[str]
+
+
+def evaluate_folder(model: Path, folder: Path) -> Evaluation:
+    """Score the predictions that the model would have made before the labels arrived."""
+    file, records = _open(model, folder)
+    rows = usable(records)
+    scored = (~np.isnan(records.y) & ~records.among(records.reference))[rows]
+    if not scored.any():
+        raise records.fault(file.study.target, "no subject has a label to score against; add some.")
+    if file.space.images:
+        records = Reducer.of(model, file, records).reduce(remember=False)
+    result = predict_site(file, records)
+    sample = replace(
+        result.sample,
+        y=records.y[rows],
+        truth=records.y[rows],
+        group=np.zeros(len(scored), dtype=np.intp),
+        turn=np.zeros(len(scored), dtype=np.intp),
+        scanner=np.unique(records.scanner[rows], return_inverse=True)[1],
+        held_out={file.method: result.predictions},
+    ).only(scored)
+    details = ClassScores if file.study.classes else RegressionScores
+    loss = Losses(scored=(file.method,)).compute(sample)
+    detail = details(scored=(file.method,)).compute(sample)
+    remarks = [*reading_notes(records), *result.remarks]
+    if sample.is_source or file.adaptation:
+        remarks.append("This model may have seen these labels, which would flatter its scores.")
+    return Evaluation(
+        method=file.method,
+        sha256=sha256(model.read_bytes()).hexdigest(),
+        scores=Scores.of(0, loss, detail, sample.target),
+        remarks=remarks,
+    )
+
+
+def _open(model: Path, folder: Path) -> tuple[ModelFile, Records]:
+    file = ModelFile.load(model)
+    used = tuple(covariate.name for covariate in file.space.layout.covariates)
+    levels = {name: given for name, given in file.study.levels.items() if name in used}
+    records = read_site(folder, file.study.replace(covariates=used, adjust_for=(), levels=levels))
+    check_units(records, file.study, file.space.layout)
+    return file, records
+
+
+def _inputs(file: ModelFile, folder: Path) -> list[Path]:
+    return site_files(folder) + (site_images(folder) if file.study.has_images else [])
+
+
+def _how(file: ModelFile, result: Predicted) -> str:
+    assert result.adapted.adaptation is not None
+    scanners = result.adapted.adaptation.scanners
+    if file.adaptation and scanners.keys() == file.adaptation.scanners.keys():
+        return f"Used the saved adaptation to site {file.adaptation.site!r}."
+    if result.sample.is_source:
+        return (
+            f"Took this folder for the source {result.sample.site!r}, whose labels {file.method} "
+            "has already learned from. If it is another site, rename the folder."
+        )
+    same = all(fitted.to_bytes() == file.fitted.to_bytes() for fitted in scanners.values())
+    if same or (not result.labelled.any() and np.array_equal(result.predictions, result.unadapted)):
+        return f"Used {file.method} as it is: it had nothing to adapt to here."
+    return (
+        f"Adapted {file.method} to site {result.sample.site!r} from its {len(result.subjects)} "
+        f"subjects, {result.labelled.sum()} of them labelled."
+    )

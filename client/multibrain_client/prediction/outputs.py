@@ -1,0 +1,83 @@
+"""The results that a site writes for itself."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from multibrain_client.data.columns import usable
+from multibrain_client.data.records import Records
+from multibrain_client.prediction.exports import FILES, write_exports
+from multibrain_client.prediction.local_report import local_report
+from multibrain_client.prediction.predicting import Rows, predict_site
+from multibrain_core.methods.model_file import ModelFile
+from multibrain_core.study.schema import METHOD_NAMES
+from multibrain_core.system.files import write_table, write_whole
+
+
+def write_predictions(path: Path, methods: list[Rows], classes: tuple[str, ...]) -> None:
+    write_table(path, *tabulate(methods, classes))
+
+
+def tabulate(
+    methods: list[Rows], classes: tuple[str, ...]
+) -> tuple[list[str], list[list[str | float]]]:
+    spread = [f"p_{name}" for name in classes] or ["lower", "upper"]
+    header = ["subject", "method", "prediction", *spread]
+    if any(rows.unadapted is not None for rows in methods):
+        header += [f"unadapted_{name}" for name in classes]
+    lines: list[list[str | float]] = []
+    for method, subjects, predictions, unadapted in methods:
+        numbers = predictions if unadapted is None else np.hstack([predictions, unadapted])
+        for subject, row in zip(subjects, numbers.tolist(), strict=True):
+            choice = [classes[np.argmax(row[: len(classes)])]] if classes else []
+            lines.append([subject, method, *choice, *row])
+    return header, lines
+
+
+def write_results(
+    folder: Path,
+    records: Records,
+    files: list[ModelFile],
+    held_out: list[Rows],
+    notes: list[str],
+    method: str,
+) -> None:
+    """At a site that was not learned from, the final models stand in for the held-out ones.
+
+    The site's report shows `method`, the one that the study's verdict is about.
+    """
+    results = [predict_site(file, records) for file in files]
+    classes = files[0].study.classes
+    validation = held_out or [Rows.of(r, r.labelled)._replace(unadapted=None) for r in results]
+    write_predictions(folder / "validation.csv", validation, classes)
+    predictions = [Rows.of(result, ~result.labelled) for result in results]
+    write_predictions(folder / "predictions.csv", predictions, classes)
+    adapted = {result.adapted.method: result.adapted for result in results}
+    for name in METHOD_NAMES:
+        path = folder / "adapted" / f"{name}.npz"
+        # A model of images needs the basis, which only the coordinator keeps.
+        if name in adapted and not records.scans:
+            adapted[name].save(path)
+        else:
+            path.unlink(missing_ok=True)
+    for name in FILES:
+        (folder / name).unlink(missing_ok=True)
+    notes = [*notes, *write_exports(folder, records, results, files[0].study.export)]
+    notes = [*reading_notes(records), *notes, *(line for r in results for line in r.remarks)]
+    notes = list(dict.fromkeys(notes))
+    write_whole(folder / "notes.txt", "".join(f"{note}\n" for note in notes).encode())
+    shown = list(adapted).index(method)
+    page = local_report(files[0].study, records, predictions[shown], validation[shown], notes)
+    write_whole(folder / "report.html", page.encode())
+
+
+def reading_notes(records: Records) -> Iterator[str]:
+    """What the operator should know of how the site's files were used."""
+    yield from records.notes
+    rows = usable(records)
+    if left_out := np.sum(~rows):
+        yield f"{left_out} subjects lack over half of their features, and were left out."
+    frames = records.features, records.covariates
+    if cells := sum(np.count_nonzero(frame[rows].isna()) for frame in frames):
+        yield f"{cells} missing values were filled with the column's mean or usual level."

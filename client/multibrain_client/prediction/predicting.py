@@ -1,0 +1,137 @@
+"""Apply models to a site's people, a scanner at a time. No label informs its own prediction."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from multibrain_client.data import outliers
+from multibrain_client.data.columns import (
+    arrange,
+    filled,
+    own_features,
+    own_typical,
+    typical,
+    usable,
+)
+from multibrain_client.data.records import Records
+from multibrain_core.data.sample import Sample
+from multibrain_core.errors import listed
+from multibrain_core.methods.model_file import Adaptation, ModelFile
+from multibrain_core.values import Array, Mask
+
+
+@dataclass(frozen=True)
+class Predicted:
+    subjects: NDArray[np.object_]
+    sample: Sample
+    labelled: Mask
+    predictions: Array
+    unadapted: Array
+    adapted: ModelFile
+    """Predicts this site's later subjects one at a time."""
+    remarks: list[str]
+
+
+class Rows(NamedTuple):
+    """One method's lines of a table of predictions."""
+
+    method: str
+    subjects: Iterable[str]
+    predictions: Array
+    unadapted: Array | None = None
+
+    @classmethod
+    def of(cls, predicted: Predicted, rows: Mask | slice = slice(None)) -> "Rows":
+        return cls(
+            predicted.adapted.method,
+            predicted.subjects[rows],
+            predicted.predictions[rows],
+            predicted.unadapted[rows] if predicted.sample.target.classes else None,
+        )
+
+
+def predict_site(file: ModelFile, records: Records) -> Predicted:
+    """Predict all who have enough values, adapting to each scanner that the file has not met."""
+    space, rows = file.space, usable(records)
+    subjects = records.target.index[rows].to_numpy(dtype=object)
+    columns, remarks = arrange(records, space.layout)[rows], []
+    labelled, scanner = ~np.isnan(records.y[rows]), records.scanner[rows]
+    # Those whom the model learned from were screened, and count as they did then.
+    unscreened = ~(labelled & (records.site in file.sources))[:, None]
+    if (failed := outliers.failed(columns, space) & unscreened).any():
+        columns[failed] = np.nan
+        names = np.array(space.layout.columns, object)[failed.any(axis=0)]
+        remarks.append(f"{failed.sum()} zeros in {listed(names)} were taken for missing values.")
+    wild = outliers.wild(filled(columns, space.centre), space) & unscreened
+    tame = ~wild.any(axis=1)
+    adaptation = file.adaptation or Adaptation(
+        site=records.site,
+        typical=filled(typical(columns[tame], space.layout), space.centre),
+        own=own_typical(records, file.study, rows),
+        scanners={},
+    )
+    columns = filled(columns, adaptation.typical)
+    sample = _sample(file, records, rows, columns)
+    if file.study.own_features:
+        sample = replace(sample, own=own_features(records, adaptation.own)[rows])
+    # People outside the study's classes would be mistaken for a scanner's effect.
+    in_study = ~records.among(records.predicted_only)[rows] & tame
+
+    predictions, scanners = blank_predictions(sample), dict(adaptation.scanners)
+    remarks += [*outliers.remarks(columns, space, subjects, wild), *_labels_beyond(sample)]
+    for name in np.unique(scanner).tolist():
+        here = scanner == name
+        guides = sample.only(here & in_study)
+        fresh = name not in scanners and len(guides) > 0
+        if fresh:
+            scanners[name] = file.fitted.adapt(guides)
+        fitted = scanners.get(name, file.fitted)
+        predictions[here] = fitted.predict(sample.only(here))
+        if fresh and (known := here & labelled).any():
+            blind = file.fitted.adapt(guides.with_labels(np.zeros(len(guides), dtype=bool)))
+            predictions[known] = blind.predict(sample.only(known))
+        where = f"{file.method}, scanner {name!r}" if name else file.method
+        remarks += [f"{where}: {remark}" for remark in fitted.remarks(guides)]
+    voxels = {**records.voxel_effects, **adaptation.voxels}
+    return Predicted(
+        subjects=subjects,
+        sample=sample,
+        labelled=labelled,
+        predictions=predictions,
+        unadapted=file.fitted.predict(sample),
+        adapted=file.replace(adaptation=adaptation.replace(scanners=scanners, voxels=voxels)),
+        remarks=remarks,
+    )
+
+
+def _sample(file: ModelFile, records: Records, rows: Mask, columns: Array) -> Sample:
+    study, space = file.study, file.space
+    sample = Sample(
+        site=records.site,
+        target=space.target,
+        x=space.predictors(columns),
+        y=records.y[rows],
+        is_source=records.site in file.sources,
+        expected_rates=records.expected_rates,
+        columns=space.standard(columns),
+        voxelwise=records.voxelwise,
+    )
+    if records.reference and study.classes:
+        named = records.among(records.reference)[rows]
+        sample = replace(sample, reference=np.where(named, study.reference_class or 0, np.nan))
+    return sample.with_labels(sample.y > 0) if space.target.positive else sample
+
+
+def blank_predictions(sample: Sample) -> Array:
+    return np.full((len(sample), len(sample.target.classes) or 3), np.nan)
+
+
+def _labels_beyond(sample: Sample) -> list[str]:
+    target = sample.target
+    beyond = np.sum(np.abs(sample.y - target.centre) > outliers.FAR * target.scale)
+    return (
+        [] if target.classes or not beyond else [f"{beyond} labels lie outside the sources' range."]
+    )

@@ -1,0 +1,149 @@
+"""What a column's cells say: numbers, levels, or that a value is missing."""
+
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+import numpy as np
+import pandas as pd
+
+from multibrain_client.reading.formats.table import Cells, as_texts
+from multibrain_client.reading.tables.choice import SCANNER_KEY, Choice
+from multibrain_client.reading.tables.parts import Column
+from multibrain_core.errors import InputError, listed
+from multibrain_core.study.column_names import canonical_level
+from multibrain_core.values import Array
+
+ALWAYS_MISSING = frozenset({"", ".", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null"})
+
+NEGATIVE_CODES = (-99, -777, -888, -999, -7777, -8888, -9999, -99999, -999999)
+POSITIVE_CODES = (999, 9999, 99999, 999999)
+LARGEST = 1e30
+"""Beyond this lie infinity and the fill values of statistics programs, but no measurement."""
+
+_CODES = np.array([*NEGATIVE_CODES, *POSITIVE_CODES], dtype=float)
+_SMALLEST_CODE = np.abs(_CODES).min()
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*(e[+-]\d+)?|inf|infinity)")
+
+
+def interpret(choice: Choice, column: Column, subjects: Cells) -> Cells:
+    """Floats, or text for a category; NaN where missing. A target's level becomes its index."""
+    if column.key == SCANNER_KEY:
+        return as_words(choice, column, subjects)
+    if levels := choice.levels.get(column.key):
+        words = as_words(choice, column, subjects)
+        indices = _indices(words, levels, choice.names[column.key])
+        values = np.arange(len(levels)) if column.key == choice.target else np.array(levels, object)
+        return np.append(values, np.nan)[indices]
+    if column.key in choice.covariates.values():
+        return _as_covariate(choice, column, subjects)
+    return as_numbers(choice, column, subjects)
+
+
+def as_words(choice: Choice, column: Column, subjects: Cells) -> Cells:
+    """Each cell in canonical spelling, with the site's codes translated."""
+    known = choice.known_levels(column.key)
+    described = {c: m for c, m in column.meanings.items() if m in known and c not in known}
+    absent = (ALWAYS_MISSING - known) | choice.missing(column.key, column.spelling)
+    meaning = (
+        described | dict.fromkeys(absent, np.nan) | choice.recoding(column.key, column.spelling)
+    )
+    texts = as_texts(column.cells)
+    words = {cell: canonical_level(cell.replace("−", "-")) for cell in set(texts)}
+    return np.array([meaning.get(words[cell], words[cell]) for cell in texts], dtype=object)
+
+
+def as_numbers(choice: Choice, column: Column, subjects: Cells) -> Array:
+    recoded = choice.recoding(column.key, column.spelling)
+    if not recoded and (numbers := _plain_numbers(column.cells)) is not None:
+        missing = choice.missing(column.key, column.spelling)
+        if codes := [float(code) for code in missing if _NUMBER.fullmatch(code)]:
+            numbers = np.where(np.isin(numbers, codes), np.nan, numbers)
+        return _without_codes(numbers)
+    words = as_words(choice, column, subjects)
+    numbers = _numbers_among(words)
+    if (is_word := np.isnan(numbers) & ~pd.isna(words)).any():
+        raise InputError(
+            f"{as_texts(column.cells)[is_word][0]!r:.60} (subject {subjects[is_word][0]!r}) is not "
+            f"a number; {_remedy(choice, column.key, all_words=bool(np.isnan(numbers).all()))}."
+        )
+    return _without_codes(numbers)
+
+
+def _as_covariate(choice: Choice, column: Column, subjects: Cells) -> Cells:
+    """A category if most of its cells are words, and otherwise numbers."""
+    mapped = sorted(set(choice.recoding(column.key, column.spelling).values()))
+    if not mapped and _plain_numbers(column.cells) is not None:
+        return as_numbers(choice, column, subjects)
+    words = as_words(choice, column, subjects)
+    numbers = _numbers_among(words)
+    is_number = ~np.isnan(numbers)
+    if mapped and not any(map(_NUMBER.fullmatch, mapped)):
+        _indices(words[is_number], mapped, choice.names[column.key])  # No code was left unmapped.
+    if 2 * is_number.sum() >= np.sum(~pd.isna(words)):
+        return as_numbers(choice, column, subjects)
+    _without_codes(numbers)
+    return words
+
+
+def _indices(words: Iterable[str | float], levels: Sequence[str], name: str) -> list[int]:
+    """Each word's place among the levels, or -1 where missing."""
+    places = {canonical_level(level): place for place, level in enumerate(levels)}
+    if len(places) < len(levels):
+        raise InputError(f"two of the study's levels {listed(levels)} are the same; keep one.")
+    found = {word for word in words if isinstance(word, str)}
+    if strays := sorted(found - places.keys()):
+        known = [levels[place] for word, place in places.items() if word in found]
+        section = name if re.fullmatch(r"[\w-]+", name, re.ASCII) else f'"{name}"'
+        raise InputError(
+            f"found {listed([*strays, *known], 10)} where the levels allowed are "
+            f"{listed(levels, 10)}; map this site's codes under [values.{section}] in site.toml "
+            "(level = code), or leave the others out with [include] in the study."
+        )
+    return [places[word] if isinstance(word, str) else -1 for word in words]
+
+
+def _numbers_among(words: Cells) -> Array:
+    numbers = {w: float(w) for w in set(words) if isinstance(w, str) and _NUMBER.fullmatch(w)}
+    return np.array([numbers.get(word, np.nan) for word in words], dtype=float)
+
+
+def _plain_numbers(cells: Cells) -> Array | None:
+    """The quick way, for a column of nothing but numbers and gaps."""
+    if cells.dtype != object:
+        return cells
+    with suppress(ValueError):
+        if "_" not in "".join(cells):  # Python would read 1_2 as 12.
+            gaps = (cells == "") | (cells == "NA") | (cells == "n/a")
+            return np.where(gaps, "nan", cells).astype(float)
+    return None
+
+
+def _without_codes(numbers: Array) -> Array:
+    """Refuse infinities, and the usual missing codes where they lie far from all other values."""
+    if not (np.abs(numbers) >= _SMALLEST_CODE).any():
+        return numbers
+    is_code = np.any(numbers[:, None] == _CODES, axis=1)
+    others = numbers[~is_code & np.isfinite(numbers)]
+    low, high = others.min(initial=0), others.max(initial=0) if len(others) else np.inf
+    far = (numbers < 2 * low) | (numbers > 5 * high)
+    if len(codes := numbers[(is_code & far) | (np.abs(numbers) > LARGEST)]):
+        code = canonical_level(str(codes[0]))
+        raise InputError(
+            f"{code} looks like a code and not a measurement; correct it, "
+            f"or declare it with missing = [{code}] in site.toml."
+        )
+    return numbers
+
+
+def _remedy(choice: Choice, key: str, *, all_words: bool) -> str:
+    if all_words and key in choice.rules:
+        return "write numbers only, or give levels in place of a range under [include] in the study"
+    if all_words and key == choice.target:
+        return "write numbers only, or list the levels under 'classes' in the study"
+    if all_words:
+        return "write numbers only, or narrow the study's 'features' to leave this column out"
+    remedy = "correct it, or list it under 'missing' in site.toml"
+    if key in choice.covariates.values():
+        return f"{remedy}, or give a category's levels under [levels] in the study"
+    return remedy

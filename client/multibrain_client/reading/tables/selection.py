@@ -1,0 +1,110 @@
+"""Which scans a study uses: the site's exclusions, the study's rules, then one visit a person."""
+
+from collections.abc import Collection
+from functools import cache, partial
+from itertools import groupby
+
+import numpy as np
+import pandas as pd
+
+from multibrain_client.reading.tables.cells import as_numbers, as_words
+from multibrain_client.reading.tables.choice import Choice
+from multibrain_client.reading.tables.joining import Scans, gather
+from multibrain_client.reading.tables.parts import Part
+from multibrain_client.reading.tables.sessions import Scan, in_order, session_name
+from multibrain_core.errors import InputError, listed
+from multibrain_core.study.column_names import canonical_level
+from multibrain_core.study.schema import Range
+from multibrain_core.values import Mask
+
+EXCLUDED = "on the site's exclusion list"
+NOT_INCLUDED = "outside the inclusion rules"
+OTHER_VISITS = "scans from other visits"
+
+
+class Selection:
+    """Narrows a site's scans step by step, keeping count."""
+
+    def __init__(self, parts: list[Part], scans: Scans, choice: Choice) -> None:
+        self.parts, self.scans, self.choice = parts, scans, choice
+        self.dropped: dict[str, int] = {}
+        self.notes: list[str] = []
+
+    def exclude(self, excluded: Collection[str | Scan]) -> None:
+        gone = [scan in excluded or scan[0] in excluded for scan in self.scans.pairs]
+        self._keep(~np.array(gone, dtype=bool), EXCLUDED)
+
+    def include(self) -> None:
+        for key, rule in self.choice.rules.items():
+            if key == self.choice.target and self._unlabelled():
+                self.notes.append("Without labels, the inclusion rule on the target was not used.")
+            elif isinstance(rule, Range):
+                self._keep(self._in_range(key, rule), NOT_INCLUDED)
+            else:
+                self._keep(self._at_levels(key, rule), NOT_INCLUDED)
+
+    def one_visit(self) -> None:
+        visit = session_name(self.choice.study.visit)
+        sessions = set(self.scans.sessions) - {""}
+        if visit in ("first", "last"):
+            if sessions:
+                self._keep(self._ends(0 if visit == "first" else -1), OTHER_VISITS)
+        elif not sessions:
+            self.notes.append(f"The scans have no sessions, so all were taken as visit {visit!r}.")
+        elif visit in sessions:
+            self._keep(self.scans.sessions == visit, OTHER_VISITS)
+        else:
+            raise InputError(
+                f"{self._file()}: the study asks for visit {visit!r}, but the sessions are "
+                f"{listed(sorted(sessions))}; map one to it under [values.session] in site.toml."
+            )
+
+    def _keep(self, rows: Mask, reason: str) -> None:
+        if count := int(np.sum(~rows)):
+            self.dropped[reason] = self.dropped.get(reason, 0) + count
+            self.scans = self.scans.take(rows)
+
+    def _unlabelled(self) -> bool:
+        columns = gather(
+            self.parts, self.scans, [self.choice.target], partial(as_words, self.choice)
+        )
+        return all(pd.isna(column.cells).all() for column in columns.values())
+
+    def _in_range(self, key: str, rule: Range) -> Mask:
+        values = gather(self.parts, self.scans, [key], partial(as_numbers, self.choice))[key].cells
+        low = -np.inf if rule.min is None else rule.min
+        high = np.inf if rule.max is None else rule.max
+        return (low <= values) & (values <= high)
+
+    def _at_levels(self, key: str, levels: tuple[str, ...]) -> Mask:
+        column = gather(self.parts, self.scans, [key], partial(as_words, self.choice))[key]
+        wanted = set(map(canonical_level, levels))
+        found = set(column.cells[~pd.isna(column.cells)])
+        if found and found.isdisjoint(self.choice.known_levels(key)):
+            raise InputError(
+                f"{column.place}: found {listed(sorted(found))} where the study includes only "
+                f"{listed(levels)}; map this site's codes under [values.{key}] in site.toml, "
+                "or leave the site out."
+            )
+        if others := sorted(found - wanted):
+            self.notes.append(f"{column.place}: the study does not include {listed(others)}.")
+        return np.array([word in wanted for word in column.cells], dtype=bool)
+
+    def _ends(self, end: int) -> Mask:
+        """Each person's first or last scan."""
+        ordered = cache(in_order)
+        rows = []
+        for person, scans in groupby(self.scans.pairs, key=lambda scan: scan[0]):
+            sessions = tuple(session for _, session in scans)
+            order = ordered(sessions) if len(sessions) > 1 else sessions
+            if order is None:
+                raise InputError(
+                    f"{self._file()}: the order of the sessions {listed(sessions)} of {person!r} "
+                    "is unclear; write them as numbers or as dates like 2024-01-31, number them "
+                    "under [values.session] in site.toml, or name one as 'visit' in the study."
+                )
+            rows += [session == order[end] for session in sessions]
+        return np.array(rows, dtype=bool)
+
+    def _file(self) -> str:
+        return next(p.subjects.file for p in self.parts if p.answers and p.sessions is not None)

@@ -1,0 +1,1 @@
+"""What an operator is shown: a study before it runs, and the ledger afterwards."""

@@ -1,0 +1,149 @@
+"""What a study would use and release at a site, worked out before the site joins it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from multibrain_client.disclosure.contributing import ContributingSet
+from multibrain_client.disclosure.history.fingerprints import pin_data
+from multibrain_client.disclosure.history.ledger import DiffersError, Ledger
+from multibrain_client.disclosure.secret import Secret
+from multibrain_client.pages import render
+from multibrain_client.prediction.outputs import reading_notes
+from multibrain_client.reading import read_site
+from multibrain_client.reading.frozen import STATE, data_folder, frozen_name
+from multibrain_core.errors import listed
+from multibrain_core.privacy.identifying_columns import is_flat, is_wild
+from multibrain_core.statistics.base import Reach
+from multibrain_core.statistics.catalogue import DESCRIPTIONS, STATISTICS
+from multibrain_core.statistics.preparation.basis import OverFeatures
+from multibrain_core.study.schema import Study
+
+READABLE = {
+    Reach.SITE: "Would leave unmasked, readable for this site",
+    Reach.GROUP: "Would leave masked, readable only as a total over the site's group",
+    Reach.SOURCES: "Would leave masked, readable only as a total over all groups or all but one",
+    Reach.EVERYONE: "Would leave masked, readable only as a total over all groups",
+}
+
+
+@dataclass(frozen=True)
+class Check:
+    site: str
+    sections: dict[str, list[str]]
+
+    def page(self) -> str:
+        return render("check.html", check=self)
+
+
+def check_study(study: Study, folder: Path, name: str | None = None) -> Check:
+    """Reads the site's files and ledger, and changes neither."""
+    name = name or folder.resolve().name
+    members = ContributingSet.of(study, read_site(data_folder(folder), study, name))
+    what = "classify" if study.classes else "predict"
+    sections = {
+        "The study": [
+            *filter(None, [study.title]),
+            f"It would {what} {study.target!r}, with the methods {', '.join(study.all_methods)}.",
+            _coordinator(study),
+        ],
+        "People": list(_people(members, frozen_name(folder))),
+        "Columns": list(_columns(members)),
+        **_releases(members),
+        "Earlier studies": list(_ledger(members, folder)),
+    }
+    return Check(name, sections)
+
+
+def _coordinator(study: Study) -> str:
+    if study.coordinator:
+        return f"Site {study.coordinator!r} also coordinates, so its people hide nobody in a total."
+    return (
+        "It assumes that the coordinator has no site in the study. If it has, do not approve "
+        "until the study names that site under 'coordinator'."
+    )
+
+
+def _people(members: ContributingSet, frozen: str | None) -> Iterator[str]:
+    records = members.records
+    everyone, minimum = len(members.rows), records.policy.min_subjects
+    if frozen:
+        yield f"The data are those frozen as {frozen!r}."
+    if members.labelled:
+        yield f"{len(members)} of {everyone} people have a label, and would be learned from."
+    elif len(members):
+        yield (
+            f"Fewer than {minimum} of the {everyone} people have a label, so no label would be "
+            "learned from. The models would adapt to this site and predict here."
+        )
+    else:
+        yield f"With fewer than {minimum} people, this site would only get predictions."
+    yield f"Every released number would rest on at least {minimum} people."
+    yield from (f"Not contributing ({why}): {n}." for why, n in members.left_out().items() if n)
+    yield from reading_notes(records)
+
+
+def _columns(members: ContributingSet) -> Iterator[str]:
+    records, study = members.records, members.study
+    names = records.features.columns
+    if records.scans:
+        mask = ", inside the study's mask" if study.mask else ""
+        yield f"An image of {records.scans.geometry} for each person{mask}."
+    else:
+        yield f"{len(names)} features: {listed(names, most=8)}."
+    if study.extras:
+        yield f"Covariates and confounds: {listed(study.extras, most=20)}."
+    yield "No other column of the site's files is used."
+    if not members.labelled or records.scans:
+        return
+    own = records.features[members.rows]
+    values = own.fillna(own.mean()).fillna(0).to_numpy()
+    if (flat := is_flat(values, records.policy.a_few(len(values)))).any():
+        yield f"Set aside, as constant in all but a few people here: {listed(names[flat], 20)}."
+    if (wild := is_wild(values, len(values))).any():
+        yield (
+            "Set aside unless the group is large enough to hide one person's extreme value: "
+            f"{listed(names[wild], 20)}."
+        )
+
+
+def _releases(members: ContributingSet) -> dict[str, list[str]]:
+    releases: dict[Reach, list[str]] = {reach: [] for reach in Reach}
+    releases[Reach.SITE].append("The site's name, its policy and its public key.")
+    if len(members):
+        releases[Reach.SITE] += [
+            "The number of people, and a keyed digest of who they are.",
+            "The columns' names and rough sizes, and the processing that site.toml declares.",
+            *(["The format, size and position of the images' grid."] * members.study.voxelwise),
+            "Counts by class, scanner and reason for leaving out, and the names of levels, "
+            "where each has enough people.",
+        ]
+    for statistic in STATISTICS if len(members) else ():
+        if statistic.serves(members.study) and (members.labelled or statistic.takes_guest):
+            when = " Only if the features must be reduced." * issubclass(statistic, OverFeatures)
+            releases[statistic.reach].append(DESCRIPTIONS[statistic.name()] + when)
+    if releases[Reach.GROUP]:
+        releases[Reach.GROUP].append("If the site is a group by itself, these totals are its own.")
+    return {READABLE[reach]: lines for reach, lines in releases.items() if lines}
+
+
+def _ledger(members: ContributingSet, folder: Path) -> Iterator[str]:
+    state = folder / STATE
+    ledger = Ledger(state)
+    if not ledger.pins():
+        yield "This site has released nothing before, so the ledger would not refuse."
+        return
+    secret = Secret.kept_in(state / "secret")
+    try:
+        ledger.check(*pin_data(members, secret))
+    except DiffersError as differs:
+        yield f"The ledger would refuse. {differs}"
+        yield (
+            "Either go back to the data of the earlier study (`multibrain site freeze` selects a "
+            "frozen copy), or let the study be refused once and run `multibrain site accept`."
+        )
+    else:
+        yield (
+            "The people and their values agree with earlier studies. The ledger would refuse only "
+            "if the other sites of this site's group have changed."
+        )

@@ -1,0 +1,144 @@
+"""Read an image file through once: check it, decompress it, and note where its voxels are."""
+
+import gzip
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from cryptography.hazmat.primitives.poly1305 import Poly1305
+
+from multibrain_client.scans.cache import Cache, stamp
+from multibrain_core.errors import InputError
+from multibrain_core.images.geometry import Grid
+from multibrain_core.images.read import COMPRESSED, Encoding, Image, open_image, undamaged
+from multibrain_core.system.files import write_whole, writing
+from multibrain_core.system.stored import Stored
+from multibrain_core.values import Bulk, Value
+
+CHUNK = 2**19
+SAMPLED = 50_000
+BRIGHT = 0.98
+"""The quantile that stands for an image's size. Most of a volume is background."""
+
+MOST_TRAILING_BYTES = 2**24
+CHECKSUM_KEY = bytes(range(1, 33))
+"""Poly1305 serves as a fast checksum, against accidents. The ledger keeps a keyed digest of it."""
+
+
+class Stretch(Value):
+    """One map's voxels in an uncompressed file."""
+
+    path: str
+    stamp: str
+    size: int
+    encoding: Encoding = Encoding()
+    has_gaps: bool = False
+    """Whether it holds NaN, which stands for a voxel outside the brain and is read as 0."""
+
+    @classmethod
+    def saved(cls, values: Bulk, path: Path) -> Self:
+        if not path.exists():
+            write_whole(path, values.astype(Encoding().dtype).tobytes())
+        return cls(path=str(path), stamp=stamp(path), size=len(values))
+
+    def read(self, start: int, out: Bulk) -> None:
+        """Fill a vector of single floats."""
+        encoding = self.encoding
+        stored = out if out.dtype == encoding.dtype else np.empty(len(out), encoding.dtype)
+        # Half the system calls of `open`, for every person and block.
+        file = os.open(self.path, os.O_RDONLY)
+        try:
+            found = os.preadv(file, [stored.data], encoding.offset + start * stored.itemsize)
+        finally:
+            os.close(file)
+        if found < stored.nbytes:
+            raise InputError("it is cut short; copy or make it again.")
+        if (values := encoding.decode(stored)) is not out:
+            out[:] = values
+        if self.has_gaps:
+            out[np.isnan(out)] = 0
+
+
+class Map(Value):
+    stretch: Stretch
+    checksum: str
+    size: float
+    """Of its brighter voxels. 0 if it is blank."""
+
+
+class Survey(Stored):
+    grid: Grid
+    maps: tuple[Map, ...]
+
+
+def survey(path: Path, cache: Cache) -> Survey:
+    """Errors leave it to the caller to name the file."""
+    place = cache.place(path)
+    for known in Survey.load_readable([place / "survey.json"]):
+        if all(_is_current(each.stretch) for each in known.maps):
+            return known
+    image = open_image(path)
+    try:
+        with writing(place):
+            place.mkdir(mode=0o700, exist_ok=True)
+        found = Survey(grid=image.grid, maps=tuple(map(_inspect, _stretches(path, image, place))))
+        with writing(place):
+            found.save(place / "survey.json")
+    except BaseException:
+        shutil.rmtree(place, ignore_errors=True)
+        raise
+    return found
+
+
+def _is_current(stretch: Stretch) -> bool:
+    return Path(stretch.path).exists() and stamp(Path(stretch.path)) == stretch.stamp
+
+
+def _stretches(path: Path, image: Image, place: Path) -> Iterator[Stretch]:
+    if not isinstance(encoding := image.content, Encoding):
+        yield from (Stretch.saved(each, place / str(i)) for i, each in enumerate(encoding))
+        return
+    length = image.grid.size * encoding.itemsize
+    if image.grid.suffix in COMPRESSED:
+        most = encoding.offset + image.count * length + MOST_TRAILING_BYTES
+        path = _decompressed(path, place / "plain", most)
+    for number in range(image.count):
+        yield Stretch(
+            path=str(path.absolute()),
+            stamp=stamp(path),
+            size=image.grid.size,
+            encoding=encoding._replace(offset=encoding.offset + number * length),
+        )
+
+
+def _decompressed(source: Path, plain: Path, most: int) -> Path:
+    """Reading to the end has gzip verify its checksum."""
+    copy = f"A decompressed copy of {source}, in {plain.parent.parent},"
+    with gzip.open(source) as compressed, writing(copy), plain.open("wb") as file, undamaged():
+        while chunk := compressed.read(2 * CHUNK):
+            if file.tell() + file.write(chunk) > most:
+                raise InputError("it is far longer than its header says; make it again.")
+    return plain
+
+
+def _inspect(stretch: Stretch) -> Map:
+    checksum, buffer = Poly1305(CHECKSUM_KEY), np.empty(CHUNK, np.float32)
+    every, samples, has_gaps = stretch.size // SAMPLED | 1, [], False
+    for start in range(0, stretch.size, CHUNK):
+        with np.errstate(over="ignore", invalid="ignore"):
+            stretch.read(start, chunk := buffer[: stretch.size - start])
+            if not np.isfinite(chunk @ chunk):
+                chunk[np.isnan(chunk)], has_gaps = 0, True
+                if not np.isfinite(chunk @ chunk):
+                    raise InputError("it holds infinite or huge values; set those voxels to 0.")
+        checksum.update(chunk.data.cast("B"))
+        samples.append(np.abs(chunk[::every]))
+    sizes = np.concatenate(samples)
+    return Map(
+        stretch=stretch.replace(has_gaps=has_gaps),
+        checksum=checksum.finalize().hex(),
+        size=np.quantile(sizes[sizes > 0], BRIGHT) if sizes.any() else 0,
+    )

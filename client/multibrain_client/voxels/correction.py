@@ -1,0 +1,70 @@
+"""ComBat for one scanner, a block of voxels at a time."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from multibrain_core.images.blocks import Frame, places
+from multibrain_core.numerics.combat_model import FEWEST, Prior
+from multibrain_core.values import Array, Bulk, Mask
+
+Rows = slice | np.ndarray
+
+
+def rows_of(chosen: Mask) -> Rows:
+    """A slice where that will do, since it spares a copy of the block."""
+    rows = np.flatnonzero(chosen)
+    if len(rows) and rows[-1] - rows[0] == len(rows) - 1:
+        return slice(rows[0], rows[-1] + 1)
+    return rows
+
+
+@dataclass(frozen=True)
+class Batch:
+    """People who are harmonised alike."""
+
+    scanner: str
+    rows: Rows
+    guides: Rows | None
+    """Those from whom the scanner's effect is estimated, if they are enough."""
+    known: Bulk | None = None
+    """Or else the effect as it was saved: (γ, δ) at every voxel."""
+
+    @classmethod
+    def of(cls, scanner: str, rows: Mask, guides: Mask) -> Self:
+        return cls(scanner, rows_of(rows), rows_of(guides) if guides.sum() >= FEWEST else None)
+
+    def estimates(self, frame: Frame, values: Bulk, terms: Array) -> tuple[int, Bulk, Bulk]:
+        """The number of guides, and their means and variances of (x − β'c)/σ."""
+        assert frame.slopes is not None
+        assert frame.spread is not None
+        own, design = values[self.guides], terms[self.guides].astype(np.float32)
+        if design.size:
+            own = own - design @ frame.slopes
+        people = len(own)
+        means = np.full(people, 1 / people, np.float32) @ own
+        variances = (np.einsum("ij,ij->j", own, own) - people * means**2) / (people - 1)
+        return people, means / frame.spread, variances / frame.spread**2
+
+    def prior(self, frame: Frame, values: Bulk, terms: Array) -> Prior:
+        """This block's share of it."""
+        if self.guides is None:
+            return Prior(0, 0, 0, 0, 0)
+        return Prior.of(*self.estimates(frame, values, terms)[1:])
+
+    def effect(self, frame: Frame, values: Bulk, terms: Array, prior: Prior) -> Bulk:
+        """(γ, δ) at the block's kept voxels."""
+        if self.known is not None:
+            return self.known[:, frame.span.start + places(frame.kept)]
+        if self.guides is None or not values.size:
+            return np.outer([0, 1], np.ones(values.shape[1])).astype(np.float32)
+        return np.array(prior.posterior(*self.estimates(frame, values, terms)))
+
+
+def correction(frame: Frame, effect: Bulk) -> tuple[Bulk, Bulk]:
+    """The gain and offsets by which x · gain + (c, 1) @ offsets = (x − β'c − σγ)/δ + β'c."""
+    assert frame.slopes is not None
+    assert frame.spread is not None
+    location, gain = effect[0], 1 / effect[1]
+    return gain, np.vstack([frame.slopes * (1 - gain), -frame.spread * location * gain])

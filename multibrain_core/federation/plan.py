@@ -1,0 +1,84 @@
+"""Who takes part in a study, in which group, and with which columns."""
+
+from functools import cached_property
+
+from multibrain_core.data.feature_space import Layout
+from multibrain_core.federation.roster import Part, Roster
+from multibrain_core.values import Value
+
+
+class Peer(Value):
+    """What sites need of each other, in hexadecimal."""
+
+    key: str
+    """The site's lasting X25519 public key."""
+    salt: str
+    """Drawn afresh each time that the site opens a study."""
+    people: str
+    """A keyed digest of its contributing set, which the others pin (rule 4)."""
+
+
+class Plan(Value):
+    parts: tuple[Part, ...]
+    peers: dict[str, Peer]
+    layout: Layout
+    counts: tuple[tuple[int, ...], ...] | None = None
+    """For each group, every count that rule 1 applies to, classes first. A draft has none."""
+    coordinator: str | None = None
+    """The site that also coordinates. It shares no group with another."""
+
+    @cached_property
+    def groups(self) -> tuple[int, ...]:
+        return tuple(sorted({part.group for part in self.parts if part.group is not None}))
+
+    @cached_property
+    def _members(self) -> dict[Roster, list[Part]]:
+        return {}
+
+    @property
+    def everyone(self) -> Roster:
+        return Roster(groups=self.groups)
+
+    @property
+    def within_sites(self) -> bool:
+        """Whether some site is split over groups, so that validation does not hold it out whole."""
+        return len({part.site for part in self.parts}) < len(self.parts)
+
+    def parts_of(self, site: str) -> list[Part]:
+        return [part for part in self.parts if part.site == site]
+
+    def members(self, roster: Roster) -> list[Part]:
+        if roster not in self._members:
+            self._members[roster] = [part for part in self.parts if roster.holds(part)]
+        return self._members[roster]
+
+    def sites(self, roster: Roster) -> list[str]:
+        return sorted({part.site for part in self.members(roster)})
+
+    def people(self, roster: Roster) -> int:
+        if roster.scanner is not None:
+            return sum(part.scanners[roster.scanner] for part in self.members(roster))
+        return sum(part.people for part in self.members(roster))
+
+    def unknown(self, roster: Roster) -> Roster:
+        """Who is left in a total once the coordinator has subtracted its own site, if anyone is."""
+        if self.coordinator is None or roster.site is not None:
+            return roster
+        own = self.parts_of(self.coordinator)
+        rest = roster.replace(
+            groups=tuple(g for g in roster.groups if all(part.group != g for part in own)),
+            guest=None if roster.guest in own else roster.guest,
+        )
+        return rest if rest.groups else roster
+
+    @cached_property
+    def smallest_group(self) -> int:
+        """The people by whom rule 2 bounds every matrix.
+
+        Only the coordinator reads that of its own site, if each model also rests on another group.
+        """
+        others = self.unknown(self.everyone).groups
+        return min(map(self.group_people, others if len(others) > 1 else self.groups))
+
+    def group_people(self, group: int) -> int:
+        return self.people(Roster(groups=(group,)))

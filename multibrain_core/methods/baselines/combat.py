@@ -1,0 +1,190 @@
+"""`combat`: harmonise each scanner's features (Fortin et al. 2018), then fit as `pooled` does.
+
+The reference comes from totals that every study has, and no label enters it. Each scanner is then
+harmonised where it stands, be it a source's or a new one. The groups' moments give the fit to
+features whose scanners' means are removed, and gradients take it on to the harmonised features.
+
+The target is not among the effects that are kept, since a new site does not know it. So where
+sites differ in the target, that difference is removed with the scanner's.
+"""
+
+from dataclasses import replace
+from typing import Literal, Self
+
+import numpy as np
+from scipy.linalg import pinvh
+
+from multibrain_core.data.feature_space import Space
+from multibrain_core.data.sample import Sample
+from multibrain_core.federation.roster import Roster
+from multibrain_core.federation.rounds import Question, ask
+from multibrain_core.federation.sources import Sources
+from multibrain_core.methods.weighting.objective import Predictor
+from multibrain_core.models.base import Model
+from multibrain_core.models.calibration import Sites, calibrated, source_moments
+from multibrain_core.models.linear import Linear
+from multibrain_core.models.ridge import Ridge
+from multibrain_core.numerics.bfgs import minimise
+from multibrain_core.numerics.combat_model import DEGENERATE, FEWEST, Reference, ScannerEffect
+from multibrain_core.numerics.moments import Moments
+from multibrain_core.statistics.gradients.harmonised import HarmonisedGradient, HarmonisedResiduals
+from multibrain_core.statistics.reporting.demographics import WithinScanners
+from multibrain_core.study.method_specs import TRAITS
+from multibrain_core.values import Array, Value
+
+MOST_STEPS = 10
+CLOSE = 0.01
+"""Of the log posterior: a tenth of a standard error, which no prediction shows."""
+
+
+class KeepingTarget(Value):
+    """A reference for group analyses. Features harmonised to it hold their people's labels."""
+
+    reference: Reference
+    """Its first terms are the target's: a class but the first, or its value."""
+    centre: Array
+    """Of those terms."""
+
+    def harmonise(self, sample: Sample) -> Array:
+        """One scanner's labelled people."""
+        assert sample.columns is not None
+        features, covariates = np.hsplit(sample.columns, [len(self.reference.spread)])
+        terms = sample.outcomes[:, 1:] if sample.target.classes else sample.outcomes[:, :1]
+        rows = np.hstack([features, terms - self.centre, covariates])
+        return self.reference.harmonise(rows, self.reference.effect(rows))
+
+
+class Combat(Model):
+    kind: Literal["combat"] = "combat"
+    linear: Linear
+    """On the harmonised features, unreduced, and then the covariates."""
+    reference: Reference
+    effect: ScannerEffect | None = None
+    """Of the scanner that the model was adapted to."""
+    keeping_target: KeepingTarget | None = None
+
+    @property
+    def harmonises(self) -> bool:
+        """Whether it has met enough of a scanner's people to estimate its effect."""
+        return bool(self.effect and self.effect.location.any())
+
+    def harmonise(self, sample: Sample, confounds: bool) -> Array:
+        """The standardised features, with or without the confounds' effects."""
+        assert sample.columns is not None
+        reference = self.reference.replace(removed=()) if confounds else self.reference
+        if self.effect and sample.voxelwise is not None:
+            return reference.without_confounds(sample.voxelwise, sample.columns)
+        effect = self.effect or ScannerEffect.none(len(reference.spread))
+        return reference.harmonise(sample.columns, effect)
+
+    def inputs(self, sample: Sample) -> Array:
+        covariates = len(self.linear.weights) - len(self.reference.spread)
+        features = self.harmonise(sample, confounds=False)
+        return np.hstack([features, sample.x[:, sample.x.shape[1] - covariates :]])
+
+    def predict(self, x: Array) -> Array:
+        return self.linear.predict(x)
+
+    def adapt(self, sample: Sample) -> Self:
+        assert sample.columns is not None
+        adapted = self.replace(effect=self.reference.effect(sample.columns))
+        known = sample.only(sample.labelled)
+        return adapted.replace(linear=self.linear.adapt(replace(known, x=adapted.inputs(known))))
+
+    def summary(self) -> dict[str, float | str]:
+        return self.linear.summary()
+
+    def remarks(self, sample: Sample) -> list[str]:
+        if self.harmonises:
+            return []
+        return [f"a scanner with fewer than {FEWEST} subjects is not harmonised."]
+
+
+async def references(space: Space, everyone: Roster, people: int) -> tuple[Reference, Reference]:
+    """Without the target's effect, and with it. The table of effects asks for the same totals."""
+    first = max(len(space.target.classes) - 1, 1)
+    statistic = WithinScanners(
+        features=len(space.layout.features), terms=first + space.layout.covariate_width
+    )
+    ((_, design, products, squares),) = await ask([Question(statistic, everyone)])
+    return (
+        Reference.of(people, design[first:, first:], products[first:], squares),
+        Reference.of(people, design, products, squares),
+    )
+
+
+async def fit(sources: Sources) -> Combat:
+    space, study = sources.space, sources.study
+    assert space is not None
+    assert study is not None
+    held_out = [guest for guest in sources.guests if guest.group is not None]
+    groups = {part.group for part in (*sources.parts, *held_out) if part.group is not None}
+    people = sources.people + sum(guest.people for guest in held_out)
+    reference, keeping = await references(space, Roster(groups=tuple(sorted(groups))), people)
+    by_group, sites = await source_moments(sources.per_scanner())
+    removed = tuple(place - space.components for place in space.places(study.adjust_for))
+    reference = reference.replace(removed=removed)
+    moments, sites = _without_offsets(Moments.pool(by_group), sites, sources)
+    linear = await _refined(sources, reference, _start(moments, sites, sources), moments)
+
+    if space.basis is not None:
+        components, covariates = np.vsplit(linear.weights, [space.components])
+        linear = linear.replace(weights=np.vstack([space.basis @ components, covariates]))
+    model = Combat(linear=linear, reference=reference)
+    if held_out or "harmonised-with-target" not in study.export:
+        return model
+    centre = moments.mean[sources.dimensions + bool(study.classes) :]
+    return model.replace(keeping_target=KeepingTarget(reference=keeping, centre=centre))
+
+
+def _without_offsets(moments: Moments, sites: Sites, sources: Sources) -> tuple[Moments, Sites]:
+    """Move each scanner's features until their mean is what its covariates predict."""
+    features = slice(sources.dimensions - sources.covariates)
+    covariates = slice(features.stop, sources.dimensions)
+    within = moments.products - (sites.means.T * sites.people) @ sites.means
+    inverse = pinvh(within[covariates, covariates], atol=DEGENERATE * moments.people)
+    means = sites.means.copy()
+    means[:, features] = means[:, covariates] @ inverse @ within[covariates, features]
+    products = within + (means.T * sites.people) @ means
+    return Moments(moments.people, sites.people @ means, products), Sites(sites.people, means)
+
+
+def _start(moments: Moments, sites: Sites, sources: Sources) -> Linear:
+    """Ridge regression, or for classes the discriminant that follows from it."""
+    ridge = Ridge.tuned([moments], sources.dimensions, sources.least_penalty)
+    linear = calibrated(ridge, sites, sources.target)
+    classes = len(sources.target.classes)
+    if not classes:
+        # A new scanner's mean target is unknown, and a few scanners understate how far it can lie.
+        count = len(sites.people)
+        offset_variance = linear.offset_variance * (count + 1) / max(count - 1, 1)
+        return linear.replace(penalty=ridge.penalty, offset_variance=offset_variance)
+    # The logistic penalty that matches, counted as in `pooled`.
+    curvature = ridge.error_within / (classes - 1)
+    return linear.replace(penalty=ridge.penalty * curvature / (2 if classes == 2 else 1))
+
+
+async def _refined(
+    sources: Sources, reference: Reference, start: Linear, moments: Moments
+) -> Linear:
+    """As far toward the fit to the harmonised features as the disclosure rules allow."""
+    if start.noise_variance == 0:
+        return start
+    first, noise, prior = Predictor.of(start, moments, sources)
+
+    async def objective(coefficients: Array) -> tuple[float, Array]:
+        rests_on = float(sources.people)
+        if not sources.policy.open:
+            check = HarmonisedResiduals(reference=reference, coefficients=coefficients)
+            rests_on = (await sources.unknown.total(check)).effective_size
+        if rests_on < sources.policy.min_subjects:
+            return np.inf, np.zeros_like(coefficients)
+        loss, gradient = await sources.total(
+            HarmonisedGradient(reference=reference, coefficients=coefficients, rests_on=rests_on)
+        )
+        return prior.added(coefficients, loss / noise, gradient / noise)
+
+    allowed = int(sources.vector_allowance(TRAITS["combat"].vectors) / first.shape[1])
+    steps = min(allowed, MOST_STEPS) if allowed > 1 else 0
+    best, gap = await minimise(objective, first, prior.inverse_hessian.__matmul__, steps)
+    return Predictor.linear(best, start, sources.target).replace(converged=bool(gap < CLOSE))

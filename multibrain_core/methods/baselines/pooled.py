@@ -1,0 +1,132 @@
+"""`pooled`: ridge or L2 logistic regression, as if all rows were in one table.
+
+Ridge comes from the groups' second moments. Logistic regression takes its penalty and its start
+from ridge on the class indicators, and then needs gradients. `covariates` is the same fit without
+the features: what the scans have to improve on.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from multibrain_core.errors import FitError
+from multibrain_core.federation.sources import Sources
+from multibrain_core.models.calibration import Sites, calibrated
+from multibrain_core.models.linear import LOGIT_OFFSET, Linear, rate_variance
+from multibrain_core.models.ridge import Ridge, RidgePath
+from multibrain_core.numerics.bfgs import minimise
+from multibrain_core.numerics.design import contrasts
+from multibrain_core.numerics.moments import Moments
+from multibrain_core.statistics.gradients.logistic import LogisticGradient, LogisticResiduals
+from multibrain_core.statistics.sums.moments import SecondMoments
+from multibrain_core.values import Array
+
+# Shares of the sites' cap on gradient vectors. Other methods have the other half.
+POOLED_SHARE = 0.4
+COVARIATES_SHARE = 0.1
+
+MOST_STEPS = 40
+CLOSE = 0.01
+"""Of the log posterior: a tenth of a standard error. Rounded gradients lead no closer."""
+MOST_ROUNDED_STEPS = 8
+CONVERGED = 0.5
+"""One standard error. A small study's allowance can end the fit before that."""
+
+MARGIN = 2.5
+"""The start's errors rest on this many times the minimum, to leave the optimum some room."""
+
+
+async def fit(sources: Sources) -> Linear:
+    return await _fit_last(sources, sources.dimensions, POOLED_SHARE)
+
+
+async def fit_covariates(sources: Sources) -> Linear:
+    if not sources.covariates:
+        raise FitError("every covariate was set aside")
+    return await _fit_last(sources, sources.covariates, COVARIATES_SHARE)
+
+
+async def _fit_last(sources: Sources, predictors: int, share: float) -> Linear:
+    """Fit on the last `predictors` columns; the others get no weight."""
+    unused = sources.dimensions - predictors
+    columns = list(range(unused, sources.dimensions + (len(sources.target.classes) or 1)))
+    groups = [group.select(columns) for group in await sources.by_group(SecondMoments())]
+    ridge = Ridge.tuned(groups, predictors, 0 if unused else sources.least_penalty)
+    if sources.target.classes:
+        model = await _logistic(sources, ridge, share)
+    else:
+        model = Linear.from_ridge(ridge, sources.target)
+    return model.replace(weights=np.pad(model.weights, ((unused, 0), (0, 0))))
+
+
+class _Start(NamedTuple):
+    coefficients: Array
+    curvature: float
+    penalty: float
+
+
+def _start(path: RidgePath, ridge_penalty: float, classes: int) -> _Start:
+    """Linear discriminant analysis, with the logistic penalty that matches a ridge penalty."""
+    weights, _ = path.fit(ridge_penalty)
+    x_mean, rates = np.split(path.moments.mean, [len(weights)])
+    # A logistic loss curves by p(1 − p), which the indicators' residual variance estimates.
+    curvature = path.generalised_error(ridge_penalty) / (classes - 1)
+    weights = weights / curvature
+    logits = np.vstack([weights, np.log(rates) - x_mean @ weights])
+    return _Start(logits @ contrasts(classes).T, curvature, ridge_penalty * curvature)
+
+
+async def _rests_on(sources: Sources, coefficients: Array) -> float:
+    if sources.policy.open:
+        return sources.people
+    check = LogisticResiduals(coefficients=coefficients)
+    return (await sources.unknown.total(check)).effective_size
+
+
+async def _logistic(sources: Sources, ridge: Ridge, share: float) -> Linear:
+    classes = len(sources.target.classes)
+    start, curvature, penalty = _start(ridge.path, ridge.penalty, classes)
+    # With two classes scikit-learn penalises the one difference of logits, not both logits.
+    reported = penalty / 2 if classes == 2 else penalty
+    enough = min(MARGIN * sources.policy.min_subjects, 0.75 * sources.unknown.people)
+    if await _rests_on(sources, start) < enough:
+        # The classes all but separate, and a gradient would be about the few who are misjudged.
+        as_one = Sites(np.array([sources.people]), ridge.path.moments.mean[None])
+        return calibrated(ridge, as_one, sources.target).replace(penalty=reported, converged=False)
+    predictors = len(start) - 1
+    penalties = np.append(np.full(predictors, penalty), 0)[:, None]
+    hessian = curvature * gram(ridge.path.moments, predictors) + np.diagflat(penalties)
+
+    async def objective(coefficients: Array) -> tuple[float, Array]:
+        rests_on = await _rests_on(sources, coefficients)
+        if rests_on < sources.policy.min_subjects:
+            return np.inf, np.zeros_like(coefficients)
+        statistic = LogisticGradient(coefficients=coefficients, rests_on=rests_on)
+        loss, gradient = await sources.total(statistic)
+        shrinkage = penalties * coefficients
+        return loss + np.sum(shrinkage * coefficients) / 2, gradient + shrinkage
+
+    cost = LogisticGradient(coefficients=start, rests_on=0).vectors(sources.dimensions)
+    most, tolerance = (MOST_STEPS, 1e-14) if sources.policy.open else (MOST_ROUNDED_STEPS, CLOSE)
+    steps = min(int(sources.vector_allowance(share, reserved=True) / cost), most)
+    best, gap = await minimise(
+        objective, start, np.linalg.inv(hessian).__matmul__, steps, tolerance
+    )
+    logits = best @ contrasts(classes)
+    scatter = ridge.path.moments.scatter[:predictors, :predictors]
+    spread = np.vdot(logits[:-1], scatter @ logits[:-1]) / sources.people / classes
+    return Linear(
+        weights=logits[:-1],
+        intercept=logits[-1],
+        # A scanner hardly moves logits that hardly vary.
+        offset_variance=max(rate_variance(sources.class_counts), min(spread, LOGIT_OFFSET)),
+        penalty=reported,
+        converged=bool(gap < CONVERGED),
+    )
+
+
+def gram(moments: Moments, predictors: int) -> Array:
+    """X'X of the first columns, with a column of ones after them."""
+    sums = moments.sums[:predictors]
+    products = moments.products[:predictors, :predictors]
+    return np.block([[products, sums[:, None]], [sums, np.array([moments.people])]])

@@ -1,0 +1,28 @@
+"""A model together with the adjustment for confounds under which it was fitted."""
+
+from typing import Self
+
+from multibrain_core.data.confounds import Adjustment
+from multibrain_core.data.sample import Sample
+from multibrain_core.methods import AnyModel
+from multibrain_core.values import Array, Value
+
+
+class Fitted(Value):
+    model: AnyModel
+    adjustment: Adjustment | None = None
+
+    def adapt(self, sample: Sample) -> Self:
+        return self.replace(model=self.model.adapt(self._adjusted(sample)))
+
+    def predict(self, sample: Sample) -> Array:
+        return self.model.predict(self.model.inputs(self._adjusted(sample)))
+
+    def coordinates(self, sample: Sample) -> Array | None:
+        return self.model.coordinates(self.model.inputs(self._adjusted(sample)))
+
+    def remarks(self, sample: Sample) -> list[str]:
+        return self.model.remarks(self._adjusted(sample))
+
+    def _adjusted(self, sample: Sample) -> Sample:
+        return self.adjustment.apply(sample) if self.adjustment else sample

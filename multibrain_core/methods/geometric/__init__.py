@@ -1,0 +1,1 @@
+"""Methods that adapt through the distances among a target site's own people."""

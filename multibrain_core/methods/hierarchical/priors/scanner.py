@@ -1,0 +1,97 @@
+"""A site's scanner: the offset and the scale of its scores, as far as its features tell."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from multibrain_core.methods.hierarchical.priors.offsets import Explained
+from multibrain_core.methods.hierarchical.scores import TINY, Score
+from multibrain_core.methods.hierarchical.sites import Sites
+from multibrain_core.values import Array, Value
+
+SCALE_FROM_FEATURES = 0.6
+"""The power of the features' spread at a site that the score's noise follows."""
+
+SCALES = np.exp(0.12 * np.sqrt(3) * np.array([-1, 0, 1]))
+SCALE_PRIOR = np.array([1, 4, 1]) / 6
+"""Gauss–Hermite nodes for what is still unknown of that scale: about 12%."""
+
+TAILS = 8
+"""The degrees of freedom of Student distributions for offsets and noise."""
+
+
+def log_student(z: Array) -> Array:
+    return -(TAILS + 1) / 2 * np.log1p(z**2 / TAILS)
+
+
+class Reading(NamedTuple):
+    """At one site: x @ weights + intercept = link + offset + scale · noise."""
+
+    weights: Array
+    intercept: Array
+    offset_variance: Array
+    scale: float
+
+
+class Scanner(Value):
+    """Turns scans into scores, and takes off the part of a site's offset that its mean predicts."""
+
+    weights: Array
+    """(predictors, scores)."""
+    corrections: Array
+    """(predictors, scores): the predicted offset, from a site's mean less `centre`."""
+    centre: Array
+    constants: Array
+    offset_variance: Array
+    """Of what is left after a full correction."""
+    correction_variance: Array
+    """Between the sources."""
+    correction_noise: Array
+    """Between the people of one site."""
+    feature_variance: Array
+    """Within sites."""
+
+    @classmethod
+    def of(cls, sites: Sites, scores: list[Score], offsets: list[Explained]) -> Self:
+        corrections = np.column_stack([offset.weights for offset in offsets])
+        centre = sites.x.mean(axis=0)
+        features = sites.predictors - sites.covariates
+        return cls(
+            weights=np.column_stack([score.weights for score in scores]),
+            corrections=corrections,
+            centre=centre,
+            constants=np.array([offset.constant for offset in offsets]) + centre @ corrections,
+            offset_variance=np.array([offset.variance for offset in offsets]),
+            correction_variance=np.var(sites.x @ corrections, axis=0),
+            correction_noise=np.sum(corrections * (sites.xx @ corrections), axis=0) / sites.freedom,
+            feature_variance=sites.xx.diagonal()[:features] / sites.freedom,
+        )
+
+    def alone(self) -> Reading:
+        """For a subject of a site that has not been adapted to, as a site of one."""
+        trust, variance = self._trust(1)
+        shift = self.corrections * trust
+        return Reading(self.weights - shift, self.centre @ shift - self.constants, variance, 1.0)
+
+    def at(self, x: Array) -> Reading:
+        trust, variance = self._trust(len(x))
+        shift = (x.mean(axis=0) - self.centre) @ self.corrections * trust
+        return Reading(self.weights, -shift - self.constants, variance, self._scale(x))
+
+    def _trust(self, people: int) -> tuple[Array, Array]:
+        """How much of the correction a mean of so few people supports, and what that leaves."""
+        between = self.correction_variance
+        trust = between / (between + self.correction_noise / people + TINY)
+        return trust, self.offset_variance + (1 - trust) * between
+
+    def _scale(self, x: Array) -> float:
+        """The site's noise, relative to the sources', judged by its features' spread."""
+        people, features = len(x), len(self.feature_variance)
+        if people < 3 or not features:
+            return 1.0
+        ratios = x[:, :features].var(axis=0, ddof=1) / np.maximum(self.feature_variance, TINY)
+        chi_square_median = (1 - 2 / (9 * (people - 1))) ** 3
+        ratio = np.clip(np.median(ratios) / chi_square_median, 1 / 9, 9)
+        # The spread of a few features is mostly the target's, and that of a few people is chance.
+        trust = people / (people + 5) * (features - 1) / (features + 2)
+        return ratio ** (trust * SCALE_FROM_FEATURES / 2)

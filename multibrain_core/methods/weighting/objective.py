@@ -1,0 +1,181 @@
+"""What `selector` minimises for one guest, as losses and gradients made from totals."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy.linalg import inv
+
+from multibrain_core.data.sample import Target
+from multibrain_core.federation.roster import Part
+from multibrain_core.federation.rounds import together
+from multibrain_core.federation.sources import Sources
+from multibrain_core.methods.baselines import pooled
+from multibrain_core.models.linear import Linear
+from multibrain_core.numerics.design import contrasts
+from multibrain_core.numerics.moments import Moments
+from multibrain_core.statistics.gradients.logistic import Slope
+from multibrain_core.statistics.gradients.selector import (
+    SelectorGradient,
+    WeightedGradient,
+    WeightedResiduals,
+)
+from multibrain_core.values import Array
+
+POWER = 0.5
+"""Of the density ratio: some bias for much less variance (Shimodaira 2000)."""
+
+LARGEST_BOUND = 3.0
+"""On a log weight. Few sources need a smaller one, to pass rule 1."""
+
+SCORE_VARIANCE = 1.0
+"""The largest prior variance of the log density ratio over the sources."""
+
+
+class Prior(NamedTuple):
+    """A Gaussian prior on coefficients whose last row is the intercept."""
+
+    precision: Array
+    inverse_hessian: Array
+    """Of the loss and the prior together, guessed from the sources' unweighted moments."""
+
+    @classmethod
+    def of(cls, moments: Moments, predictors: int, penalty: float, curvature: float) -> Self:
+        precision = np.diag(np.append(np.full(predictors, penalty), 0))
+        hessian = curvature * pooled.gram(moments, predictors) + precision
+        return cls(precision, inv(hessian))
+
+    def added(self, point: Array, loss: float, gradient: Array) -> tuple[float, Array]:
+        pull = self.precision @ point
+        return loss + np.vdot(point, pull) / 2, gradient + pull
+
+
+class Predictor(NamedTuple):
+    """The pooled fit in the terms of `WeightedGradient`, where every weighted fit starts."""
+
+    coefficients: Array
+    noise: float
+    """What the statistic's loss is divided by, to be a negative log likelihood."""
+    prior: Prior
+
+    @classmethod
+    def of(cls, linear: Linear, moments: Moments, sources: Sources) -> Self:
+        assert linear.penalty is not None
+        d, target = sources.dimensions, sources.target
+        if linear.noise_variance is None:
+            classes = len(target.classes)
+            logits = np.vstack([linear.weights, linear.intercept])
+            penalty = 2 * linear.penalty if classes == 2 else linear.penalty
+            curvature = (1 - np.sum(moments.mean[d:] ** 2)) / (classes - 1)
+            return cls(logits @ contrasts(classes).T, 1, Prior.of(moments, d, penalty, curvature))
+        plain = np.vstack([linear.weights, linear.intercept - target.centre]) / target.scale
+        noise = linear.noise_variance / target.scale**2
+        return cls(plain, noise, Prior.of(moments, d, linear.penalty / noise, 1 / noise))
+
+    @staticmethod
+    def linear(coefficients: Array, start: Linear, target: Target) -> Linear:
+        """The pooled model with these coefficients. It keeps the width of its intervals."""
+        if target.classes:
+            logits = coefficients @ contrasts(len(target.classes))
+            return start.replace(weights=logits[:-1], intercept=logits[-1])
+        weights, intercept = coefficients[:-1] * target.scale, target.restore(coefficients[-1])
+        return start.replace(weights=weights, intercept=intercept)
+
+
+@dataclass(frozen=True)
+class Objective:
+    sources: Sources
+    guest: Part
+    prior: Prior
+    """Of the selector."""
+    predictor: Predictor
+    effective_sizes: dict[bytes, float] = field(default_factory=dict)
+    """Of the weights of each selector that a gradient was weighted by."""
+
+    @classmethod
+    async def of(
+        cls, sources: Sources, guest: Part, moments: Moments, predictor: Predictor
+    ) -> Self:
+        """The selector's gradient at zero gives the guest's mean, and that its prior."""
+        # A guest's covariates could have levels of a few people, so the selector sees none.
+        features = sources.dimensions - sources.covariates
+        share = guest.people / (guest.people + sources.people)
+        curvature = share * (1 - share)
+        _, gradient = await _selection(sources, guest, np.zeros(features + 1))
+        penalty = _selector_penalty(
+            moments.scatter[:features, :features] / sources.people,
+            shift=-gradient[:-1] / (curvature * (guest.people + sources.people)),
+            information=curvature * sources.people,
+            bound=safe_bound(sources),
+        )
+        return cls(sources, guest, Prior.of(moments, features, penalty, curvature), predictor)
+
+    @property
+    def odds(self) -> float:
+        """n_t/n_s."""
+        return self.guest.people / self.sources.people
+
+    async def selection(self, selector: Array) -> tuple[float, Array]:
+        return self.prior.added(selector, *await _selection(self.sources, self.guest, selector))
+
+    async def prediction(
+        self, selector: Array, coefficients: Array, joint: bool = False
+    ) -> tuple[float, Array, Array]:
+        """The loss, and its gradients in the coefficients and, if `joint`, in the selector.
+
+        The loss is infinite where the gradients would rest on too few people.
+        """
+        sources, rests_on = self.sources, float(self.sources.people)
+        fit = WeightedResiduals(
+            selector=selector, bound=safe_bound(sources), power=POWER, coefficients=coefficients
+        )
+        if not sources.policy.open:
+            rests_on = (await sources.unknown.total(fit)).effective_size(joint)
+        if rests_on < sources.policy.min_subjects:
+            return np.inf, np.zeros_like(coefficients), np.zeros_like(selector)
+        parameters = {name: value for name, value in fit if name != "kind"}
+        total = await sources.total(WeightedGradient(**parameters, joint=joint, rests_on=rests_on))
+        self.effective_sizes[selector.tobytes()] = total.weight**2 / total.squared_weight
+        scale = sources.people / total.weight / self.predictor.noise
+        quotient_rule = np.array([-total.loss / total.weight, 1])[: len(total.in_selector)]
+        loss, gradient = self.predictor.prior.added(
+            coefficients, scale * total.loss, scale * total.gradient
+        )
+        return loss, gradient, scale * quotient_rule @ total.in_selector
+
+    async def joint(self, point: Array) -> tuple[float, Array]:
+        selector, coefficients = self.split(point)
+        terms: list[Any] = [self.selection(selector), self.prediction(selector, coefficients, True)]
+        (selecting, own), (predicting, gradient, through_weights) = await together(terms)
+        gradients = np.append(own + self.odds * through_weights, self.odds * gradient)
+        return selecting + self.odds * predicting, gradients
+
+    def split(self, point: Array) -> tuple[Array, Array]:
+        selector, coefficients = np.split(point, [len(self.prior.precision)])
+        return selector, coefficients.reshape(self.predictor.coefficients.shape)
+
+
+def safe_bound(sources: Sources) -> float:
+    """The largest bound at which the weights are sure to rest on enough people."""
+    room = max(sources.unknown.people / sources.policy.min_subjects, 1)
+    return min(np.arccosh(np.sqrt(room)), LARGEST_BOUND)
+
+
+async def _selection(sources: Sources, guest: Part, selector: Array) -> Slope:
+    log_odds = np.log(guest.people / sources.people)
+    asked = SelectorGradient(selector=selector, bound=safe_bound(sources), log_odds=log_odds)
+    return await sources.total(asked, guest)
+
+
+def _selector_penalty(covariance: Array, shift: Array, information: float, bound: float) -> float:
+    """Strong enough that a Newton step from zero, which overshoots, keeps scores within the bound.
+
+    People beyond it have equal weights, so a gradient would be about the few who are within.
+    """
+    variances, directions = np.linalg.eigh(covariance)
+    shift, penalty = shift @ directions, variances.sum() / SCORE_VARIANCE
+    while True:
+        step = shift / (variances + penalty / information)
+        if step @ shift <= bound and step**2 @ variances <= (bound / 2) ** 2:
+            return penalty
+        penalty *= 1.1

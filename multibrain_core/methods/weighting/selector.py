@@ -1,0 +1,118 @@
+"""`selector`: weight the sources by their likeness to a target (Bickel, Brückner, Scheffer 2009).
+
+With f(x) a logistic model of the probability that a scan is a source's, the density ratio is
+(n_s/n_t)(1/f − 1). The weights w are its square root, bounded, with mean 1. The first stage fits f,
+the second fits the predictor h with those weights, and the third moves both to maximise
+
+    κ [Σ_source w log h + log prior(h)] + Σ_source log f + Σ_target log(1 − f) + log prior(f).
+
+The sources stand in for the target's n_t labels, so κ = n_t/n_s. At κ = 1 the selector would
+seek people who are easy to predict rather than people like the target's.
+"""
+
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+
+from multibrain_core.federation.roster import Part
+from multibrain_core.federation.rounds import together
+from multibrain_core.federation.sources import Sources
+from multibrain_core.methods.baselines import pooled
+from multibrain_core.methods.weighting.objective import Objective, Predictor, safe_bound
+from multibrain_core.models.linear import Linear
+from multibrain_core.models.per_site import FitPerSite, SiteFit
+from multibrain_core.numerics.bfgs import minimise
+from multibrain_core.numerics.moments import Moments
+from multibrain_core.statistics.sums.moments import SecondMoments
+from multibrain_core.study.method_specs import TRAITS
+from multibrain_core.values import Array
+
+MOST_STEPS = 6
+"""Evaluations in a stage. More cost rounds and vectors, and predict no better."""
+
+
+class Reweighted(SiteFit):
+    joint: bool
+    """Whether the allowance of gradients reached to the third stage."""
+
+
+class Selector(FitPerSite[Reweighted]):
+    kind: Literal["selector"] = "selector"
+
+    def summary(self) -> dict[str, float | str]:
+        if not self.fits:
+            return self.linear.summary()
+        sizes = [fit.effective_size for fit in self.fits.values()]
+        return self.linear.summary() | {
+            "sites weighted for": float(len(sizes)),
+            "sites fitted jointly": float(sum(fit.joint for fit in self.fits.values())),
+            "smallest effective size": min(sizes),
+        }
+
+
+class Steps(NamedTuple):
+    """The evaluations of each stage. It takes two to move."""
+
+    selector: int
+    predictor: int
+    joint: int
+
+    @classmethod
+    def within(cls, vectors: float, guest_vectors: float, columns: int) -> Self:
+        """The first two stages come first. A predictor's gradient is `columns` vectors."""
+        both = min(MOST_STEPS, int(vectors / (1 + columns)))
+        selector = min(both, int(guest_vectors))
+        left = vectors - selector - both * columns
+        joint = min(MOST_STEPS, int(left / (3 + columns)), int(guest_vectors) - selector)
+        return cls(selector, both, joint if joint > 1 else 0)
+
+
+async def fit(sources: Sources) -> Selector:
+    start = await pooled.fit(sources)
+    moments = Moments.pool(await sources.by_group(SecondMoments()))
+    found = await together(_reweight(sources, guest, moments, start) for guest in sources.guests)
+    fits = {guest.site: one for guest, one in zip(sources.guests, found, strict=True) if one}
+    return Selector(linear=start, fits=fits)
+
+
+async def _reweight(
+    sources: Sources, guest: Part, moments: Moments, start: Linear
+) -> Reweighted | None:
+    """None if the disclosure rules leave no room to move from the pooled fit."""
+    steps = Steps.within(
+        sources.vector_allowance(TRAITS["selector"].vectors) / len(sources.guests),
+        sources.guest_allowance(guest),
+        max(len(sources.target.classes) - 1, 1),
+    )
+    if steps.selector < 2 or not safe_bound(sources) or start.noise_variance == 0:
+        return None
+    if {part.site for part in sources.parts} == {sources.coordinator} != {guest.site}:
+        return None  # The guest's gradients would be readable alone.
+    objective = await Objective.of(sources, guest, moments, Predictor.of(start, moments, sources))
+    selector, coefficients = await solve(objective, steps)
+    if (effective_size := objective.effective_sizes.get(selector.tobytes())) is None:
+        return None
+    return Reweighted(
+        linear=Predictor.linear(coefficients, start, sources.target),
+        effective_size=effective_size,
+        joint=steps.joint > 0,
+    )
+
+
+async def solve(objective: Objective, steps: Steps) -> tuple[Array, Array]:
+    """The selector and the predictor's coefficients after the three stages."""
+    first, second = objective.prior.inverse_hessian, objective.predictor.prior.inverse_hessian
+
+    async def weighted(coefficients: Array) -> tuple[float, Array]:
+        return (await objective.prediction(selector, coefficients))[:2]
+
+    def precondition(gradient: Array) -> Array:
+        in_selector, in_coefficients = objective.split(gradient)
+        return np.append(first @ in_selector, second @ in_coefficients / objective.odds)
+
+    zero, start = np.zeros(len(first)), objective.predictor.coefficients
+    selector, _ = await minimise(objective.selection, zero, first.__matmul__, steps.selector)
+    coefficients, _ = await minimise(weighted, start, second.__matmul__, steps.predictor)
+    point = np.append(selector, coefficients)
+    point, _ = await minimise(objective.joint, point, precondition, steps.joint)
+    return objective.split(point)

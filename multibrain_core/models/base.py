@@ -1,0 +1,47 @@
+"""What a method returns."""
+
+from abc import abstractmethod
+from typing import Self
+
+from multibrain_core.data.sample import Sample
+from multibrain_core.values import Array, Value
+
+COVERAGE = 0.9
+"""The probability of a prediction interval."""
+
+
+class Model(Value):
+    """Predicts at a site from that site's data alone. It holds nothing about single subjects."""
+
+    kind: str
+
+    @abstractmethod
+    def adapt(self, sample: Sample) -> Self:
+        """This model fitted to a site's subjects, any number of whom may have labels.
+
+        The result can be saved, and stays at the site.
+        """
+
+    @abstractmethod
+    def predict(self, x: Array) -> Array:
+        """A row a subject, independent of the others, with or without `adapt` before.
+
+        Regression gives (prediction, lower, upper) in the target's units, and classification
+        one probability a class.
+        """
+
+    def inputs(self, sample: Sample) -> Array:
+        """What `predict` takes. A model that needs the unreduced or own columns picks those."""
+        return sample.x
+
+    def coordinates(self, x: Array) -> Array | None:
+        """Each subject's place in the model's latent space, if it has one."""
+        return None
+
+    def summary(self) -> dict[str, float | str]:
+        """The settings and findings worth a line in the results."""
+        return {}
+
+    def remarks(self, sample: Sample) -> list[str]:
+        """What the site should know about the predictions of this adapted model."""
+        return []

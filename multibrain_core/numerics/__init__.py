@@ -1,0 +1,1 @@
+"""Optimisers and textbook models, on plain arrays."""

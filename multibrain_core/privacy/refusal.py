@@ -1,0 +1,34 @@
+"""A site's refusal: a fixed sentence for the coordinator, and the details for its own log."""
+
+from enum import StrEnum
+
+
+class Refusal(StrEnum):
+    """All that the coordinator learns of a failure. The details stay in the site's log."""
+
+    INPUT = "its files cannot be used for this study; the site's log says why"
+    CHANGED = "its files changed during the study"
+    UNAPPROVED = "its operator has not approved this study"
+    LEDGER = "the study differs slightly from an earlier one, and its operator has not accepted it"
+    VERSION = "it runs another version of MULTIBRAIN"
+    LOST = "it does not know this run, perhaps after a restart"
+    MALFORMED = "the request was malformed, too large or of an unknown kind"
+    OUTSIDE = "the request is no part of this study"
+    COUNT = "the answer would rest on too few people"
+    RANK = "the answer would hold too many dimensions or vectors for its people"
+    OVERFLOW = "the answer was not finite, or too large to mask"
+    STORAGE = "it could not write a file, perhaps for a full disk; the site's log names it"
+    FAILED = "it met an unexpected error; the site's log has the details"
+
+
+class RefusedError(Exception):
+    """The code goes to the coordinator, and the detail to the site's own log."""
+
+    def __init__(self, code: Refusal, detail: str) -> None:
+        super().__init__(detail)
+        self.code = code
+
+
+def require(condition: object, code: Refusal, detail: str) -> None:
+    if not condition:
+        raise RefusedError(code, detail)

@@ -1,0 +1,1 @@
+"""Every message between the coordinator and a site."""

@@ -1,0 +1,92 @@
+"""Every message between the coordinator and a site.
+
+A study is a series of rounds. In each the coordinator sends a site one `Round`, holding news of
+what has been agreed and requests for statistics, and the site sends one `Reply`.
+"""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from multibrain_core.data.confounds import Adjustment
+from multibrain_core.data.feature_space import Space
+from multibrain_core.federation.plan import Plan
+from multibrain_core.federation.roster import Roster
+from multibrain_core.images.blocks import Slab
+from multibrain_core.methods.fitted import Fitted
+from multibrain_core.statistics.catalogue import AnyStatistic
+from multibrain_core.study.schema import Study
+from multibrain_core.values import Value
+
+MESSAGE_TYPE = "query.round"
+MOST_REQUESTS = 10_000
+MOST_BYTES = 2**30
+
+
+class Opening(Value):
+    """Starts a study, and asks for the site's census."""
+
+    kind: Literal["opening"] = "opening"
+    study: Study
+    version: str
+
+
+class Planned(Value):
+    kind: Literal["planned"] = "planned"
+    plan: Plan
+
+
+class Scaled(Value):
+    kind: Literal["scaled"] = "scaled"
+    space: Space
+
+
+class Streamed(Value):
+    """The next block of the images' sketch, or after its last, of their basis."""
+
+    kind: Literal["streamed"] = "streamed"
+    slab: Slab
+
+
+class HeldOut(Value):
+    """Models fitted without one group, for its sites to predict their labelled people with."""
+
+    kind: Literal["held-out"] = "held-out"
+    group: int
+    models: dict[str, Fitted]
+
+
+class Closing(Value):
+    """Models fitted on all sources. The site writes its predictions, and the study is over."""
+
+    kind: Literal["closing"] = "closing"
+    models: dict[str, Fitted]
+    method: str
+    """The one that the verdict is about."""
+
+
+News = Annotated[
+    Opening | Planned | Scaled | Streamed | HeldOut | Closing, Field(discriminator="kind")
+]
+
+
+class Request(Value):
+    index: int
+    """Its place among all sites' requests of the round, which picks its masks."""
+    statistic: AnyStatistic
+    roster: Roster
+    adjustment: Adjustment | None = None
+
+
+class Round(Value):
+    run: str
+    """Names one attempt at a study."""
+    number: int = Field(ge=1, lt=2**32)
+    news: tuple[News, ...] = ()
+    requests: tuple[Request, ...] = Field(default=(), max_length=MOST_REQUESTS)
+
+    @model_validator(mode="after")
+    def _no_mask_twice(self) -> Self:
+        if len({request.index for request in self.requests}) < len(self.requests):
+            raise ValueError("two requests share an index")
+        return self

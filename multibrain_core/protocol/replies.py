@@ -1,0 +1,30 @@
+"""All that a site sends in a study. Only the code that a reviewer reads may import this."""
+
+from multibrain_core.privacy.refusal import Refusal
+from multibrain_core.protocol.census import Census
+from multibrain_core.values import Array, Bulk, Value
+
+
+class Share(Value):
+    """A site's part of a total: the fields' shapes, and their numbers end to end."""
+
+    shapes: tuple[tuple[int, ...], ...]
+    numbers: Array
+    """A vector if plain, and a matrix of fixed-point limbs if masked."""
+
+
+class Words(Value):
+    """A site's part of a total over a block of voxels."""
+
+    words: Bulk
+
+
+Answer = Share | Words | Refusal
+
+
+class Reply(Value):
+    refusal: Refusal | None = None
+    """Set if the whole round was refused."""
+    census: Census | None = None
+    shares: tuple[Answer, ...] = ()
+    """One for each request."""

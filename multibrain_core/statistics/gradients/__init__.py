@@ -1,0 +1,1 @@
+"""Statistics that weight each person by a model which the coordinator sends."""

@@ -1,0 +1,68 @@
+"""What a log-linear density ratio needs: a target's mean, and weighted means of the sources."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+from pydantic import Field, PositiveInt
+
+from multibrain_core.data.sample import Sample
+from multibrain_core.numerics.design import with_intercept
+from multibrain_core.privacy.identifying_columns import count_varying
+from multibrain_core.statistics.base import Reach, Statistic
+from multibrain_core.statistics.gradients.logistic import Slope, coarse
+from multibrain_core.values import Array
+
+
+class Centre(NamedTuple):
+    people: float
+    sums: Array
+
+
+class TargetSums(Statistic[Centre]):
+    """The site's mean of each feature, when the sources are weighted toward it."""
+
+    kind: Literal["target-sums"] = "target-sums"
+    total = Centre
+    reach = Reach.SITE
+    methods = ("importance-weighting",)
+    takes_guest = True
+
+    features: PositiveInt
+
+    def compute(self, sample: Sample) -> Centre:
+        x = sample.x[:, : self.features]
+        # No screening has seen a guest's columns, and one may be about a few people.
+        flat = count_varying(x) < sample.policy.a_few(len(x))
+        usual = np.quantile(x, 0.5, axis=0, method="lower")
+        return Centre(len(x), np.where(flat, usual, x).sum(axis=0))
+
+
+class RatioGradient(Statistic[Slope]):
+    """The sum of importance weights, and of the features weighted by them.
+
+    Weights are exp(score) up to the bound. Their sum goes on in a straight line beyond it, so it
+    stays convex and the weighted features stay its gradient.
+    """
+
+    kind: Literal["ratio-gradient"] = "ratio-gradient"
+    total = Slope
+    reach = Reach.SOURCES
+    methods = ("importance-weighting",)
+
+    ratio: Array
+    """(features + 1,): the score's weights for the first predictors, then its intercept."""
+    bound: float = Field(gt=0, le=10)
+
+    def compute(self, sample: Sample) -> Slope:
+        x = with_intercept(sample.x[:, : len(self.ratio) - 1])
+        scores = x @ self.ratio
+        bounded = scores.clip(-self.bound, self.bound)
+        weights = np.exp(bounded)
+        return Slope(weights @ (1 + scores - bounded), coarse(weights @ x, sample))
+
+    def vectors(self, dimensions: int) -> float:
+        return 1
+
+    def effective_size(self, people: int) -> float:
+        """Kantorovich's inequality."""
+        return people / np.cosh(self.bound) ** 2

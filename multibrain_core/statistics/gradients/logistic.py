@@ -1,0 +1,95 @@
+"""The gradient of a logistic regression's loss."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+from scipy.special import log_softmax
+
+from multibrain_core.data.sample import Sample
+from multibrain_core.numerics.design import contrasts, with_intercept
+from multibrain_core.statistics.base import Reach, Statistic, Total
+from multibrain_core.study.schema import Study
+from multibrain_core.values import Array
+
+
+class Slope(NamedTuple):
+    loss: float
+    gradient: Array
+
+
+def coarse(gradient: Array, sample: Sample, unit: Array | float = 1) -> Array:
+    """Round to one person's typical share, except in the last row, which is the intercept's.
+
+    Exact differences between the gradients of nearby steps are mostly the rows of the most extreme
+    people. Rounding buries them, and is far below the sampling error.
+    """
+    if sample.policy.open:
+        return gradient
+    return np.concatenate([np.round(gradient[:-1] / unit) * unit, gradient[-1:]])
+
+
+class _Logistic(Statistic[Total]):
+    reach = Reach.SOURCES
+    methods = ("pooled", "covariates", "selector", "importance-weighting")
+
+    coefficients: Array
+    """(k + 1, classes − 1): for the last k predictors, then the intercept."""
+
+    @classmethod
+    def serves(cls, study: Study) -> bool:
+        return bool(study.classes) and super().serves(study)
+
+    def classwise(self) -> bool:
+        return True
+
+    def log_probabilities(self, sample: Sample) -> tuple[Array, Array]:
+        x = with_intercept(sample.x)[:, -len(self.coefficients) :]
+        logits = x @ self.coefficients @ contrasts(len(sample.target.classes))
+        return x, log_softmax(logits, axis=1)
+
+
+class Concentration(NamedTuple):
+    weights: float
+    squares: float
+
+    @property
+    def effective_size(self) -> float:
+        return self.weights**2 / self.squares if self.squares else 0
+
+
+class LogisticResiduals(_Logistic[Concentration]):
+    """Two sums of a logistic model's errors, which show on how many people they fall."""
+
+    kind: Literal["logistic-residuals"] = "logistic-residuals"
+    total = Concentration
+
+    def compute(self, sample: Sample) -> Concentration:
+        _, log_p = self.log_probabilities(sample)
+        errors = -np.expm1(np.sum(sample.outcomes * log_p, axis=1))
+        return Concentration(errors.sum(), np.sum(errors**2))
+
+
+class LogisticGradient(_Logistic[Slope]):
+    """The loss of a logistic model and its gradient, one vector for each class but the first.
+
+    A gradient weighs each row by the model's error on it. If the classes all but separate, it is
+    the row of the one person who is misjudged. So `LogisticResiduals` comes a round before it.
+    """
+
+    kind: Literal["logistic-gradient"] = "logistic-gradient"
+    total = Slope
+
+    rests_on: float
+    """The effective size that `LogisticResiduals` gave for these coefficients."""
+
+    def compute(self, sample: Sample) -> Slope:
+        x, log_p = self.log_probabilities(sample)
+        outcomes, basis = sample.outcomes, contrasts(len(sample.target.classes))
+        gradient = x.T @ (np.exp(log_p) - outcomes) @ basis.T
+        return Slope(-np.sum(outcomes * log_p), coarse(gradient, sample))
+
+    def vectors(self, dimensions: int) -> float:
+        return self.coefficients.size / (dimensions + 1)
+
+    def effective_size(self, people: int) -> float:
+        return min(self.rests_on, people)

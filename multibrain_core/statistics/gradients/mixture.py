@@ -1,0 +1,102 @@
+"""The totals of one step of expectation maximisation, for a mixture of two regressions.
+
+Each person's responsibilities stay at the site. Only vectors leave, never a weighted matrix.
+"""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+from pydantic import Field
+from scipy.special import logsumexp, softmax
+
+from multibrain_core.data.mixture import Mixture
+from multibrain_core.data.sample import Sample
+from multibrain_core.numerics.design import with_intercept
+from multibrain_core.statistics.base import Reach, Statistic, Total
+from multibrain_core.statistics.gradients.logistic import coarse
+from multibrain_core.values import Array
+
+
+class _Expectation(Statistic[Total]):
+    reach = Reach.SOURCES
+    methods = ("mixture-regression",)
+
+    mixture: Mixture
+    sharpness: float = Field(gt=0, le=1)
+    """Responsibilities are the posterior to this power. Below 1, more people share each one."""
+
+    def responsibilities(self, sample: Sample) -> Array:
+        return softmax(self.sharpness * self.mixture.log_joint(sample), axis=(1, 2))
+
+
+class Likelihood(NamedTuple):
+    log_likelihood: float
+    """Tempered by the sharpness: what a step cannot lower."""
+    sums: Array
+    squares: Array
+    """Of each factor that people's rows have in `MixtureSums`, or in the change between two."""
+
+    @property
+    def effective_size(self) -> float:
+        return np.min(self.sums**2 / np.where(self.squares > 0, self.squares, np.inf))
+
+
+class MixtureLikelihood(_Expectation[Likelihood]):
+    """A mixture's likelihood, and sums that show on how many people each of its parts rests.
+
+    Between steps only those people move whose component is in doubt, so they must be enough too.
+    """
+
+    kind: Literal["mixture-likelihood"] = "mixture-likelihood"
+    total = Likelihood
+
+    def compute(self, sample: Sample) -> Likelihood:
+        shares = self.responsibilities(sample)
+        components, families = shares.reshape(len(sample), -1), shares.sum(axis=2)
+        errors = families * np.abs(self.mixture.residuals(sample))
+        doubts = components * (1 - components), families.prod(axis=1)
+        factors = np.column_stack([components, errors, *doubts])
+        tempered = logsumexp(self.sharpness * self.mixture.log_joint(sample), axis=(1, 2))
+        return Likelihood(
+            tempered.sum() / self.sharpness, factors.sum(axis=0), np.sum(factors**2, axis=0)
+        )
+
+
+class Expected(NamedTuple):
+    people: Array
+    """(families, components)."""
+    sums: Array
+    """(q, all components but the last, which follows from the plain sums)."""
+    gradient: Array
+    """(predictors + 1, families): of half the squared residuals."""
+    squares: Array
+    """(families,): the squared residuals."""
+
+
+class MixtureSums(_Expectation[Expected]):
+    """The means of a mixture's components in a few directions, and its regressions' gradients."""
+
+    kind: Literal["mixture-sums"] = "mixture-sums"
+    total = Expected
+
+    rests_on: float
+    """The effective size that `MixtureLikelihood` gave a round before."""
+
+    def compute(self, sample: Sample) -> Expected:
+        shares, residuals = self.responsibilities(sample), self.mixture.residuals(sample)
+        places = with_intercept(sample.x @ self.mixture.directions)
+        sums = places.T @ shares.reshape(len(sample), -1)[:, :-1]
+        weighted = shares.sum(axis=2) * residuals
+        gradient = -with_intercept(sample.x).T @ weighted
+        return Expected(
+            people=shares.sum(axis=0),
+            sums=coarse(sums, sample)[:-1],
+            gradient=coarse(gradient, sample, np.sqrt(self.mixture.noise)),
+            squares=np.sum(weighted * residuals, axis=0),
+        )
+
+    def vectors(self, dimensions: int) -> float:
+        return self.mixture.proportions.size - 1 + self.mixture.coefficients.shape[1]
+
+    def effective_size(self, people: int) -> float:
+        return min(self.rests_on, people)

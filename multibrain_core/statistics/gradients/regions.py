@@ -1,0 +1,84 @@
+"""The gradients of one support vector regression for each region of the brain.
+
+The loss is the squared excess of an error over a margin. It differs from least squares, which the
+moments give, by the people inside the margin. So they must be enough, as must those outside it.
+"""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+from pydantic import Field, PositiveInt
+
+from multibrain_core.data.sample import Sample
+from multibrain_core.numerics.design import with_intercept
+from multibrain_core.statistics.base import Reach, Statistic, Total
+from multibrain_core.statistics.gradients.logistic import Slope
+from multibrain_core.values import Array
+
+
+class _Regional(Statistic[Total]):
+    reach = Reach.SOURCES
+    methods = ("pls-stack",)
+
+    columns: Array
+    """(predictors + 1, all regions' columns): each as a combination of the predictors and 1."""
+    widths: tuple[PositiveInt, ...]
+    """How many of them each region has."""
+    coefficients: Array
+    """One for each of them, for the target's plain column."""
+    margin: float = Field(gt=0)
+
+    def excess(self, sample: Sample) -> tuple[Array, Array]:
+        """The regions' columns, and (people, regions) errors beyond the margin."""
+        design = with_intercept(sample.x) @ self.columns
+        starts = np.cumsum((0, *self.widths[:-1]))
+        errors = (
+            np.add.reduceat(design * self.coefficients, starts, axis=1) - sample.outcomes[:, :1]
+        )
+        return design, errors - errors.clip(-self.margin, self.margin)
+
+
+class Margins(NamedTuple):
+    inside: Array
+    sums: Array
+    squares: Array
+
+    @property
+    def effective_size(self) -> float:
+        outside = self.sums**2 / np.where(self.squares > 0, self.squares, np.inf)
+        return min(self.inside.min(), outside.min())
+
+
+class RegionResiduals(_Regional[Margins]):
+    """Three sums of each region's errors, which show on how many people they fall."""
+
+    kind: Literal["region-residuals"] = "region-residuals"
+    total = Margins
+
+    def compute(self, sample: Sample) -> Margins:
+        sizes = np.abs(self.excess(sample)[1])
+        return Margins(np.sum(sizes == 0, axis=0), sizes.sum(axis=0), np.sum(sizes**2, axis=0))
+
+
+class RegionGradient(_Regional[Slope]):
+    """The loss of the regions' support vector regressions, and its gradient."""
+
+    kind: Literal["region-gradient"] = "region-gradient"
+    total = Slope
+
+    rests_on: float
+    """The effective size that `RegionResiduals` gave a round before."""
+
+    def compute(self, sample: Sample) -> Slope:
+        design, excess = self.excess(sample)
+        gradient = np.sum(design * np.repeat(excess, self.widths, axis=1), axis=0)
+        if not sample.policy.open:
+            # Exact differences between nearby steps would be about those who cross the margin.
+            gradient = np.round(gradient / self.margin) * self.margin
+        return Slope(np.sum(excess**2) / 2, gradient)
+
+    def vectors(self, dimensions: int) -> float:
+        return max(self.coefficients.size / (dimensions + 1), 1)
+
+    def effective_size(self, people: int) -> float:
+        return min(self.rests_on, people)

@@ -1,0 +1,156 @@
+"""The counts that decide which groups and columns pass rule 1, and the sums that scale them."""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+import numpy as np
+from pydantic import NonNegativeInt, PositiveInt
+
+from multibrain_core.data.sample import Sample
+from multibrain_core.privacy.identifying_columns import (
+    count_varying,
+    is_flat,
+    is_redundant,
+    is_wild,
+)
+from multibrain_core.statistics.base import Reach, Stage, Statistic
+from multibrain_core.values import Array
+
+NEGLIGIBLE = 1e-24
+"""A squared deviation, in a column's rough unit, that is only rounding error."""
+
+
+def measured(sample: Sample) -> Array:
+    """The predictors, then a numeric target and its log, which is 0 unless all are positive."""
+    if sample.target.classes:
+        return sample.x
+    log = np.log(sample.y) if np.all(sample.y > 0) else np.zeros(len(sample))
+    return np.column_stack([sample.x, sample.y, log])
+
+
+class Screen(NamedTuple):
+    classes: Array
+    """People in each class."""
+    levels: Array
+    """People in each class, and then at each level of each covariate."""
+    reference_levels: Array
+    """The same in the reference class."""
+    apart: Array
+    """For each pair of those, people in one but not the other, counted up to the minimum."""
+    varying: Array
+    """(3, measured columns and classes): people who differ from the rest of their site, of their
+    scanner, and of its reference class, counted up to the minimum. Beside sites' means, a total
+    singles them out."""
+    flat: Array
+    """For each measured column, sites at which it is constant in all but a few."""
+    wild: Array
+    """Sites at which one value dwarfs the others."""
+    redundant: Array
+    """For each feature, sites at which it is a combination of others."""
+    not_positive: float
+    """Sites with a numeric target at or below zero."""
+
+
+class Screening(Statistic[Screen]):
+    """Counts of people by class and level, and of sites where a column would single people out."""
+
+    kind: Literal["screening"] = "screening"
+    total = Screen
+    reach = Reach.GROUP
+    stage = Stage.SCREENING
+
+    group_people: int
+    features: NonNegativeInt
+    levels: tuple[PositiveInt, ...]
+    """How many levels each categorical covariate has."""
+    reference: int | None
+
+    def compute(self, sample: Sample) -> Screen:
+        assert sample.scanner is not None
+        rows, policy = measured(sample), sample.policy
+        classes = sample.outcomes if sample.target.classes else np.zeros((len(sample), 0))
+        levels, both = np.hstack([classes, *self._levels(sample)]), np.hstack([rows, classes])
+        differences = (levels[:, :, None] - levels[:, None]).reshape(len(sample), -1)
+        scanners = [sample.scanner == scanner for scanner in np.unique(sample.scanner)]
+        apart, varying = (
+            np.sum([count_varying(each[s]) for s in scanners], axis=0)
+            for each in (differences, both)
+        )
+        in_reference = sample.y == (np.nan if self.reference is None else self.reference)
+        among_reference = np.zeros(both.shape[1])
+        for own in filter(np.any, (scanner & in_reference for scanner in scanners)):
+            among_reference += count_varying(both[own])
+        redundant = is_redundant(rows[:, : self.features], policy.min_subjects)
+        guarded = not policy.open
+        return Screen(
+            classes=classes.sum(axis=0),
+            levels=levels.sum(axis=0),
+            reference_levels=levels[in_reference].sum(axis=0),
+            apart=np.minimum(apart, policy.min_subjects).reshape(2 * levels.shape[1:]),
+            varying=np.minimum(
+                [count_varying(both), varying, among_reference], policy.min_subjects
+            ),
+            flat=is_flat(rows, policy.a_few(len(rows))).astype(float),
+            wild=(guarded & is_wild(rows, self.group_people)).astype(float),
+            redundant=(guarded & redundant).astype(float),
+            not_positive=float(not sample.target.classes and np.any(sample.y <= 0)),
+        )
+
+    def _levels(self, sample: Sample) -> Iterator[Array]:
+        """Each covariate's indicators, with one for its first level too."""
+        indicators = sample.x[:, list(sample.discrete)]
+        for count in self.levels:
+            own, indicators = np.hsplit(indicators, [count - 1])
+            yield np.column_stack([1 - own.sum(axis=1), own])
+
+
+class PerColumn(NamedTuple):
+    values: Array
+
+
+class _OverColumns(Statistic[PerColumn]):
+    total = PerColumn
+    reach = Reach.GROUP
+    stage = Stage.SCALING
+
+    with_log: bool
+    """Whether the log of a numeric target passed the screening."""
+    centre: Array
+    unit: Array
+    """A rough size of each column, which keeps the totals within the masks' range."""
+
+    def deviations(self, sample: Sample) -> Array:
+        rows = measured(sample)
+        if not sample.target.classes and not self.with_log:
+            rows = rows[:, :-1]
+        return (rows - self.centre) / self.unit
+
+
+class ColumnSums(_OverColumns):
+    """The sum of each column."""
+
+    kind: Literal["column-sums"] = "column-sums"
+
+    def compute(self, sample: Sample) -> PerColumn:
+        return PerColumn(self.deviations(sample).sum(axis=0))
+
+
+class ColumnSquares(_OverColumns):
+    """The sum of squares of each column."""
+
+    kind: Literal["column-squares"] = "column-squares"
+
+    def compute(self, sample: Sample) -> PerColumn:
+        return PerColumn(np.sum(self.deviations(sample) ** 2, axis=0))
+
+
+class DominatedColumns(_OverColumns):
+    """For each column, whether one person holds over half of the group's sum of squares."""
+
+    kind: Literal["dominated-columns"] = "dominated-columns"
+
+    squares: Array
+
+    def compute(self, sample: Sample) -> PerColumn:
+        largest = np.max(self.deviations(sample) ** 2, axis=0)
+        return PerColumn((largest > self.squares / 2 + NEGLIGIBLE).astype(float))

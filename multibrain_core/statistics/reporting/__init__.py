@@ -1,0 +1,1 @@
+"""Statistics for a report's tables: who took part, and how well they were predicted."""

@@ -1,0 +1,1 @@
+"""Statistics that no fitted model weights: means, cross-products and cell means."""

@@ -1,0 +1,46 @@
+"""What a fold needs to fit the features on the confounds."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from multibrain_core.data.sample import Sample
+from multibrain_core.numerics.design import with_intercept
+from multibrain_core.statistics.base import Reach, Statistic
+from multibrain_core.study.schema import Study
+from multibrain_core.values import Array
+
+BETWEEN = 0.001
+"""The weight of differences between scanners, whose offsets would bias the slopes. It only
+decides for a confound that no scanner's people differ in, such as the field strength."""
+
+
+class Products(NamedTuple):
+    with_confounds: Array
+    """(confounds + 1, predictors + 1): both sides end in a column of ones."""
+
+
+class ConfoundProducts(Statistic[Products]):
+    """Products of confounds and predictors within scanners, in the reference class or everyone."""
+
+    kind: Literal["confound-products"] = "confound-products"
+    total = Products
+    reach = Reach.GROUP
+
+    confounds: tuple[int, ...]
+    reference: int | None
+
+    @classmethod
+    def serves(cls, study: Study) -> bool:
+        return bool(study.adjust_for)
+
+    def compute(self, sample: Sample) -> Products:
+        people = sample if self.reference is None else sample.only(sample.y == self.reference)
+        assert people.scanner is not None
+        rows = with_intercept(people.x)
+        for own in (people.scanner == scanner for scanner in np.unique(people.scanner)):
+            rows[own] -= (1 - np.sqrt(BETWEEN)) * rows[own].mean(axis=0)
+        return Products(rows[:, [*self.confounds, -1]].T @ rows)
+
+    def classwise(self) -> bool:
+        return True

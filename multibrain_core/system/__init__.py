@@ -1,0 +1,1 @@
+"""Files, locks, processes and threads: what knows nothing of brains."""

@@ -1,0 +1,105 @@
+"""Fit every method without each group in turn, and on all sources, in the same rounds."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import pinvh
+
+from multibrain_core.data.confounds import Adjustment
+from multibrain_core.data.feature_space import Space
+from multibrain_core.errors import FitError
+from multibrain_core.federation.plan import Plan
+from multibrain_core.federation.rounds import together
+from multibrain_core.federation.sources import Sources
+from multibrain_core.methods import METHODS
+from multibrain_core.methods.fitted import Fitted
+from multibrain_core.privacy.policy import Policy
+from multibrain_core.protocol.census import Census
+from multibrain_core.statistics.sums.confounds import ConfoundProducts
+from multibrain_core.study.schema import Study
+
+
+@dataclass(frozen=True)
+class Fits:
+    without: dict[int, dict[str, Fitted]]
+    """For each group, the models that never saw its labels."""
+    final: dict[str, Fitted]
+    failures: dict[str, str]
+    """A method that fails in any fold is left out of all, with the reason."""
+
+
+async def fit_all(
+    study: Study, plan: Plan, space: Space, policy: Policy, censuses: list[Census]
+) -> Fits:
+    classes = {c.site: c.contribution.classes for c in censuses if c.contribution}
+
+    def sources(held_out: int | None) -> Sources:
+        outside = {part.site for part in plan.parts if part.group in (None, held_out)}
+        return Sources(
+            target=space.target,
+            dimensions=space.dimensions,
+            covariates=space.layout.covariate_width,
+            parts=tuple(part for part in plan.parts if part.group not in (None, held_out)),
+            guests=tuple(part for part in plan.parts if part.group == held_out),
+            policy=policy,
+            fits=len(plan.groups),
+            methods=study.all_methods,
+            class_counts=tuple(n for site, n in classes.items() if n and site not in outside),
+            coordinator=plan.coordinator,
+            study=study,
+            space=space,
+        )
+
+    folds = {fold: sources(fold) for fold in (*plan.groups, None)}
+    each = await together(_adjusted(study, space, fold) for fold in folds.values())
+    adjusted = dict(zip(folds, each, strict=True))
+    jobs = [(fold, method) for fold in folds for method in study.all_methods]
+    # The baseline keeps the confounds as predictors: the scans must add to what they tell.
+    outcomes = await together(
+        _attempt(method, (folds if method == "covariates" else adjusted)[fold])
+        for fold, method in jobs
+    )
+    done = dict(zip(jobs, outcomes, strict=True))
+    failures = {method: why for (_, method), why in done.items() if isinstance(why, str)}
+
+    def models(fold: int | None) -> dict[str, Fitted]:
+        fitted = {method: done[fold, method] for method in study.all_methods}
+        return {
+            m: fit for m, fit in fitted.items() if m not in failures and not isinstance(fit, str)
+        }
+
+    return Fits({group: models(group) for group in plan.groups}, models(None), failures)
+
+
+async def _adjusted(study: Study, space: Space, sources: Sources) -> Sources:
+    """The sources with the confounds regressed out, by least squares on these sources alone."""
+    if not (confounds := space.places(study.adjust_for)):
+        return sources
+    statistic = ConfoundProducts(confounds=confounds, reference=study.reference_class)
+    products = sum(total.with_confounds for total in await sources.by_group(statistic))
+    assert isinstance(products, np.ndarray)
+    scatter = products[:-1] - np.outer(products[:-1, -1], products[-1] / products[-1, -1])
+    inverse = pinvh(scatter[:, list(confounds)], atol=1e-9 * sources.people)
+    covariates = space.places(study.covariates)
+    adjustment = Adjustment(
+        confounds=confounds, covariates=covariates, slopes=inverse @ scatter[:, : space.components]
+    )
+    dimensions = space.components + len(covariates)
+    return replace(
+        sources, dimensions=dimensions, covariates=len(covariates), adjustment=adjustment
+    )
+
+
+async def _attempt(method: str, sources: Sources) -> Fitted | str:
+    try:
+        model = await METHODS[method](sources)
+    except FitError as error:
+        return str(error)
+    except (ArithmeticError, ValueError) as error:
+        return f"the fit broke down ({str(error).splitlines()[0]})"
+    text, numbers = model.encode()
+    try:
+        model = type(model).decode(text, np.array(numbers))
+    except ValueError:
+        return "the fit gave numbers that are not finite"
+    return Fitted(model=model, adjustment=sources.adjustment)

@@ -1,0 +1,1 @@
+"""A prediction's models, taken back to the brain."""

@@ -1,0 +1,86 @@
+"""Take readings of the models back to the brain, in one pass over the basis."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from multibrain_core.data.feature_space import Space
+from multibrain_core.images.basis_file import basis_name, read_slabs
+from multibrain_core.images.blocks import Slab, places
+from multibrain_core.images.geometry import Geometry
+from multibrain_core.images.write import MapFile, file_names
+from multibrain_core.system.files import folder_name, write_whole, writing
+from multibrain_core.system.threads import in_parallel, one_behind
+from multibrain_core.values import Bulk, Indices
+from multibrain_server.analyses.prediction.maps.readings import Reading
+from multibrain_server.analyses.prediction.maps.slices import Slicer
+from multibrain_server.results import BrainMap
+
+MAPS = "maps"
+
+
+def write_maps(readings: Iterable[Reading], space: Space, folder: Path) -> tuple[BrainMap, ...]:
+    """`folder` holds the basis. The first method's maps and the factors are also drawn."""
+    assert space.images is not None
+    geometry = space.layout.geometry
+    assert geometry is not None
+    named = {"-".join(filter(None, map(folder_name, each[:3]))): each for each in readings}
+    first = next((reading.method for reading in named.values()), None)
+    drawn = [name for name, r in named.items() if r.method == first or "factors" in r.kind]
+    if not geometry.grids[0].affine or len(geometry.grids) > 1:
+        drawn = []
+    rows = [(r.rows @ space.images.mixing.T).astype(np.float32) for r in named.values()]
+    with writing(folder / MAPS), TemporaryDirectory(dir=folder) as temporary, threadpool_limits(1):
+        files = {
+            name: MapFile(Path(temporary, name), geometry) for name in ("mask", "mean", *named)
+        }
+
+        def append(blocks: list[Bulk]) -> None:
+            for file, values in zip(files.values(), blocks, strict=True):
+                file.append(values)
+
+        with one_behind(append) as append_meanwhile:
+            for slab in read_slabs(folder / "models" / basis_name(space.images.digest)):
+                append_meanwhile(list(_block(slab, rows)))
+        (folder / MAPS).mkdir()
+        if drawn:
+            slicer = Slicer.of(geometry.grids[0], files["mean"].read(), files[drawn[0]].read())
+            for name in drawn:
+                picture = slicer.draw(files[name].read(), signed=named[name].rows.ndim == 1)
+                write_whole(folder / MAPS / f"{name}.png", picture)
+        in_parallel(lambda name: files[name].finish(folder / MAPS, name), files)
+    return tuple(_described(name, named.get(name), geometry, name in drawn) for name in files)
+
+
+def _block(slab: Slab, rows: list[Bulk]) -> Iterable[Bulk]:
+    """Each map over the block's whole span, with 0 where a voxel was not used."""
+    frame, order = slab.frame, places(slab.frame.kept)
+    yield frame.kept.astype(np.float32)
+    moved = np.flatnonzero(order >= len(order))
+    products = np.vstack([np.empty((0, len(slab.stored)), np.float32), *rows]) @ slab.directions
+    pieces = np.split(products, np.cumsum([len(np.atleast_2d(each)) for each in rows], dtype=int))
+    yield _spread(frame.centre, order, moved, len(frame.span))
+    for each, piece in zip(rows, pieces, strict=False):
+        values = piece[0] if each.ndim == 1 else np.sqrt(np.einsum("ij,ij->j", piece, piece))
+        yield _spread(values, order, moved, len(frame.span))
+
+
+def _spread(values: Bulk, order: Indices, moved: Indices, size: int) -> Bulk:
+    block = np.zeros(size, np.float32)
+    block[: len(values)] = values
+    block[moved], block[order[moved]] = 0, values[moved]
+    return block
+
+
+def _described(name: str, reading: Reading | None, geometry: Geometry, drawn: bool) -> BrainMap:
+    return BrainMap.model_validate(
+        {
+            "kind": name,
+            "files": [f"{MAPS}/{file}" for file in file_names(name, geometry)],
+            "picture": f"{MAPS}/{name}.png" if drawn else None,
+            **({key: getattr(reading, key) for key in reading._fields[:3]} if reading else {}),
+        }
+    )

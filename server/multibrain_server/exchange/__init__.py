@@ -1,0 +1,1 @@
+"""Rounds of messages with the sites, and the totals of their shares."""

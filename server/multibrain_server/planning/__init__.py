@@ -1,0 +1,1 @@
+"""A study's preparation: its people, groups, columns, scales and basis."""

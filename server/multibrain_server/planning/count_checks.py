@@ -1,0 +1,118 @@
+"""Judge a draft plan by its groups' counts: which columns pass rule 1, if the groups do."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from multibrain_core.errors import InputError
+from multibrain_core.federation.plan import Plan
+from multibrain_core.privacy.policy import Policy
+from multibrain_core.statistics.preparation.screening import Screen
+from multibrain_core.study.schema import Study
+from multibrain_core.values import Array
+
+CONSTANT = "the same for everyone"
+WILD = "one person's value outweighs the rest of a group"
+
+
+class UnfitGroupsError(InputError):
+    """These groups will not do. Others may."""
+
+
+@dataclass(frozen=True)
+class Settled:
+    plan: Plan
+    policy: Policy
+    """The strictest of the sites' policies."""
+    with_log: bool
+    set_aside: dict[str, str]
+    """Columns that are not used, and why."""
+
+
+def screened(study: Study, draft: Plan, screens: list[Screen], policy: Policy) -> Settled:
+    screen = Screen._make(map(np.array, zip(*screens, strict=True)))  # a row a group
+    people = np.array([draft.group_people(group) for group in draft.groups])
+    enough = np.array([policy.a_few(n) for n in people])[:, None, None]
+    few = np.any((screen.varying > 0) & (screen.varying < enough), axis=(0, 1))
+    if study.classes:
+        _check_classes(study, screen, policy)
+    elif few[-2]:
+        raise UnfitGroupsError(
+            f"Column {study.target!r} is the same for all but a few people of a group of sites, "
+            "so totals would single them out; add sites where it varies."
+        )
+
+    reasons = {}
+    for index, name in enumerate(draft.layout.columns):
+        is_feature = index < len(draft.layout.features)
+        if is_feature and (flat := screen.flat[:, index].sum()):
+            where = "a site" if draft.within_sites else f"{flat:.0f} of the sites"
+            reasons[name] = f"empty, constant or nearly so at {where}"
+        elif few[index]:
+            reasons[name] = "constant in all but a few people of a group"
+        elif screen.wild[:, index].any():
+            reasons[name] = WILD
+        elif is_feature and screen.redundant[:, index].any():
+            reasons[name] = "a sum or other combination of other features"
+    counts = _check_levels(study, draft, screen, policy, reasons)
+    check_confounds(study, reasons)
+
+    plan = draft.replace(
+        layout=draft.layout.without(set(reasons)),
+        counts=tuple(map(tuple, np.hstack([screen.classes, *counts]).astype(int).tolist())),
+    )
+    with_log = not (study.classes or np.any(screen.not_positive) or screen.wild[:, -1].any())
+    return Settled(plan, policy, with_log, reasons)
+
+
+def check_confounds(study: Study, reasons: dict[str, str]) -> None:
+    """Setting a confound aside would give a confounded result."""
+    for name in study.adjust_for:
+        if reasons.get(name, CONSTANT) != CONSTANT:
+            raise UnfitGroupsError(
+                f"Column {name!r} cannot be adjusted for: {reasons[name]}; "
+                "add sites, or take it out of 'adjust_for' in the study."
+            )
+
+
+def _check_classes(study: Study, screen: Screen, policy: Policy) -> None:
+    """Each class must pass rule 1 in every group, and be in every training set."""
+    for name, counts in zip(study.classes, screen.classes.T, strict=True):
+        if np.count_nonzero(counts) < 2 or not policy.allows(*counts):
+            raise UnfitGroupsError(
+                f"Column {study.target!r}: class {name!r} needs {policy.min_subjects} people in "
+                "each of two groups, and no grouping of the sites gave that; add sites that have "
+                "it, or list it under 'predict_only' in place of 'classes' in the study."
+            )
+    if not policy.allows(*screen.varying[..., -len(study.classes) :].ravel()):
+        raise UnfitGroupsError(
+            f"Column {study.target!r}: in one group, all but a few people have the same class "
+            "as the rest of their site, so totals would single those few out; add sites with "
+            "several classes, or list the few under 'exclude' in their site.toml."
+        )
+
+
+def _check_levels(
+    study: Study, draft: Plan, screen: Screen, policy: Policy, reasons: dict[str, str]
+) -> list[Array]:
+    """Add the categorical covariates that fail to `reasons`, and return the others' counts."""
+    counts, start = [], len(study.classes)
+    passed = list(range(start))
+    for covariate in filter(lambda covariate: covariate.levels, draft.layout.covariates):
+        own = list(range(start, start := start + len(covariate.levels)))
+        cells = screen.levels[:, own]
+        if covariate.name in study.adjust_for and study.reference:
+            inside = screen.reference_levels[:, own]
+            cells = np.hstack([inside, cells - inside])
+        if not covariate.width:
+            reasons[covariate.name] = CONSTANT
+        elif not policy.allows(*cells.ravel()):
+            reasons[covariate.name] = (
+                "a level has only a few people in a group, or in a class of it"
+            )
+        elif not policy.allows(*screen.apart[:, own][..., passed].ravel()):
+            reasons[covariate.name] = "it equals a class or another level in all but a few people"
+        elif covariate.name not in reasons:
+            counts.append(cells)
+            passed += own
+    return counts

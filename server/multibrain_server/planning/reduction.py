@@ -1,0 +1,97 @@
+"""Rule 2: reduce features that outnumber what the smallest group can stand behind.
+
+The basis comes from totals over everyone, and no label enters it. If a third of the people are as
+many as the features, it is the exact principal components. Otherwise half of the allowed vectors
+sketch the features' range, the other half apply the covariance to that sketch, and the basis is
+the leading eigenvectors of the Nyström approximation that the two give.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from multibrain_core.data.feature_space import Space, least_penalty, total_variance
+from multibrain_core.federation.plan import Plan
+from multibrain_core.federation.rounds import Question, ask
+from multibrain_core.privacy.policy import PEOPLE_PER_DIMENSION, Policy
+from multibrain_core.protocol.messages import Scaled
+from multibrain_core.statistics.preparation.basis import FeatureProducts, ProductsAlong, Sketch
+from multibrain_core.study.schema import Study
+from multibrain_core.values import Array
+from multibrain_server.analyses.prediction.tables import effect_terms
+from multibrain_server.exchange.aggregator import Conductor
+from multibrain_server.results import Reduction
+
+MOST_DIMENSIONS = 1000
+"""Whatever the policy, to bound the size of a matrix."""
+
+LARGE = 100_000
+"""Images of more voxels, wider than any table, get a leaner sketch and a basis in 16 bits."""
+
+OVERSAMPLING = 1.5
+"""Vectors of the sketch for each component, where each vector is costly."""
+
+RANK_TOLERANCE = 1e-10
+
+
+class Room(NamedTuple):
+    components: int
+    """The most that the features may be reduced to."""
+    vectors: int
+    """The most that a basis may be made from."""
+    sketch: int
+
+
+def make_room(study: Study, space: Space, plan: Plan, policy: Policy) -> tuple[Space, Room]:
+    """The target's log gives way if it would leave no room for a feature."""
+    people = plan.people(plan.everyone)
+    room, vectors = MOST_DIMENSIONS, 4 * MOST_DIMENSIONS
+    if not policy.open:
+        room = min(room, plan.smallest_group // PEOPLE_PER_DIMENSION)
+        unknown = plan.people(plan.unknown(plan.everyone))
+        vectors = min(vectors, unknown // PEOPLE_PER_DIMENSION - effect_terms(space))
+    room -= space.layout.covariate_width
+    if room <= space.target.width:
+        space = space.replace(target=space.target.replace(positive=False))
+    components, sketch = room - space.target.width, min(vectors // 2, people)
+    components = min(components, study.components or components)
+    if study.components or space.layout.width > LARGE:
+        sketch = min(sketch, max(int(OVERSAMPLING * components), components + 5))
+    return space, Room(components, vectors, sketch)
+
+
+async def reduce(
+    space: Space, plan: Plan, room: Room, conductor: Conductor
+) -> tuple[Space, Reduction]:
+    """If the features must be reduced, tell the sites the space with its basis."""
+    features, (components, vectors, size) = len(space.layout.features), room
+    if features <= components:
+        return space, "none"
+
+    async def total(statistic: FeatureProducts | Sketch | ProductsAlong) -> Array:
+        (answer,) = await ask([Question(statistic, plan.everyone)])
+        return answer.columns
+
+    reduction: Reduction = "principal components" if features <= vectors else "sketch"
+    if reduction == "sketch":
+        sketch = await total(Sketch(features=features, size=size))
+        directions = _leading(sketch, vectors)
+        products = await total(ProductsAlong(features=features, directions=directions))
+        values, rotation = np.linalg.eigh(directions.T @ products)
+        root = products @ rotation / np.sqrt(values)
+        people = plan.people(plan.everyone)
+        variances = np.linalg.svdvals(root)[:components] ** 2 / people
+        space = space.replace(least_penalty=least_penalty(features, people, variances))
+    else:
+        root = await total(FeatureProducts(features=features))
+    gain = np.sqrt(total_variance(features) / features)
+    space = space.replace(basis=gain * _leading(root, components))
+    conductor.tell(Scaled(space=space))
+    return space, reduction
+
+
+def _leading(matrix: Array, count: int) -> Array:
+    """At most `count` left singular vectors, each with its largest entry positive."""
+    vectors, values, _ = np.linalg.svd(matrix, full_matrices=False)
+    vectors = vectors[:, : min(count, np.sum(values > RANK_TOLERANCE * values[0]))]
+    return vectors * np.sign(vectors[np.abs(vectors).argmax(axis=0), range(vectors.shape[1])])

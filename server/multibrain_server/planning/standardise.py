@@ -1,0 +1,79 @@
+"""Standardise the columns over all sources, and set aside those that fail the last checks."""
+
+import numpy as np
+
+from multibrain_core.data.feature_space import Space
+from multibrain_core.data.sample import Target
+from multibrain_core.errors import InputError, listed
+from multibrain_core.federation.roster import Roster
+from multibrain_core.federation.rounds import Question, ask
+from multibrain_core.statistics.preparation.screening import (
+    NEGLIGIBLE,
+    ColumnSquares,
+    ColumnSums,
+    DominatedColumns,
+)
+from multibrain_core.study.schema import Study
+from multibrain_core.values import Array
+from multibrain_server.planning.count_checks import CONSTANT, WILD, Settled, check_confounds
+
+
+async def standardise(study: Study, settled: Settled) -> tuple[Space, dict[str, str]]:
+    """The space before any reduction, and all columns set aside so far with the reason.
+
+    Squares are summed around the means of a round before, so that a column of mean 1e6 and
+    spread 1 keeps its digits.
+    """
+    plan, layout, log = settled.plan, settled.plan.layout, settled.with_log
+    names = layout.columns + ([] if study.classes else [study.target])
+    unit = np.array([layout.sizes.get(name, 1.0) for name in names] + [1.0] * log)
+    people = np.array([plan.group_people(group) for group in plan.groups], dtype=float)
+
+    async def by_group(statistics: list[ColumnSums | ColumnSquares | DominatedColumns]) -> Array:
+        rosters = (Roster(groups=(group,)) for group in plan.groups)
+        totals = await ask(list(map(Question, statistics, rosters)))
+        return np.array([total.values for total in totals])
+
+    sums = await by_group([ColumnSums(with_log=log, centre=0 * unit, unit=unit)] * len(people))
+    means = sums / people[:, None] * unit
+    squares = await by_group([ColumnSquares(with_log=log, centre=m, unit=unit) for m in means])
+    dominated = np.zeros_like(squares)
+    if not settled.policy.open:
+        dominated = await by_group(
+            [
+                DominatedColumns(with_log=log, centre=mean, unit=unit, squares=own)
+                for mean, own in zip(means, squares, strict=True)
+            ]
+        )
+    centre = people @ means / people.sum()
+    variance = (squares.sum(axis=0) + people @ ((means - centre) / unit) ** 2) / people.sum()
+    scale = unit * np.sqrt(variance)
+
+    reasons = dict(settled.set_aside)
+    for index, name in enumerate(names):
+        if variance[index] < NEGLIGIBLE and index not in layout.indicators():
+            reasons[name] = CONSTANT
+        elif dominated[:, index].any():
+            reasons[name] = WILD
+    if study.target in reasons:
+        raise InputError(
+            f"Column {study.target!r} cannot be the target: {reasons[study.target]}; "
+            "check its values at each site, or if they are very skewed predict their logarithm."
+        )
+    check_confounds(study, reasons)
+    kept = layout.without(set(reasons))
+    if not kept.features and not study.own_features and not study.voxelwise:
+        example, reason = next(iter(reasons.items()))
+        raise InputError(
+            f"Every feature was set aside, {listed([example])} for one ({reason}); "
+            "choose other 'features' in the study."
+        )
+    target = Target(classes=study.classes)
+    if not study.classes:
+        place = len(layout.columns)
+        positive = log and not dominated[:, -1].any()
+        target = Target(centre=centre[place], scale=scale[place], positive=bool(positive))
+    # A declared level that nobody has leaves an indicator of zeros.
+    scale[variance < NEGLIGIBLE] = 1
+    used = [index for index, name in enumerate(layout.columns) if name not in reasons]
+    return Space(layout=kept, target=target, centre=centre[used], scale=scale[used]), reasons

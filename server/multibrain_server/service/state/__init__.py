@@ -1,0 +1,1 @@
+"""The files through which the coordinator's commands and its service meet."""

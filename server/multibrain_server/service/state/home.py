@@ -1,0 +1,89 @@
+"""The coordinator's private folder. Its commands and its service meet only through these files."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from multibrain_core.errors import InputError
+from multibrain_core.protocol.enrolment import Endpoint
+from multibrain_core.system.files import write_private
+from multibrain_core.system.locks import in_use
+from multibrain_core.system.stored import Stored
+from multibrain_server.service.state.certificate import ip_address, make_certificate
+from multibrain_server.service.state.jobs import Jobs
+from multibrain_server.service.state.members import Members
+
+HOST_NAME = re.compile(r"([a-z0-9-]{1,63}\.)*[a-z0-9-]{1,63}", re.IGNORECASE | re.ASCII)
+
+
+class Presence(Stored):
+    connected: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Home:
+    folder: Path
+
+    @classmethod
+    def create(cls, folder: Path, host: str, port: int) -> Self:
+        if not (ip_address(host) or HOST_NAME.fullmatch(host)):
+            raise InputError(f"{host!r} is no host name or IP address; give one, without a port.")
+        if folder.exists() and any(folder.iterdir()):
+            raise InputError(f"{folder} is not empty; give a new folder with --state.")
+        folder.mkdir(parents=True, exist_ok=True)
+        folder.chmod(0o700)
+        home = cls(folder)
+        certificate, key = make_certificate(host)
+        write_private(home.key, key)
+        write_private(home.certificate, certificate)
+        Presence().save(home.presence)
+        Endpoint(host=host, port=port, certificate=certificate.decode()).save(home._endpoint)
+        return home
+
+    @classmethod
+    def open(cls, folder: Path) -> Self:
+        home = cls(folder)
+        if not home._endpoint.exists():
+            raise InputError(f"{folder} holds no coordinator; run `multibrain coordinator init`.")
+        return home
+
+    @property
+    def endpoint(self) -> Endpoint:
+        return Endpoint.load(self._endpoint)
+
+    @property
+    def members(self) -> Members:
+        return Members(self.folder / "sites")
+
+    @property
+    def jobs(self) -> Jobs:
+        return Jobs(self.folder / "studies")
+
+    @property
+    def serving(self) -> bool:
+        return in_use(self.lock)
+
+    @property
+    def connected(self) -> tuple[str, ...]:
+        return Presence.load(self.presence).connected if self.serving else ()
+
+    @property
+    def certificate(self) -> Path:
+        return self.folder / "certificate.pem"
+
+    @property
+    def key(self) -> Path:
+        return self.folder / "key.pem"
+
+    @property
+    def lock(self) -> Path:
+        return self.folder / "lock"
+
+    @property
+    def presence(self) -> Path:
+        return self.folder / "presence.json"
+
+    @property
+    def _endpoint(self) -> Path:
+        return self.folder / "coordinator.json"

@@ -1,0 +1,79 @@
+"""Studies handed to the service. They are files, so they outlive both `run` and the service."""
+
+import secrets
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from multibrain_core.protocol.enrolment import study_id
+from multibrain_core.study.schema import Study
+from multibrain_core.system.stored import Stored
+
+
+class Job(Stored):
+    study: Study
+    sites: tuple[str, ...]
+    deadline: float = Field(default=3600, gt=0)
+    """The seconds for which a site may stay away, or silent in one round."""
+    ticket: str = Field(default_factory=lambda: secrets.token_hex(8))
+    """Tells this submission from earlier ones of the same study."""
+
+    @property
+    def id(self) -> str:
+        return study_id(self.study)
+
+
+class Progress(Stored):
+    state: Literal["open", "finished", "failed", "stopped"] = "open"
+    step: str = "Waiting for the service"
+    """What is going on, or why the study failed."""
+    round: int = 0
+    bad_input: bool = False
+    starts: int = 0
+    """How many times the service has taken the job up."""
+
+
+@dataclass(frozen=True)
+class Jobs:
+    folder: Path
+
+    def all(self) -> list[Job]:
+        """The latest submission of each study."""
+        return list(Job.load_readable(self.folder.glob("*/job.json")))
+
+    def submit(self, job: Job) -> Job:
+        """Hand a job in, in place of any other of its study. If it is under way, it goes on."""
+        path = self.folder / job.id / "job.json"
+        for earlier in Job.load_readable([path]):
+            if earlier == job.replace(ticket=earlier.ticket) and self.is_open(earlier):
+                return earlier
+            self.stop(earlier)
+        job.save(path)
+        return job
+
+    def stop(self, job: Job) -> None:
+        if self.is_open(job):
+            self.place(job).mkdir(exist_ok=True)
+            (self.place(job) / "stopped").touch()
+
+    def is_open(self, job: Job) -> bool:
+        return self.progress(job).state == "open"
+
+    def progress(self, job: Job) -> Progress:
+        if (self.place(job) / "stopped").exists():
+            return Progress(state="stopped", step="The study was stopped.")
+        with suppress(FileNotFoundError):
+            return Progress.load(self.place(job) / "progress.json")
+        return Progress()
+
+    def report(self, job: Job, progress: Progress) -> None:
+        progress.save(self.place(job) / "progress.json")
+
+    def output(self, job: Job) -> Path:
+        return self.place(job) / "output"
+
+    def place(self, job: Job) -> Path:
+        return self.folder / job.id / job.ticket

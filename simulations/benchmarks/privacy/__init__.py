@@ -1,0 +1,1 @@
+"""What a coordinator can learn about people from all that it receives."""

@@ -1,0 +1,152 @@
+"""How many people's rows can be recovered, from a study or from sums made to order."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import eigh
+
+from benchmarks.privacy.equations import LOGIT, Equations, logistic_residual, plain
+from benchmarks.privacy.observed import Observed
+from benchmarks.privacy.row_fitting import LABEL, Population, WeightedSums, fit_rows, without_label
+from multibrain_core.statistics.base import Stage
+from multibrain_core.statistics.sums.moments import SecondMoments
+from multibrain_core.values import Array
+
+RECOVERED = 0.95
+
+
+class Likeness(NamedTuple):
+    """For each person, how like them the best of all guesses is."""
+
+    features: Array
+    """The correlation with their standardised features."""
+    predictors: Array
+    """The cosine among the predictors, whitened.
+
+    After a reduction even the true predictors may correlate weakly with the features, so that
+    the first measure would pass a study that gave them away. This one would not.
+    """
+
+    def cells(self) -> list[str]:
+        return [f"{np.sum(each > RECOVERED)} ({each.max():.2f})" for each in self]
+
+
+class Recovery(NamedTuple):
+    found: Likeness
+    chance: Likeness
+    """Of as many random rows, with the same mean and covariance."""
+
+
+def from_study(observed: Observed, iterations: int) -> Recovery:
+    """Fit rows to a study's totals, and try its matrices and its basis as guesses too."""
+    features, members = observed.standardised(observed.members), observed.members
+    truth = _rows(features @ observed.basis, observed.labels(members))
+    equations = Equations(observed.recording, truth)
+    population = equations.population()
+    sums = equations.sums()
+    return _attempt(sums, population, features, observed.basis, iterations, _read_off(observed))
+
+
+def vectors_a_person(observed: Observed) -> float:
+    """The most that any source has spent of the cap on gradient vectors."""
+    recording = observed.recording
+    fitting = [each for each in recording.releases if each.statistic.stage is Stage.FITTING]
+    return max(
+        sum(
+            each.statistic.vectors(recording.space.dimensions) / each.people
+            for each in fitting
+            if part in each.parts and part != each.roster.guest
+        )
+        for part in recording.plan.parts
+    )
+
+
+class Group:
+    """One group that releases its moments, and further sums with well-spread random weights."""
+
+    def __init__(self, features: Array, labels: Array, dimensions: int) -> None:
+        self._features = features
+        self._basis = np.linalg.svd(features - features.mean(axis=0))[2][:dimensions].T
+        self._truth = _rows(features @ self._basis, labels)
+        rows = self._truth[:, :-1]
+        self._population = Population.of(len(rows), rows.mean(axis=0), np.cov(rows.T, bias=True))
+        self._identity = np.eye(dimensions + 2)
+        self._sums = partial(WeightedSums.over, self._truth, np.arange(len(rows)))
+
+    def from_gradients(self, count: int, rounded: bool, iterations: int) -> Recovery:
+        labels = self._identity[:, [LABEL] * count]
+        sums = self._sums((self._scores(count) / LOGIT, labels), logistic_residual, rounded)
+        return self._recover(sums, iterations)
+
+    def from_weighted_matrices(self, count: int, iterations: int) -> Recovery:
+        """X'WX with weights that are the square root of a log-linear density ratio."""
+        columns = without_label(self._identity)
+        scores = np.repeat(self._scores(count), columns.shape[1], axis=1)
+        sums = self._sums((scores, np.tile(columns, count)), lambda s, x: np.exp(s / 2) * x)
+        return self._recover(sums, iterations)
+
+    def _scores(self, count: int) -> Array:
+        """Random linear scores of about unit variance."""
+        population, d = self._population, self._basis.shape[1]
+        draws = np.random.default_rng(1).standard_normal((count, d + 1)).T
+        slopes = np.linalg.solve(population.root[:d, :d], draws[:d]) / np.sqrt(d)
+        return np.vstack([slopes, np.zeros(count), draws[d] - population.mean[:d] @ slopes])
+
+    def _recover(self, sums: WeightedSums, iterations: int) -> Recovery:
+        both = [self._sums((self._identity,), plain), sums]
+        nothing = np.empty((0, len(self._basis)))
+        return _attempt(both, self._population, self._features, self._basis, iterations, nothing)
+
+
+def _attempt(
+    sums: Sequence[WeightedSums],
+    population: Population,
+    features: Array,
+    basis: Array,
+    iterations: int,
+    further: Array,
+) -> Recovery:
+    """The rows of every stage count, as if the coordinator knew which to believe."""
+    rng = np.random.default_rng(0)
+    fitted = np.vstack(list(fit_rows(sums, population, iterations, rng)))
+    guesses = np.vstack([fitted[:, :LABEL] @ basis.T, further])
+    random = population.rows(rng.standard_normal((len(guesses), len(population.mean))))
+
+    def likeness(guesses: Array) -> Likeness:
+        centred = (rows - rows.mean(axis=1, keepdims=True) for rows in (features, guesses))
+        white = (population.whiten(rows @ basis) for rows in (features, guesses))
+        return Likeness(_best_cosines(*centred), _best_cosines(*white))
+
+    return Recovery(likeness(guesses), likeness(random[:, :LABEL] @ basis.T))
+
+
+def _read_off(observed: Observed) -> Array:
+    """Vectors in which an unusual person could stand out, each with either sign.
+
+    They are the columns of each group's matrix, the directions in which it differs most from the
+    others', and the vectors from which the basis was made.
+    """
+    recording, (features, d) = observed.recording, observed.basis.shape
+    matrices = [release.total.products[:d, :d] for release in recording.of(SecondMoments)]
+    contrasts = [(matrix @ eigh(matrix, sum(matrices))[1]).T for matrix in matrices]
+    vectors = [np.vstack([*matrices, *contrasts]) @ observed.basis.T, observed.basis.T]
+    for release in recording.releases:
+        if release.statistic.stage is Stage.REDUCING:
+            fields = (
+                field.T if len(field) == features else field
+                for field in release.total
+                if field.ndim == 2
+            )
+            vectors += [field for field in fields if field.shape[1] == features]
+    return np.vstack([sign * each for each in vectors for sign in (1, -1)])
+
+
+def _rows(x: Array, y: Array) -> Array:
+    return np.column_stack([x, y, np.ones(len(x))])
+
+
+def _best_cosines(people: Array, guesses: Array) -> Array:
+    lengths = (np.linalg.norm(rows, axis=1).clip(1e-12) for rows in (people, guesses))
+    return np.max(people @ guesses.T / np.outer(*lengths), axis=1)

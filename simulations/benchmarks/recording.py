@@ -1,0 +1,159 @@
+"""All that the coordinator sends and receives in a study, and the totals that it can form."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+from typing import Any, TypeVar
+
+import numpy as np
+from flwr.app import Message
+from flwr.clientapp import ClientApp
+from flwr.common.serde import message_to_proto
+
+from multibrain_client.answering.app import client_app
+from multibrain_client.answering.site import Site
+from multibrain_core.data.feature_space import Space
+from multibrain_core.errors import MultibrainError
+from multibrain_core.federation.plan import Plan
+from multibrain_core.federation.roster import Part, Roster
+from multibrain_core.privacy import fixed_point
+from multibrain_core.protocol.census import Census
+from multibrain_core.protocol.messages import Planned, Request, Round, Scaled
+from multibrain_core.protocol.replies import Answer, Reply, Share
+from multibrain_core.statistics.base import Statistic
+from multibrain_core.study.schema import Study
+from multibrain_core.values import Array
+from multibrain_server.app import server_app
+from multibrain_server.pipeline import Outcome
+from multibrain_simulations.grid import COORDINATOR, LocalGrid, new_context
+
+N = TypeVar("N")
+
+
+@dataclass(frozen=True)
+class Exchange:
+    site: str
+    sent: Message
+    received: Message
+
+    @cached_property
+    def round(self) -> Round:
+        return Round.from_bytes(_payload(self.sent))
+
+    @cached_property
+    def reply(self) -> Reply:
+        return Reply.from_bytes(_payload(self.received))
+
+
+@dataclass(frozen=True)
+class Release:
+    """A total that the coordinator can read, and the parts whose people are behind it."""
+
+    statistic: Statistic[Any]
+    roster: Roster
+    parts: tuple[Part, ...]
+    total: Any
+
+    @property
+    def people(self) -> int:
+        return sum(part.people for part in self.parts)
+
+
+@dataclass(frozen=True)
+class Recording:
+    exchanges: list[Exchange]
+    outcome: Outcome | MultibrainError
+
+    @property
+    def received(self) -> bytes:
+        """The sites' messages as Flower serialises them, with their metadata and errors."""
+        return b"".join(message_to_proto(e.received).SerializeToString() for e in self.exchanges)
+
+    @property
+    def censuses(self) -> list[Census]:
+        return [each.reply.census for each in self.exchanges if each.reply.census]
+
+    @cached_property
+    def plan(self) -> Plan:
+        return self._last(Planned).plan
+
+    @cached_property
+    def space(self) -> Space:
+        return self._last(Scaled).space
+
+    @cached_property
+    def releases(self) -> list[Release]:
+        """The total of each request that all answered, and each share that came unmasked."""
+        requests: dict[tuple[int, int], tuple[Request, Plan]] = {}
+        answers: dict[tuple[int, int], dict[str, Answer]] = defaultdict(dict)
+        for exchange in self.exchanges:
+            for news in exchange.round.news:
+                if isinstance(news, Planned):
+                    plan = news.plan
+            for request, share in zip(exchange.round.requests, exchange.reply.shares, strict=False):
+                key = exchange.round.number, request.index
+                requests[key], answers[key][exchange.site] = (request, plan), share
+        return [each for key in sorted(requests) for each in _read(*requests[key], answers[key])]
+
+    def of(self, kind: type[Statistic[Any]]) -> list[Release]:
+        return [release for release in self.releases if isinstance(release.statistic, kind)]
+
+    def _last(self, kind: type[N]) -> N:
+        return [n for each in self.exchanges for n in each.round.news if isinstance(n, kind)][-1]
+
+
+def record(study: Study, sites: list[Site]) -> Recording:
+    """Run a study in this process. One that stops is recorded up to there."""
+    grid = _TappedGrid({site.name: client_app(site) for site in sites})
+    outcomes: list[Outcome] = []
+    try:
+        server_app(study, outcomes.append, lambda *_: None)(grid, new_context(COORDINATOR))
+    except MultibrainError as error:
+        return Recording(grid.exchanges, error)
+    return Recording(grid.exchanges, outcomes[0])
+
+
+class _TappedGrid(LocalGrid):
+    def __init__(self, apps: dict[str, ClientApp]) -> None:
+        super().__init__(apps.values())
+        self._sites = dict(zip(self.get_node_ids(), apps, strict=True))
+        self._sent: dict[str, Message] = {}
+        self.exchanges: list[Exchange] = []
+
+    def push_messages(self, messages: Iterable[Message]) -> list[str]:
+        messages = list(messages)
+        names = super().push_messages(messages)
+        self._sent.update(zip(names, messages, strict=True))
+        return names
+
+    def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
+        replies = super().pull_messages(message_ids)
+        for reply in replies:
+            sent = self._sent.pop(reply.metadata.reply_to_message_id)
+            self.exchanges.append(Exchange(self._sites[sent.metadata.dst_node_id], sent, reply))
+        return replies
+
+
+def _payload(message: Message) -> bytes:
+    (arrays,) = message.content.array_records.values()
+    return arrays["bytes"].data
+
+
+def _read(request: Request, plan: Plan, answers: dict[str, Answer]) -> Iterator[Release]:
+    """A share that decodes to numbers within the sites' limit has no mask, whatever its form."""
+    shares = {site: share for site, share in answers.items() if isinstance(share, Share)}
+    rings = [list(shares)] if len(shares) == len(answers) > 1 else []
+    for ring in rings + [[site] for site in shares]:
+        terms = [shares[site].numbers for site in ring]
+        numbers = fixed_point.total(terms) if terms[0].ndim == 2 else np.sum(terms, axis=0)
+        if np.all(np.abs(numbers) < fixed_point.LIMIT):
+            parts = tuple(part for part in plan.members(request.roster) if part.site in ring)
+            total = request.statistic.total._make(_fields(numbers, shares[ring[0]].shapes))
+            yield Release(request.statistic, request.roster, parts, total)
+
+
+def _fields(numbers: Array, shapes: tuple[tuple[int, ...], ...]) -> Iterator[Array]:
+    fields = np.split(numbers, np.cumsum([prod(shape) for shape in shapes])[:-1])
+    return (field.reshape(shape) for field, shape in zip(fields, shapes, strict=True))

@@ -1,0 +1,63 @@
+"""Run whole studies on data frames, for the benchmarks."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from time import process_time
+from typing import Any
+
+import pandas as pd
+
+from multibrain_client.reading import read_frame
+from multibrain_core.privacy.policy import Policy
+from multibrain_core.study.schema import Study
+from multibrain_server.pipeline import Outcome
+from multibrain_simulations.simulation import federate, simulated_site
+
+Tables = dict[str, pd.DataFrame]
+
+
+def public(name: str) -> Tables:
+    """`abide` or `fcon1000`, a table a site, from the folder that MULTIBRAIN_DATA names."""
+    frame = pd.read_csv(Path(os.environ["MULTIBRAIN_DATA"]) / f"{name}_thickness.csv")
+    return {str(site): rows.drop(columns="site") for site, rows in frame.groupby("site")}
+
+
+def study_of(target: str, **settings: Any) -> Study:
+    return Study.model_validate({"target": target, "features": ["*_thickness"], **settings})
+
+
+@dataclass(frozen=True)
+class Timed:
+    outcome: Outcome
+    seconds: float
+    """Of the processor, from the first round to the sites' written predictions."""
+    predictions: pd.DataFrame
+    """Of all sites' unlabelled people."""
+
+    def loss(self, method: str) -> float:
+        return self.outcome.results.methods[method].loss
+
+
+def run(study: Study, tables: Tables, policy: Policy | None = None) -> Timed:
+    records = (read_frame(table, study, site) for site, table in tables.items())
+    with TemporaryDirectory() as folder:
+        sites = [
+            simulated_site(replace(r, policy=policy or r.policy), Path(folder)) for r in records
+        ]
+        start = process_time()
+        outcome = federate(study, sites)
+        seconds = process_time() - start
+        written = (pd.read_csv(site.output / "predictions.csv") for site in sites)
+        return Timed(outcome, seconds, pd.concat(written, ignore_index=True))
+
+
+def row(*cells: object) -> None:
+    """Print one line of a Markdown table."""
+    print(
+        "|",
+        " | ".join(f"{c:.3f}" if isinstance(c, float) else str(c) for c in cells),
+        "|",
+        flush=True,
+    )
