@@ -12,7 +12,7 @@ import pandas as pd
 from multibrain_client.data.columns import check_units
 from multibrain_client.data.records import Records
 from multibrain_client.prediction.outputs import tabulate
-from multibrain_client.prediction.predicting import Predicted, Rows, predict_site
+from multibrain_client.prediction.predicting import Predicted, PredictionRows, predict_site
 from multibrain_client.reading import read_frame
 from multibrain_core.errors import InputError, listed
 from multibrain_core.methods.model_file import ModelFile
@@ -52,7 +52,9 @@ class Finished:
             )
         file = self.models[method]
         records = read_frame(frame, file.study, "new site")
-        header, lines = tabulate([Rows.of(predict_records(file, records))], file.study.classes)
+        header, lines = tabulate(
+            [PredictionRows.of(predict_records(file, records))], file.study.classes
+        )
         return pd.DataFrame(lines, columns=header)
 
 

@@ -50,7 +50,7 @@ def _read(given: Any, info: ValidationInfo) -> NDArray[np.float64]:
     raise ValueError("expected the place and shape of an array")
 
 
-def _write_bulk(array: NDArray[Any], info: SerializationInfo) -> dict[str, Any]:
+def _write_voxels(array: NDArray[Any], info: SerializationInfo) -> dict[str, Any]:
     assert isinstance(info.context, _Tape), "values with arrays are serialised by Value.encode"
     content, spare = array.ravel().view(np.uint8), array.nbytes % 8
     start = info.context.add(content[: array.nbytes - spare].view("<f8"))
@@ -59,7 +59,7 @@ def _write_bulk(array: NDArray[Any], info: SerializationInfo) -> dict[str, Any]:
     return {"start": start, "shape": array.shape, "type": array.dtype.str}
 
 
-def _read_bulk(given: Any, info: ValidationInfo) -> NDArray[Any]:
+def _read_voxels(given: Any, info: ValidationInfo) -> NDArray[Any]:
     match given, info.context:
         case np.ndarray(), None:
             return given
@@ -73,14 +73,21 @@ def _read_bulk(given: Any, info: ValidationInfo) -> NDArray[Any]:
 
 Array = Annotated[NDArray[np.float64], PlainValidator(_read), PlainSerializer(_write)]
 
-Bulk = Annotated[NDArray[Any], PlainValidator(_read_bulk), PlainSerializer(_write_bulk)]
+VoxelArray = Annotated[NDArray[Any], PlainValidator(_read_voxels), PlainSerializer(_write_voxels)]
 """An array about voxels. It keeps its narrower type, and is neither checked nor copied."""
 
 
 class Value(BaseModel):
     """A record whose fields are checked when it is made or decoded. Unknown fields are errors."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    # A field's alias is its spelling in stored files.
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        validate_by_name=True,
+        serialize_by_alias=True,
+    )
 
     def encode(self) -> tuple[str, Array]:
         """JSON for the structure, and all arrays bit for bit in one vector."""

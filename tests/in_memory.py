@@ -12,13 +12,13 @@ from multibrain_core.privacy.policy import Policy
 
 @dataclass
 class Federation:
-    """Sites "0", "1", ... deal themselves into groups in turn. The last `guests` are targets."""
+    """Sites "0", "1", ... deal themselves into groups in turn, but for the `target_sites`."""
 
     xs: list
     ys: list
     classes: int = 0
     groups: int = 3
-    guests: int = 0
+    target_sites: int = 0
     covariates: int = 0
     policy: Policy = field(default_factory=Policy)
     centre: float = 0.0
@@ -39,7 +39,7 @@ class Federation:
 
     @property
     def sources(self):
-        count = len(self.xs) - self.guests
+        count = len(self.xs) - self.target_sites
         parts = [
             Part(site=str(site), group=site % self.groups if site < count else None, people=len(x))
             for site, x in enumerate(self.xs)
@@ -49,7 +49,7 @@ class Federation:
             dimensions=self.xs[0].shape[1],
             covariates=self.covariates,
             parts=tuple(parts[:count]),
-            guests=tuple(parts[count:]),
+            target_sites=tuple(parts[count:]),
             policy=self.policy,
             fits=3,
         )
@@ -70,7 +70,7 @@ class Federation:
     def _total(self, question, rng):
         roster, statistic = question.roster, question.statistic
         samples = [self.source(int(p.site)) for p in self.sources.parts if roster.holds(p)]
-        samples += [self.sample(int(roster.guest.site))] if roster.guest else []
+        samples += [self.sample(int(roster.target_site.site))] if roster.target_site else []
         fields = map(sum, zip(*map(statistic.compute, samples), strict=True))
         return statistic.total._make(
             total * (1 + self.rounding * rng.normal(size=total.shape)) if np.ndim(total) else total

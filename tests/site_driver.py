@@ -8,17 +8,17 @@ from multibrain_client.answering.app import client_app
 from multibrain_core.data.feature_space import Space
 from multibrain_core.federation.plan import Plan
 from multibrain_core.protocol.messages import Request, Scaled
-from multibrain_server.exchange.aggregator import Conductor
-from multibrain_server.exchange.flower_link import Link
+from multibrain_server.exchange.aggregator import Aggregator
+from multibrain_server.exchange.flower_link import FlowerLink
 from multibrain_server.planning.planner import settle
-from multibrain_server.planning.reduction import make_room, reduce
+from multibrain_server.planning.reduction import budget_dimensions, reduce
 from multibrain_server.planning.standardise import standardise
 from multibrain_simulations.grid import LocalGrid
 
 
 @dataclass
 class Prepared:
-    conductor: Conductor
+    aggregator: Aggregator
     plan: Plan
     space: Space
     sites: list
@@ -26,7 +26,7 @@ class Prepared:
     def shares(self, statistic, roster=None):
         """Each site's share of a total, or its refusal."""
         request = Request(index=0, statistic=statistic, roster=roster or self.plan.everyone)
-        return self.conductor.send([request])[0]
+        return self.aggregator.send([request])[0]
 
     def answers(self, statistic, roster=None):
         """The refusals that a request meets, with None for an answer."""
@@ -35,15 +35,15 @@ class Prepared:
 
 def connect(study, tables, folder, policy=None):
     sites = make_sites(study, tables, folder, policy)
-    return Conductor(Link(LocalGrid(map(client_app, sites))), lambda *_: None), sites
+    return Aggregator(FlowerLink(LocalGrid(map(client_app, sites))), lambda *_: None), sites
 
 
 def prepare(study, tables, folder, policy=None, reduced=True):
-    conductor, sites = connect(study, tables, folder, policy)
-    settled = conductor.drive(settle(study, conductor.open(study), conductor))
-    space, _ = conductor.drive(standardise(study, settled))
+    aggregator, sites = connect(study, tables, folder, policy)
+    settled = aggregator.drive(settle(study, aggregator.open(study), aggregator))
+    space, _ = aggregator.drive(standardise(study, settled))
     if reduced:
-        space, room = make_room(study, space, settled.plan, settled.policy)
-        conductor.tell(Scaled(space=space))
-        space, _ = conductor.drive(reduce(space, settled.plan, room, conductor))
-    return Prepared(conductor, settled.plan, space, sites)
+        space, budget = budget_dimensions(study, space, settled.plan, settled.policy)
+        aggregator.tell(Scaled(space=space))
+        space, _ = aggregator.drive(reduce(space, settled.plan, budget, aggregator))
+    return Prepared(aggregator, settled.plan, space, sites)

@@ -27,9 +27,9 @@ def init(
 ) -> None:
     """Make the coordinator's certificate and private folder."""
     from multibrain_core.protocol.enrolment import fingerprint
-    from multibrain_server.service.state.home import Home
+    from multibrain_server.service.state.home import CoordinatorFolder
 
-    endpoint = Home.create(state, host, port).endpoint
+    endpoint = CoordinatorFolder.create(state, host, port).endpoint
     typer.echo(f"Made a coordinator for {endpoint.address} in {state}.")
     typer.echo(f"Its certificate's fingerprint is {fingerprint(endpoint.certificate)}.")
 
@@ -44,9 +44,9 @@ def invite(
 ) -> None:
     """Write the invitation with which one site can join, once."""
     from multibrain_core.system.files import folder_name
-    from multibrain_server.service.state.home import Home
+    from multibrain_server.service.state.home import CoordinatorFolder
 
-    home, out = Home.open(state), out or Path(f"{folder_name(name)}.invitation")
+    home, out = CoordinatorFolder.open(state), out or Path(f"{folder_name(name)}.invitation")
     home.members.invite(name, home.endpoint, out)
     typer.echo(f"Wrote {out}. Send it privately: whoever uses it first becomes site {name!r}.")
 
@@ -54,9 +54,9 @@ def invite(
 @app.command()
 def remove(name: Name, state: State = DEFAULT_STATE) -> None:
     """Shut a site out, or withdraw its invitation."""
-    from multibrain_server.service.state.home import Home
+    from multibrain_server.service.state.home import CoordinatorFolder
 
-    Home.open(state).members.remove(name)
+    CoordinatorFolder.open(state).members.remove(name)
     typer.echo(f"Removed site {name!r}.")
 
 
@@ -73,10 +73,10 @@ def serve(
     """Serve the sites and carry out studies, until stopped."""
     from multibrain_core.system.processes import as_service
     from multibrain_server.service import supervisor
-    from multibrain_server.service.state.home import Home
+    from multibrain_server.service.state.home import CoordinatorFolder
 
     with as_service():
-        supervisor.serve(Home.open(state), interface, port)
+        supervisor.serve(CoordinatorFolder.open(state), interface, port)
 
 
 @app.command()
@@ -96,10 +96,10 @@ def run(
     from multibrain.terminal import progress, show_results
     from multibrain_core.study.file import read_study
     from multibrain_server.service import following
-    from multibrain_server.service.state.home import Home
+    from multibrain_server.service.state.home import CoordinatorFolder
     from multibrain_server.service.state.jobs import Job
 
-    home, settings = Home.open(state), read_study(study)
+    home, settings = CoordinatorFolder.open(state), read_study(study)
     job = Job(study=settings, sites=home.members.chosen(site or []), deadline=deadline)
     with progress() as watch:
         results = following.run(home, job, out, watch)
@@ -109,7 +109,7 @@ def run(
 @app.command()
 def status(state: State = DEFAULT_STATE) -> None:
     """Show the sites and the studies."""
-    from multibrain_server.service.state.home import Home
+    from multibrain_server.service.state.home import CoordinatorFolder
     from multibrain_server.service.status import describe
 
-    typer.echo("\n".join(describe(Home.open(state))))
+    typer.echo("\n".join(describe(CoordinatorFolder.open(state))))

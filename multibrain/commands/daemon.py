@@ -28,10 +28,10 @@ def join(
 ) -> None:
     """Make this site's keys and enrol with a coordinator."""
     from multibrain_client.daemon import joining
-    from multibrain_client.daemon.home import Home
+    from multibrain_client.daemon.home import SiteFolder
     from multibrain_core.protocol.enrolment import Invitation, fingerprint
 
-    invited, home = Invitation.load(invitation), Home(site_dir)
+    invited, home = Invitation.load(invitation), SiteFolder(site_dir)
     joining.join(invited, home, proxy)
     typer.echo(f"Joined {invited.coordinator.address} as {invited.site!r}.")
     typer.echo(f"The coordinator's certificate: {fingerprint(invited.coordinator.certificate)}")
@@ -40,14 +40,14 @@ def join(
 
 def start(site_dir: SiteFolder = Path()) -> None:
     """Connect to the coordinator and answer approved studies, until stopped."""
-    from multibrain_client.daemon.app import Attendant
-    from multibrain_client.daemon.home import Home
+    from multibrain_client.daemon.app import ApprovingSite
+    from multibrain_client.daemon.home import SiteFolder
     from multibrain_client.daemon.node import Daemon
     from multibrain_core.system.processes import as_service
 
-    home = Home.open(site_dir)
+    home = SiteFolder.open(site_dir)
     with as_service():
-        Daemon(home, Attendant(home).client_app()).run()
+        Daemon(home, ApprovingSite(home).client_app()).run()
 
 
 def approve(
@@ -56,12 +56,12 @@ def approve(
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
 ) -> None:
     """See what a waiting study would use and release, and approve it."""
-    from multibrain_client.daemon.home import Home
+    from multibrain_client.daemon.home import SiteFolder
     from multibrain_client.review.check import check_study
     from multibrain_client.review.offer import describe
     from multibrain_core.protocol.enrolment import study_id
 
-    home = Home.open(site_dir)
+    home = SiteFolder.open(site_dir)
     offer = home.approvals.waiting(study)
     show_check(check_study(offer.study, site_dir, home.name))
     typer.echo("\n".join(describe(offer, home.name, home.approvals.pins)))
@@ -72,6 +72,7 @@ def approve(
 
 def revoke(site_dir: SiteFolder = Path(), study: StudyName = None) -> None:
     """Take an approval back. A study under way gets nothing further."""
-    from multibrain_client.daemon.home import Home
 
-    typer.echo(f"Study {Home.open(site_dir).approvals.revoke(study)} is no longer approved.")
+    from multibrain_client.daemon.home import SiteFolder
+
+    typer.echo(f"Study {SiteFolder.open(site_dir).approvals.revoke(study)} is no longer approved.")

@@ -67,7 +67,7 @@ class Plan(Value):
         own = self.parts_of(self.coordinator)
         rest = roster.replace(
             groups=tuple(g for g in roster.groups if all(part.group != g for part in own)),
-            guest=None if roster.guest in own else roster.guest,
+            target_site=None if roster.target_site in own else roster.target_site,
         )
         return rest if rest.groups else roster
 

@@ -30,8 +30,10 @@ class Roster(Value):
     """If given, only this site's people in those groups."""
     scanner: NonNegativeInt | None = None
     """If given, only those on this scanner of that site."""
-    guest: Part | None = None
+    target_site: Part | None = None
     """A part outside those groups that is added too, without its labels."""
 
     def holds(self, part: Part) -> bool:
-        return part == self.guest or (part.group in self.groups and self.site in (None, part.site))
+        return part == self.target_site or (
+            part.group in self.groups and self.site in (None, part.site)
+        )

@@ -10,7 +10,7 @@ from multibrain_core.data.sample import Target
 from multibrain_core.federation.roster import Part, Roster
 from multibrain_core.federation.rounds import Question, ask
 from multibrain_core.numerics.moments import Moments
-from multibrain_core.privacy.policy import VECTORS_PER_GUEST, VECTORS_PER_PERSON, Policy
+from multibrain_core.privacy.policy import VECTORS_PER_PERSON, VECTORS_PER_TARGET_PERSON, Policy
 from multibrain_core.statistics.base import Statistic, Total
 from multibrain_core.statistics.sums.moments import SiteSums
 from multibrain_core.study.method_specs import TRAITS
@@ -30,7 +30,7 @@ class Sources:
     covariates: int
     """How many of the predictors, the last ones, are covariates."""
     parts: tuple[Part, ...]
-    guests: tuple[Part, ...]
+    target_sites: tuple[Part, ...]
     """The parts that this fit will predict at and that may add to a total, without labels."""
     policy: Policy
     """The strictest of the sites' policies."""
@@ -89,16 +89,20 @@ class Sources:
             share *= (0.5 if self.target.classes else 1) / asked
         return share * VECTORS_PER_PERSON * self.unknown.people / self.fits
 
-    def guest_allowance(self, guest: Part) -> float:
-        """The gradient vectors that a guest will add to."""
-        hosts = max(1, sum(TRAITS[method].guests for method in self.methods))
-        return UNLIMITED if self.policy.open else VECTORS_PER_GUEST * guest.people / hosts
+    def target_site_allowance(self, target_site: Part) -> float:
+        """The gradient vectors that a target site will add to."""
+        hosts = max(1, sum(TRAITS[method].target_sites for method in self.methods))
+        return (
+            UNLIMITED
+            if self.policy.open
+            else VECTORS_PER_TARGET_PERSON * target_site.people / hosts
+        )
 
     async def ask(self, statistic: Statistic[Total], rosters: list[Roster]) -> list[Total]:
         return await ask([Question(statistic, roster, self.adjustment) for roster in rosters])
 
-    async def total(self, statistic: Statistic[Total], guest: Part | None = None) -> Total:
-        (total,) = await self.ask(statistic, [Roster(groups=self.groups, guest=guest)])
+    async def total(self, statistic: Statistic[Total], target_site: Part | None = None) -> Total:
+        (total,) = await self.ask(statistic, [Roster(groups=self.groups, target_site=target_site)])
         return total
 
     async def by_group(self, statistic: Statistic[Total]) -> list[Total]:

@@ -5,7 +5,7 @@ from hashlib import sha256
 from pathlib import Path
 
 from multibrain_core.errors import InputError
-from multibrain_core.images.blocks import Slab
+from multibrain_core.images.blocks import BasisBlock
 from multibrain_core.system.files import writing
 
 HEADING = b"MULTIBRAIN basis, format 1\n"
@@ -22,15 +22,15 @@ def start_basis(path: Path) -> None:
         path.write_bytes(HEADING)
 
 
-def append_slab(path: Path, slab: Slab) -> bytes:
+def append_block(path: Path, basis_block: BasisBlock) -> bytes:
     """Returns the slab's bytes, which a basis's digest is taken over."""
-    content = slab.to_bytes()
+    content = basis_block.to_bytes()
     with writing(path), path.open("ab") as file:
         file.writelines([len(content).to_bytes(LENGTH_BYTES, "little"), content])
     return content
 
 
-def read_slabs(path: Path, digest: str | None = None) -> Iterator[Slab]:
+def read_basis(path: Path, digest: str | None = None) -> Iterator[BasisBlock]:
     """If the file does not have this digest, an error takes the place of its end."""
     damaged = InputError(f"{path} is damaged, or from a later release; copy it again, or upgrade.")
     found, size = sha256(), path.stat().st_size
@@ -42,9 +42,9 @@ def read_slabs(path: Path, digest: str | None = None) -> Iterator[Slab]:
             if digest:
                 found.update(content)
             try:
-                slab = Slab.from_bytes(content)
+                basis_block = BasisBlock.from_bytes(content)
             except ValueError as error:
                 raise damaged from error
-            yield slab
+            yield basis_block
     if digest and found.hexdigest() != digest:
         raise damaged

@@ -3,9 +3,9 @@
 from typing import Protocol, Self
 
 import numpy as np
-from pydantic import NonNegativeInt, PositiveFloat, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
 
-from multibrain_core.values import Array, Bulk, Indices, Mask, Value
+from multibrain_core.values import Array, Indices, Mask, Value, VoxelArray
 
 MOST_BLOCK = 2**17
 """Voxels in a block, which bounds the size of a message."""
@@ -14,7 +14,7 @@ RANGE = 256
 """A voxel is set aside if it is this many times the brighter voxels of a usual image."""
 
 
-class Span(Value):
+class VoxelRange(Value):
     start: NonNegativeInt
     stop: NonNegativeInt
 
@@ -28,23 +28,25 @@ class Span(Value):
         return self
 
 
-class Frame(Value):
+class VoxelBlock(Value):
     """The voxels of a span that the study uses, and how they are standardised."""
 
-    span: Span
-    kept: Bulk
+    voxel_range: VoxelRange = Field(alias="span")
+    kept: VoxelArray
     """Whether each is used. The other arrays have a column for each that is, as in `places`."""
-    centre: Bulk
-    scale: Bulk
-    slopes: Bulk | None = None
-    spread: Bulk | None = None
+    centre: VoxelArray
+    scale: VoxelArray
+    slopes: VoxelArray | None = None
+    spread: VoxelArray | None = None
     """ComBat's β and σ, if it is among the methods."""
 
-    def standardises_like(self, other: "Frame") -> bool:
+    def standardises_like(self, other: "VoxelBlock") -> bool:
         pairs = (self.kept, other.kept), (self.centre, other.centre), (self.scale, other.scale)
-        return self.span == other.span and all(np.array_equal(*pair) for pair in pairs)
+        return self.voxel_range == other.voxel_range and all(
+            np.array_equal(*pair) for pair in pairs
+        )
 
-    def standard(self, values: Bulk) -> Bulk:
+    def standard(self, values: VoxelArray) -> VoxelArray:
         """(people, kept voxels) from (people, span), in place."""
         count = len(self.centre)
         gaps, last = np.flatnonzero(~self.kept[:count]), count + np.flatnonzero(self.kept[count:])
@@ -57,11 +59,11 @@ class Frame(Value):
         return values
 
 
-class Slab(Value):
+class BasisBlock(Value):
     """A block of some directions in the space of standardised voxels."""
 
-    frame: Frame
-    stored: Bulk
+    block: VoxelBlock = Field(alias="frame")
+    stored: VoxelArray
     step: PositiveFloat = 1
 
     def rounded(self) -> Self:
@@ -73,7 +75,7 @@ class Slab(Value):
         return self.replace(stored=stored, step=step)
 
     @property
-    def directions(self) -> Bulk:
+    def directions(self) -> VoxelArray:
         """(directions, kept voxels)."""
         if self.stored.dtype == np.float32:
             return self.stored
@@ -91,13 +93,13 @@ class Voxels(Protocol):
     def scores(self) -> Array:
         """(n, k): their products with the sketch, once all of it has come."""
 
-    def unsafe(self, span: Span) -> Mask:
+    def unsafe(self, voxel_range: VoxelRange) -> Mask:
         """The voxels outside the mask, and those whose totals would break rule 1."""
 
-    def moments(self, span: Span, kept: Mask) -> Array:
+    def moments(self, voxel_range: VoxelRange, kept: Mask) -> Array:
         """(2, kept voxels in the image's order): the sum and the sum of squares."""
 
-    def standard(self, frame: Frame) -> Bulk:
+    def standard(self, block: VoxelBlock) -> VoxelArray:
         """(n, kept voxels)."""
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field, PositiveInt, model_validator
 
 from multibrain_core.errors import InputError, listed
-from multibrain_core.values import Array, Bulk, Value
+from multibrain_core.values import Array, Value, VoxelArray
 
 MOST_VOXELS = 2**27
 """As many as 512 × 512 × 512."""
@@ -53,7 +53,7 @@ class Grid(Value):
     def size(self) -> int:
         return prod(self.shape)
 
-    def carry(self, values: Bulk, onto: "Grid") -> Bulk:
+    def carry(self, values: VoxelArray, onto: "Grid") -> VoxelArray:
         """These voxels in the order of a grid that has the same ones, on flipped or moved axes."""
         if (turn := self.turn(onto)) is None:
             return values
@@ -105,7 +105,7 @@ class Geometry(Value):
         known = all(grid.parts for grid in self.grids)
         return tuple(part for grid in self.grids for part in grid.parts) if known else ()
 
-    def split(self, values: Bulk) -> list[Bulk]:
+    def split(self, values: VoxelArray) -> list[VoxelArray]:
         return np.split(values, np.cumsum([grid.size for grid in self.grids[:-1]], dtype=int))
 
     def differs_in_order(self, other: "Geometry") -> bool:
@@ -120,7 +120,7 @@ class Geometry(Value):
             raise InputError(f"it has {self}, against {other}")
         return False
 
-    def carry(self, values: Bulk, onto: "Geometry") -> Bulk:
+    def carry(self, values: VoxelArray, onto: "Geometry") -> VoxelArray:
         if not self.differs_in_order(onto):
             return values
         pieces = zip(self.grids, self.split(values), onto.grids, strict=True)

@@ -8,7 +8,7 @@ import numpy as np
 
 from multibrain_core.errors import InputError
 from multibrain_core.images.geometry import COMMON_SPACE, Geometry
-from multibrain_core.values import Bulk, Value
+from multibrain_core.values import Value, VoxelArray
 
 LABEL = np.dtype("<i4")
 
@@ -20,11 +20,11 @@ class Template(Value):
     """A whole number for each voxel, deflated, in base 64."""
 
     @classmethod
-    def of(cls, name: str, geometry: Geometry, labels: Bulk) -> Self:
+    def of(cls, name: str, geometry: Geometry, labels: VoxelArray) -> Self:
         packed = b64encode(zlib.compress(labels.astype(LABEL).tobytes())).decode()
         return cls(name=name, geometry=geometry, packed=packed)
 
-    def over(self, geometry: Geometry) -> Bulk:
+    def over(self, geometry: Geometry) -> VoxelArray:
         """Its labels, in the order of these images' voxels."""
         most = self.geometry.size * LABEL.itemsize
         labels = np.frombuffer(zlib.decompressobj().decompress(b64decode(self.packed), most), LABEL)

@@ -20,7 +20,7 @@ from nibabel.spatialimages import HeaderDataError
 
 from multibrain_core.errors import InputError
 from multibrain_core.images.geometry import LEFT, MOST_VOXELS, RIGHT, Grid, Suffix
-from multibrain_core.values import Bulk
+from multibrain_core.values import VoxelArray
 
 COMPRESSED = (".nii.gz", ".mgz")
 MOST_COMPRESSION = 1032
@@ -52,7 +52,7 @@ class Encoding(NamedTuple):
     def itemsize(self) -> int:
         return np.dtype(self.dtype).itemsize
 
-    def decode(self, stored: Bulk) -> Bulk:
+    def decode(self, stored: VoxelArray) -> VoxelArray:
         unscaled = (self.slope, self.intercept) == (1, 0)
         return stored if unscaled else stored * self.slope + self.intercept
 
@@ -62,7 +62,7 @@ class Image:
     grid: Grid
     count: int
     """Its maps: more than one in a 4-D file."""
-    content: Encoding | Bulk
+    content: Encoding | VoxelArray
     """Where a volume's voxels are once it is decompressed, or the (count, size) values."""
 
 
@@ -105,7 +105,7 @@ def open_image(path: Path) -> Image:
         return _volume(path, image.header, encoding, space or 2)
 
 
-def read_maps(path: Path) -> tuple[Grid, Bulk]:
+def read_maps(path: Path) -> tuple[Grid, VoxelArray]:
     """All of a file's maps at once, as (count, size)."""
     image = open_image(path)
     if not isinstance(encoding := image.content, Encoding):
@@ -196,7 +196,7 @@ def _cifti(path: Path, image: Any) -> Image:
     return Image(grid, len(maps), maps)
 
 
-def cifti_places(models: Any) -> tuple[Bulk, int, tuple[str, ...]]:
+def cifti_places(models: Any) -> tuple[VoxelArray, int, tuple[str, ...]]:
     """Each value's place, the number of places, and the structures that they make up.
 
     Surfaces come first and whole, with their medial wall, so that they equal other formats'.

@@ -15,7 +15,7 @@ from nibabel import cifti2, freesurfer, gifti
 from multibrain_core.images.geometry import LEFT, RIGHT, Geometry, Grid
 from multibrain_core.images.read import COMPRESSED, STRUCTURE, cifti_places
 from multibrain_core.system.files import write_whole
-from multibrain_core.values import Bulk
+from multibrain_core.values import VoxelArray
 
 LONGEST_NIFTI1_AXIS = 2**15 - 1
 
@@ -27,7 +27,7 @@ def file_names(name: str, geometry: Geometry) -> Iterator[str]:
         yield side + name + (".shape.gii" if grid.suffix == ".gii" else grid.suffix)
 
 
-def save_map(values: Bulk, geometry: Geometry, folder: Path, name: str) -> None:
+def save_map(values: VoxelArray, geometry: Geometry, folder: Path, name: str) -> None:
     pieces = geometry.split(values.astype(np.float32, copy=False))
     for file, grid, piece in zip(file_names(name, geometry), geometry.grids, pieces, strict=True):
         content = _encoded(piece, grid)
@@ -55,11 +55,11 @@ class MapFile:
         image.header.write_to(heading)
         return heading.getvalue()
 
-    def append(self, values: Bulk) -> None:
+    def append(self, values: VoxelArray) -> None:
         with self.path.open("ab") as file:
             file.writelines([b"" if file.tell() else self._heading, values.data])
 
-    def read(self) -> Bulk:
+    def read(self) -> VoxelArray:
         return np.memmap(self.path, np.float32, "r", offset=len(self._heading))
 
     def finish(self, folder: Path, name: str) -> None:
@@ -70,7 +70,7 @@ class MapFile:
             self.path.unlink()
 
 
-def _encoded(values: Bulk, grid: Grid) -> bytes:
+def _encoded(values: VoxelArray, grid: Grid) -> bytes:
     match grid.suffix:
         case "":
             file = BytesIO()
@@ -88,7 +88,7 @@ def _encoded(values: Bulk, grid: Grid) -> bytes:
     return _nifti(volume, grid).to_bytes()
 
 
-def _nifti(volume: Bulk, grid: Grid) -> Any:
+def _nifti(volume: VoxelArray, grid: Grid) -> Any:
     affine = np.array(grid.affine or np.eye(4))
     kind = nib.Nifti2Image if max(grid.shape) > LONGEST_NIFTI1_AXIS else nib.Nifti1Image
     image = kind(volume, affine)
@@ -98,7 +98,7 @@ def _nifti(volume: Bulk, grid: Grid) -> Any:
     return image
 
 
-def _cifti(values: Bulk, grid: Grid) -> Any:
+def _cifti(values: VoxelArray, grid: Grid) -> Any:
     parser = cifti2.parse_cifti2.Cifti2Parser()
     parser.parse(string=grid.cifti.encode())
     places, *_ = cifti_places(parser.header.get_axis(1))

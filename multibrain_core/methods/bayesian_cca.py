@@ -19,7 +19,7 @@ from multibrain_core.federation.sources import Sources
 from multibrain_core.models.base import Model
 from multibrain_core.models.calibration import (
     Calibration,
-    Sites,
+    SiteMeans,
     residual_map,
     scatter_about,
     source_moments,
@@ -124,7 +124,7 @@ async def fit(sources: Sources) -> BayesianCCA:
     )
 
 
-def _learn(sources: Sources, moments: Moments, sites: Sites | None = None) -> _Space:
+def _learn(sources: Sources, moments: Moments, sites: SiteMeans | None = None) -> _Space:
     """Fit the views, with the target and the site coded to have identity covariance."""
     d, people = sources.dimensions, moments.people
     if not np.all(np.diag(moments.scatter)[d:] > NEGLIGIBLE * np.diag(moments.products)[d:]):

@@ -13,7 +13,7 @@ from multibrain_core.errors import InputError
 from multibrain_core.methods.fitted import Fitted
 from multibrain_core.study.schema import Study
 from multibrain_core.system.files import write_whole
-from multibrain_core.values import Array, Bulk, Value
+from multibrain_core.values import Array, Value, VoxelArray
 
 FORMAT = 1
 
@@ -25,7 +25,7 @@ class Adaptation(Value):
     own: dict[str, float]
     """The same for the site's own features, in a study that uses those."""
     scanners: dict[str, Fitted]
-    voxels: dict[str, Bulk] = Field(default_factory=dict)
+    voxels: dict[str, VoxelArray] = Field(default_factory=dict)
     """For `combat` on images, each scanner's (γ, δ) at every voxel."""
 
 

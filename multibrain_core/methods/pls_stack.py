@@ -21,7 +21,7 @@ from multibrain_core.errors import FitError
 from multibrain_core.federation.sources import Sources
 from multibrain_core.methods.baselines.pooled import gram
 from multibrain_core.models.base import Model
-from multibrain_core.models.calibration import Calibration, Sites, scatter_about, source_moments
+from multibrain_core.models.calibration import Calibration, SiteMeans, scatter_about, source_moments
 from multibrain_core.models.linear import Linear
 from multibrain_core.numerics.bfgs import minimise
 from multibrain_core.numerics.moments import Moments
@@ -101,7 +101,7 @@ async def fit(sources: Sources) -> PlsStack:
     return PlsStack(linear=linear, removed=removed, stack=stack)
 
 
-def site_directions(moments: Moments, sites: Sites, features: int) -> Array:
+def site_directions(moments: Moments, sites: SiteMeans, features: int) -> Array:
     """The leading singular vectors of X'Y along which scanners differ by more than chance.
 
     Deflating by regression instead would make scanners seem to differ along the target's effect.
@@ -183,17 +183,19 @@ class Regions(NamedTuple):
         shared = {"columns": np.hstack(self.maps), "widths": self.widths, "margin": margin}
 
         async def objective(point: Array) -> tuple[float, Array]:
-            rests_on = float(sources.people)
+            effective_n = float(sources.people)
             if not sources.policy.open:
                 check = RegionResiduals(**shared, coefficients=point)
-                rests_on = (await sources.unknown.total(check)).effective_size
-            if rests_on < sources.policy.min_subjects:
+                effective_n = (await sources.unknown.total(check)).effective_size
+            if effective_n < sources.policy.min_subjects:
                 return np.inf, np.zeros_like(point)
-            asked = RegionGradient(**shared, coefficients=point, rests_on=rests_on)
+            asked = RegionGradient(**shared, coefficients=point, effective_n=effective_n)
             loss, gradient = await sources.total(asked)
             return loss + np.vdot(point, penalties * point) / 2, gradient + penalties * point
 
-        cost = RegionGradient(**shared, coefficients=start, rests_on=0).vectors(sources.dimensions)
+        cost = RegionGradient(**shared, coefficients=start, effective_n=0).vectors(
+            sources.dimensions
+        )
         steps = min(int(sources.vector_allowance(TRAITS["pls-stack"].vectors) / cost), MOST_STEPS)
         inverse = block_diag(*map(inv, self.hessians(moments, OUTSIDE)))
         return (await minimise(objective, start, inverse.__matmul__, steps * (steps > 1))).point

@@ -114,8 +114,8 @@ class SiteModels(Model):
         outcomes = known.outcomes[:, :columns] - fit.level
         rows = np.dstack([predictions, outcomes])
         # The site's offset is integrated out, which leaves the labels' mean less say.
-        say = (1 + len(known) * fit.site_share / (1 - fit.site_share)) ** -0.5
-        rows -= (1 - say) * rows.mean(axis=0)
+        shrinkage = (1 + len(known) * fit.site_share / (1 - fit.site_share)) ** -0.5
+        rows -= (1 - shrinkage) * rows.mean(axis=0)
         noise = (1 - fit.site_share) * np.trace(fit.error) / free
         products = np.tensordot(rows, rows, ([0, 1], [0, 1])) / noise
         usual, evidence = _posterior(products, weights, USUAL_SPREAD**0.5 * self.units)

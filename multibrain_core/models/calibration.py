@@ -19,7 +19,7 @@ LEAST_ERROR = 1e-3
 """No class is told from the rest with less than this share of its indicator's variance left."""
 
 
-class Sites(NamedTuple):
+class SiteMeans(NamedTuple):
     people: Array
     means: Array
     """(sites, columns of the moments)."""
@@ -38,7 +38,7 @@ class Calibration(Value):
     """The part of the squared error that is an offset of the whole site."""
 
     @classmethod
-    def of(cls, weights: Array, error: Array, moments: Moments, sites: Sites) -> Self:
+    def of(cls, weights: Array, error: Array, moments: Moments, sites: SiteMeans) -> Self:
         residual = residual_map(weights)
         total = np.vdot(residual, moments.scatter @ residual)
         between = np.sum(sites.people @ ((sites.means - moments.mean) @ residual) ** 2)
@@ -62,7 +62,7 @@ class Calibration(Value):
         )
 
 
-def calibrated(ridge: Ridge, sites: Sites, target: Target) -> Linear:
+def calibrated(ridge: Ridge, sites: SiteMeans, target: Target) -> Linear:
     """For classes, linear discriminant analysis with the ridge's shrinkage."""
     moments, (weights, _) = ridge.path.moments, ridge.path.fit(ridge.penalty)
     residual = residual_map(weights)
@@ -71,13 +71,13 @@ def calibrated(ridge: Ridge, sites: Sites, target: Target) -> Linear:
     return Calibration.of(weights, error, moments, sites).model(weights, target)
 
 
-async def source_moments(sources: Sources) -> tuple[list[Moments], Sites]:
+async def source_moments(sources: Sources) -> tuple[list[Moments], SiteMeans]:
     """The groups' moments and the sites' means, without a numeric target's log column."""
     groups = await sources.by_group(SecondMoments())
     means = await sources.site_means(Moments.pool(groups))
     columns = list(range(sources.dimensions + (len(sources.target.classes) or 1)))
     people = np.array(list(sources.sites.values()), dtype=float)
-    return [group.select(columns) for group in groups], Sites(people, means[:, columns])
+    return [group.select(columns) for group in groups], SiteMeans(people, means[:, columns])
 
 
 def residual_map(weights: Array) -> Array:

@@ -23,7 +23,7 @@ CONVERGED = 1e-4
 """neuroCombat's rule, so that the two agree: the relative change of every positive estimate."""
 
 
-class Prior(NamedTuple):
+class ScannerPrior(NamedTuple):
     """Of one scanner's γ and δ², as sums over features that blocks of voxels can add to."""
 
     features: float
@@ -33,7 +33,7 @@ class Prior(NamedTuple):
     squared_variances: float
 
     @classmethod
-    def of(cls, means: Array, variances: Array) -> "Prior":
+    def of(cls, means: Array, variances: Array) -> "ScannerPrior":
         estimates = np.array([means, _positive(variances)], dtype=float)
         sums = np.column_stack([estimates.sum(axis=1), np.vecdot(estimates, estimates)])
         return cls(len(means), *sums.ravel().tolist())
@@ -41,16 +41,16 @@ class Prior(NamedTuple):
     def posterior(self, people: int, means: Array, variances: Array) -> tuple[Array, Array]:
         """γ and δ from (x − β'c)/σ, with a normal prior on γ and an inverse gamma on δ²."""
         centre, width = self._moments(self.means, self.squared_means)
-        typical, doubt = self._moments(self.variances, self.squared_variances)
+        typical, spread = self._moments(self.variances, self.squared_variances)
         # The inverse gamma's parameters, times its variance so that they are finite if that is 0.
-        shape, rate = 2 * doubt + typical**2, typical * doubt + typical**3
+        shape, rate = 2 * spread + typical**2, typical * spread + typical**3
         location, variances = means, _positive(variances)
         sums_of_squares = (people - 1) * variances
         for _ in range(MOST_ITERATIONS):
             before = location, variances
             location = (people * width * means + variances * centre) / (people * width + variances)
             squares = sums_of_squares + people * (means - location) ** 2
-            variances = (doubt / 2 * squares + rate) / (doubt * (people / 2 - 1) + shape)
+            variances = (spread / 2 * squares + rate) / (spread * (people / 2 - 1) + shape)
             if _settled(variances, before[1]) and _settled(location, before[0]):
                 break
         return location, np.sqrt(variances)
@@ -83,7 +83,7 @@ class ScannerEffect(Value):
     @classmethod
     def of(cls, people: int, means: Array, variances: Array) -> Self:
         """By empirical Bayes, from the means and variances of (x − β'c)/σ."""
-        location, scale = Prior.of(means, variances).posterior(people, means, variances)
+        location, scale = ScannerPrior.of(means, variances).posterior(people, means, variances)
         return cls(location=location, scale=scale)
 
 

@@ -16,11 +16,11 @@ def site_rates(source_rates: Array, outcomes: Array) -> Array:
     return (RATES_WEIGHT * source_rates + outcomes.sum(axis=0)) / (RATES_WEIGHT + len(outcomes))
 
 
-def sharpness(evidence: Array, outcomes: Array, rates: Array, doubt: float) -> float:
+def sharpness(evidence: Array, outcomes: Array, rates: Array, prior_sd: float) -> float:
     """The t in logits = log(rates) + t · evidence, as the posterior mean of its logarithm.
 
-    No row of `evidence` may have seen its own label. The prior is log t ~ N(0, doubt²).
+    No row of `evidence` may have seen its own label. The prior is log t ~ N(0, prior_sd²).
     """
-    logits = np.log(rates) + np.exp(doubt * DEVIATES)[:, None, None] * evidence
+    logits = np.log(rates) + np.exp(prior_sd * DEVIATES)[:, None, None] * evidence
     fits = np.sum(outcomes * log_softmax(logits, axis=2), axis=(1, 2))
-    return np.exp(doubt * softmax(fits - DEVIATES**2 / 2) @ DEVIATES)
+    return np.exp(prior_sd * softmax(fits - DEVIATES**2 / 2) @ DEVIATES)

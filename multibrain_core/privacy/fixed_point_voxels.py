@@ -9,7 +9,7 @@ from math import ceil, log2
 
 import numpy as np
 
-from multibrain_core.values import Bulk
+from multibrain_core.values import VoxelArray
 
 
 def step(word: type[np.signedinteger], limit: float, terms: int) -> float:
@@ -17,7 +17,9 @@ def step(word: type[np.signedinteger], limit: float, terms: int) -> float:
     return 2.0 ** (ceil(log2(limit * terms)) + 1 - np.iinfo(word).bits)
 
 
-def encode(numbers: Bulk, word: type[np.signedinteger], limit: float, terms: int) -> Bulk:
+def encode(
+    numbers: VoxelArray, word: type[np.signedinteger], limit: float, terms: int
+) -> VoxelArray:
     words, gain = np.empty(numbers.shape, word), 1 / step(word, limit, terms)
     for row, out in zip(np.atleast_2d(numbers), np.atleast_2d(words), strict=True):
         if not -limit < row.min(initial=0) <= row.max(initial=0) < limit:
@@ -26,7 +28,7 @@ def encode(numbers: Bulk, word: type[np.signedinteger], limit: float, terms: int
     return words
 
 
-def total(terms: list[Bulk], limit: float) -> Bulk:
+def total(terms: list[VoxelArray], limit: float) -> VoxelArray:
     """The sum, in floats as wide as the words."""
     first = terms[0]
     numbers = np.empty(first.shape, f"f{first.itemsize}")

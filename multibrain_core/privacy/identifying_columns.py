@@ -33,7 +33,7 @@ def extremity(rows: Array) -> Array:
     return np.divide(squares[-1], others, out=np.zeros_like(others), where=others > 0)
 
 
-def is_wild(rows: Array, group_people: int) -> Mask:
+def has_outlier(rows: Array, group_people: int) -> Mask:
     """Whether one value would be most of a group's sum of squares, before that sum is known."""
     return extremity(rows) > 2 * group_people
 

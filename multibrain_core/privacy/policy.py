@@ -13,7 +13,7 @@ PEOPLE_PER_DEGREE_OF_FREEDOM = 10
 VECTORS_PER_PERSON = 0.5
 """Rule 2: the gradient vectors of a study, for each person behind them (docs/privacy.md)."""
 
-VECTORS_PER_GUEST = 0.5
+VECTORS_PER_TARGET_PERSON = 0.5
 """The same for a site that a method adapts to, counted against its own people alone."""
 
 
@@ -22,7 +22,7 @@ class Policy(Value):
     """Rule 1: the fewest people behind any released number."""
     open: bool = False
     """Public data in a simulation: rules 1, 2 and 4 are off. No site.toml can ask for it."""
-    masks: bool = True
+    secure_aggregation: bool = Field(default=True, alias="masks")
     """Rule 3. Only the tests and benchmarks that compare with plain totals switch it off."""
 
     def allows(self, *counts: float) -> bool:

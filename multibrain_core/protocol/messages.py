@@ -12,7 +12,7 @@ from multibrain_core.data.confounds import Adjustment
 from multibrain_core.data.feature_space import Space
 from multibrain_core.federation.plan import Plan
 from multibrain_core.federation.roster import Roster
-from multibrain_core.images.blocks import Slab
+from multibrain_core.images.blocks import BasisBlock
 from multibrain_core.methods.fitted import Fitted
 from multibrain_core.statistics.catalogue import AnyStatistic
 from multibrain_core.study.schema import Study
@@ -41,11 +41,11 @@ class Scaled(Value):
     space: Space
 
 
-class Streamed(Value):
+class NextBlock(Value):
     """The next block of the images' sketch, or after its last, of their basis."""
 
     kind: Literal["streamed"] = "streamed"
-    slab: Slab
+    basis_block: BasisBlock
 
 
 class HeldOut(Value):
@@ -65,8 +65,8 @@ class Closing(Value):
     """The one that the verdict is about."""
 
 
-News = Annotated[
-    Opening | Planned | Scaled | Streamed | HeldOut | Closing, Field(discriminator="kind")
+Update = Annotated[
+    Opening | Planned | Scaled | NextBlock | HeldOut | Closing, Field(discriminator="kind")
 ]
 
 
@@ -82,7 +82,7 @@ class Round(Value):
     run: str
     """Names one attempt at a study."""
     number: int = Field(ge=1, lt=2**32)
-    news: tuple[News, ...] = ()
+    updates: tuple[Update, ...] = ()
     requests: tuple[Request, ...] = Field(default=(), max_length=MOST_REQUESTS)
 
     @model_validator(mode="after")

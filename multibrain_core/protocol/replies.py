@@ -2,7 +2,7 @@
 
 from multibrain_core.privacy.refusal import Refusal
 from multibrain_core.protocol.census import Census
-from multibrain_core.values import Array, Bulk, Value
+from multibrain_core.values import Array, Value, VoxelArray
 
 
 class Share(Value):
@@ -13,13 +13,13 @@ class Share(Value):
     """A vector if plain, and a matrix of fixed-point limbs if masked."""
 
 
-class Words(Value):
+class VoxelShare(Value):
     """A site's part of a total over a block of voxels."""
 
-    words: Bulk
+    words: VoxelArray
 
 
-Answer = Share | Words | Refusal
+Answer = Share | VoxelShare | Refusal
 
 
 class Reply(Value):

@@ -49,7 +49,7 @@ class Statistic(Value, Generic[Total]):
     methods: ClassVar[tuple[str, ...] | None] = None
     """The methods that need it, one of which the study must name. None: every study does."""
     stage: ClassVar[Stage] = Stage.FITTING
-    takes_guest: ClassVar[bool] = False
+    takes_target_site: ClassVar[bool] = False
     """Whether a site outside the sources may add to the total. It sees no labels there."""
 
     @classmethod

@@ -13,7 +13,7 @@ class Traits(NamedTuple):
     """Whether sites may bring different features."""
     vectors: float = 0
     """The share of the cap on gradient vectors that it asks for, beside `pooled`'s."""
-    guests: bool = False
+    target_sites: bool = False
     """Whether the site that it adapts to adds to gradient vectors."""
     latent: bool = False
     """Whether its model gives latent coordinates."""
@@ -25,7 +25,7 @@ TRAITS = {
     "pooled": Traits(default=True),
     "combat": Traits(default=True, vectors=0.1),
     "site-models": Traits(default=True),
-    "selector": Traits(default=True, vectors=0.5, guests=True),
+    "selector": Traits(default=True, vectors=0.5, target_sites=True),
     "bayesian-cca": Traits(default=True, latent=True),
     "hierarchical": Traits(default=True),
     "importance-weighting": Traits(vectors=0.4),

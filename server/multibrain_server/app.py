@@ -7,7 +7,7 @@ from flwr.serverapp import Grid, ServerApp
 
 from multibrain_core.study.schema import Study
 from multibrain_server.exchange.aggregator import Watcher
-from multibrain_server.exchange.flower_link import Link
+from multibrain_server.exchange.flower_link import FlowerLink
 from multibrain_server.pipeline import Outcome, run_study
 
 
@@ -16,6 +16,6 @@ def server_app(study: Study, conclude: Callable[[Outcome], None], watch: Watcher
 
     @app.main()
     def main(grid: Grid, context: Context) -> None:
-        conclude(run_study(Link(grid), study, watch))
+        conclude(run_study(FlowerLink(grid), study, watch))
 
     return app

@@ -22,10 +22,10 @@ from multibrain_server.analyses.prediction.maps.readings import readings
 from multibrain_server.analyses.prediction.maps.write import write_maps
 from multibrain_server.analyses.prediction.scoring import score
 from multibrain_server.analyses.prediction.verdict import judge
-from multibrain_server.exchange.aggregator import Conductor, Watcher
-from multibrain_server.exchange.flower_link import Link
+from multibrain_server.exchange.aggregator import Aggregator, Watcher
+from multibrain_server.exchange.flower_link import FlowerLink
 from multibrain_server.planning.planner import settle
-from multibrain_server.planning.reduction import make_room, reduce
+from multibrain_server.planning.reduction import budget_dimensions, reduce
 from multibrain_server.planning.standardise import standardise
 from multibrain_server.planning.voxel_basis import BasisMaker
 from multibrain_server.results import BrainMap, MethodResult, People, Results, Role, SiteResult
@@ -39,31 +39,33 @@ class Outcome:
     """In a study of voxels, the basis and the maps, laid out as in the output."""
 
 
-def run_study(link: Link, study: Study, watch: Watcher) -> Outcome:
-    conductor = Conductor(link, watch)
+def run_study(link: FlowerLink, study: Study, watch: Watcher) -> Outcome:
+    aggregator = Aggregator(link, watch)
     try:
-        return conductor.drive(_study(study, conductor))
+        return aggregator.drive(_study(study, aggregator))
     except FitError as error:
         raise MultibrainError(f"The study stopped: {error}.") from error
 
 
-async def _study(study: Study, conductor: Conductor) -> Outcome:
-    conductor.step = "Reading the sites' files"
-    censuses = conductor.open(study)
+async def _study(study: Study, aggregator: Aggregator) -> Outcome:
+    aggregator.step = "Reading the sites' files"
+    censuses = aggregator.open(study)
 
-    conductor.step = "Agreeing on groups and columns"
-    settled = await settle(study, censuses, conductor)
+    aggregator.step = "Agreeing on groups and columns"
+    settled = await settle(study, censuses, aggregator)
     plan, policy = settled.plan, settled.policy
     space, set_aside = await standardise(study, settled)
-    space, room = make_room(study, space, plan, policy)
-    conductor.tell(Scaled(space=space))
+    space, budget = budget_dimensions(study, space, plan, policy)
+    aggregator.tell(Scaled(space=space))
     maker = None
     if study.voxelwise:
         largest = max(census.contribution.listed for census in censuses if census.contribution)
-        maker = BasisMaker(study, plan, room, conductor, largest)
-    space, reduction = maker.reduce(space) if maker else await reduce(space, plan, room, conductor)
+        maker = BasisMaker(study, plan, budget, aggregator, largest)
+    space, reduction = (
+        maker.reduce(space) if maker else await reduce(space, plan, budget, aggregator)
+    )
 
-    conductor.step = "Fitting"
+    aggregator.step = "Fitting"
     steps: list[Coroutine[Any, Any, Any]] = [
         fit_all(study, plan, space, policy, censuses),
         tables.demographics(study, plan, space),
@@ -74,9 +76,9 @@ async def _study(study: Study, conductor: Conductor) -> Outcome:
     if "mean" in fits.failures:
         raise FitError(fits.failures["mean"])
 
-    conductor.step = "Validating at held-out sites"
+    aggregator.step = "Validating at held-out sites"
     for group, models in fits.without.items():
-        conductor.tell(HeldOut(group=group, models=models), plan.sites(Roster(groups=(group,))))
+        aggregator.tell(HeldOut(group=group, models=models), plan.sites(Roster(groups=(group,))))
     steps = [
         score(tuple(fits.final), plan, space.target, censuses, policy),
         site_differences.compare(embedded, plan),
@@ -89,14 +91,14 @@ async def _study(study: Study, conductor: Conductor) -> Outcome:
 
     maps: tuple[BrainMap, ...] = ()
     if maker:
-        conductor.announce("Making maps")
+        aggregator.announce("Making maps")
         groups = await ask([Question(SecondMoments(), Roster(groups=(g,))) for g in plan.groups])
         order = sorted(final, key=lambda name: (name != verdict.method, scored.methods[name].loss))
         maps = write_maps(readings(fits, order, space, Moments.pool(groups)), space, maker.folder)
 
-    conductor.step = "Predicting at every site"
-    conductor.tell(Closing(models=final, method=verdict.method))
-    conductor.send()
+    aggregator.step = "Predicting at every site"
+    aggregator.tell(Closing(models=final, method=verdict.method))
+    aggregator.send()
 
     sources = tuple(plan.sites(plan.everyone))
     files = {
@@ -111,7 +113,7 @@ async def _study(study: Study, conductor: Conductor) -> Outcome:
     results = Results(
         study=study,
         policy=policy,
-        rounds=conductor.rounds,
+        rounds=aggregator.rounds,
         validation="within sites" if plan.within_sites else "across sites",
         sites={
             census.site: _site(census, plan, demographics.get(census.site)) for census in censuses
@@ -128,7 +130,7 @@ async def _study(study: Study, conductor: Conductor) -> Outcome:
         site_differences=between_sites,
         voxels_set_aside=maker.set_aside if maker else 0,
         maps=maps,
-        released=conductor.released,
+        released=aggregator.released,
     )
     return Outcome(results, files, maker.files if maker else None)
 

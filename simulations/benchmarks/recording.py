@@ -48,7 +48,7 @@ class Exchange:
 
 
 @dataclass(frozen=True)
-class Release:
+class ReadableTotal:
     """A total that the coordinator can read, and the parts whose people are behind it."""
 
     statistic: Statistic[Any]
@@ -84,24 +84,24 @@ class Recording:
         return self._last(Scaled).space
 
     @cached_property
-    def releases(self) -> list[Release]:
+    def releases(self) -> list[ReadableTotal]:
         """The total of each request that all answered, and each share that came unmasked."""
         requests: dict[tuple[int, int], tuple[Request, Plan]] = {}
         answers: dict[tuple[int, int], dict[str, Answer]] = defaultdict(dict)
         for exchange in self.exchanges:
-            for news in exchange.round.news:
-                if isinstance(news, Planned):
-                    plan = news.plan
+            for updates in exchange.round.updates:
+                if isinstance(updates, Planned):
+                    plan = updates.plan
             for request, share in zip(exchange.round.requests, exchange.reply.shares, strict=False):
                 key = exchange.round.number, request.index
                 requests[key], answers[key][exchange.site] = (request, plan), share
         return [each for key in sorted(requests) for each in _read(*requests[key], answers[key])]
 
-    def of(self, kind: type[Statistic[Any]]) -> list[Release]:
+    def of(self, kind: type[Statistic[Any]]) -> list[ReadableTotal]:
         return [release for release in self.releases if isinstance(release.statistic, kind)]
 
     def _last(self, kind: type[N]) -> N:
-        return [n for each in self.exchanges for n in each.round.news if isinstance(n, kind)][-1]
+        return [n for each in self.exchanges for n in each.round.updates if isinstance(n, kind)][-1]
 
 
 def record(study: Study, sites: list[Site]) -> Recording:
@@ -141,7 +141,7 @@ def _payload(message: Message) -> bytes:
     return arrays["bytes"].data
 
 
-def _read(request: Request, plan: Plan, answers: dict[str, Answer]) -> Iterator[Release]:
+def _read(request: Request, plan: Plan, answers: dict[str, Answer]) -> Iterator[ReadableTotal]:
     """A share that decodes to numbers within the sites' limit has no mask, whatever its form."""
     shares = {site: share for site, share in answers.items() if isinstance(share, Share)}
     rings = [list(shares)] if len(shares) == len(answers) > 1 else []
@@ -151,7 +151,7 @@ def _read(request: Request, plan: Plan, answers: dict[str, Answer]) -> Iterator[
         if np.all(np.abs(numbers) < fixed_point.LIMIT):
             parts = tuple(part for part in plan.members(request.roster) if part.site in ring)
             total = request.statistic.total._make(_fields(numbers, shares[ring[0]].shapes))
-            yield Release(request.statistic, request.roster, parts, total)
+            yield ReadableTotal(request.statistic, request.roster, parts, total)
 
 
 def _fields(numbers: Array, shapes: tuple[tuple[int, ...], ...]) -> Iterator[Array]:

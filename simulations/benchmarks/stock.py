@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.serialization import (
 
 from multibrain_core.errors import MultibrainError
 from multibrain_core.system.files import write_private
-from multibrain_server.service.state.home import Home
+from multibrain_server.service.state.home import CoordinatorFolder
 from multibrain_simulations.loopback import HOST, Processes, answers, free_port
 
 LINK = "local"
@@ -24,7 +24,7 @@ LINK = "local"
 class StockFlower(Processes):
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
-        self._keys = Home.create(folder / "keys", HOST, free_port())
+        self._keys = CoordinatorFolder.create(folder / "keys", HOST, free_port())
         self.endpoint = self._keys.endpoint
         path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
         self.environment |= {"FLWR_HOME": str(folder / "flwr"), "PATH": path, "no_proxy": HOST}

@@ -11,8 +11,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from multibrain_client.answering.site import Site
-from multibrain_client.daemon.app import Attendant
-from multibrain_client.daemon.home import Home
+from multibrain_client.daemon.app import ApprovingSite
+from multibrain_client.daemon.home import SiteFolder
 from multibrain_client.daemon.node import Daemon
 from multibrain_client.data.records import Records
 from multibrain_client.disclosure.history.ledger import DiffersError, Ledger, Refused
@@ -62,7 +62,7 @@ def federate(
         watch("Starting the coordinator and the sites", 0)
         local.coordinator("serve")
         for number, site in enumerate(sites):
-            home = Home(local.folder / str(number))
+            home = SiteFolder(local.folder / str(number))
             write_private(home.state / "secret", site.secret.material)
             Role(
                 data=data,
@@ -110,13 +110,13 @@ def _failure(site: Site, known: int) -> Exception | None:
     return None
 
 
-def _stand_in(home: Home) -> None:
+def _stand_in(home: SiteFolder) -> None:
     role, name = Role.load(home.folder / ROLE), home.name
     read = partial(role.read, name, cache=home.state / "images")
     site = Site(name, read, home.secret, role.state, role.output)
     with as_service():
-        Daemon(home, Attendant(home, lambda study: site).client_app()).run()
+        Daemon(home, ApprovingSite(home, lambda study: site).client_app()).run()
 
 
 if __name__ == "__main__":
-    _stand_in(Home(Path(sys.argv[1])))
+    _stand_in(SiteFolder(Path(sys.argv[1])))

@@ -24,7 +24,7 @@ from multibrain_core.protocol.enrolment import Endpoint, Invitation, Offer
 from multibrain_core.study.schema import Study
 from multibrain_core.system.files import folder_name
 from multibrain_core.system.locks import sole_use
-from multibrain_server.service.state.home import Home
+from multibrain_server.service.state.home import CoordinatorFolder
 
 if TYPE_CHECKING:
     from multibrain_server.service.superlink import SuperLink
@@ -130,8 +130,8 @@ class Loopback(Processes):
 
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
-        self.home = Home.create(folder / "coordinator", HOST, free_port())
-        self.sites: dict[str, site_home.Home] = {}
+        self.home = CoordinatorFolder.create(folder / "coordinator", HOST, free_port())
+        self.sites: dict[str, site_home.SiteFolder] = {}
 
     def coordinator(self, command: str, *arguments: object) -> None:
         state = "--state", self.home.folder
@@ -144,7 +144,7 @@ class Loopback(Processes):
 
     def enrol(self, name: str, folder: Path) -> None:
         self.until(lambda: answers(self.home.endpoint))
-        self.sites[name] = site_home.Home(folder)
+        self.sites[name] = site_home.SiteFolder(folder)
         join(self.invite(name), self.sites[name], NO_PROXY)
 
     def start_site(self, name: str) -> None:
@@ -155,7 +155,7 @@ class Loopback(Processes):
 
 
 @contextmanager
-def serving_here(home: Home) -> Iterator["SuperLink"]:
+def serving_here(home: CoordinatorFolder) -> Iterator["SuperLink"]:
     """The service in a thread, for those who send messages of their own through its SuperLink."""
     from multibrain_server.service.worker import Worker  # The web framework is slow to import.
 
@@ -173,7 +173,7 @@ def serving_here(home: Home) -> Iterator["SuperLink"]:
             thread.join()
 
 
-def approve_everywhere(study: Study, homes: Iterable[site_home.Home]) -> None:
+def approve_everywhere(study: Study, homes: Iterable[site_home.SiteFolder]) -> None:
     """Whoever runs all sites on one machine is the operator of each."""
     sites = {home.name: home for home in homes}
     offer = Offer(study=study, keys={name: home.secret.public_key for name, home in sites.items()})

@@ -20,7 +20,7 @@ from scipy.special import expit
 from multibrain_core.images.geometry import Geometry, Grid, Suffix
 from multibrain_core.images.write import save_map
 from multibrain_core.system.files import write_whole
-from multibrain_core.values import Bulk
+from multibrain_core.values import VoxelArray
 
 FIELD_OF_VIEW = np.array([170, 205, 160])
 """Millimetres."""
@@ -54,11 +54,11 @@ class Brains:
         return Geometry(grids=(Grid(suffix=".nii", shape=self.shape, affine=affine.tolist()),))
 
     @cached_property
-    def inside(self) -> Bulk:
+    def inside(self) -> VoxelArray:
         return self._depth < 1
 
     @cached_property
-    def planted(self) -> Bulk:
+    def planted(self) -> VoxelArray:
         z, y, x = self._axes
         return ((np.abs(x) - 0.36) ** 2 + (y + 0.08) ** 2 / 2.2 + (z + 0.3) ** 2 < 0.04).ravel()
 
@@ -84,7 +84,7 @@ class Brains:
             }
         )
 
-    def images(self, site: int, people: pd.DataFrame) -> Iterator[Bulk]:
+    def images(self, site: int, people: pd.DataFrame) -> Iterator[VoxelArray]:
         rng = np.random.default_rng([self.seed, 2, site])
         bias = np.exp(0.05 * self.scanners * self._field(rng.standard_normal((3, 3, 3))))
         seen = bias * self._tissue ** float(np.exp(0.1 * self.scanners * rng.standard_normal()))
@@ -101,18 +101,18 @@ class Brains:
             yield image * self.inside if self.stripped else image
 
     @cached_property
-    def _axes(self) -> tuple[Bulk, ...]:
+    def _axes(self) -> tuple[VoxelArray, ...]:
         """z, y and x from −1 to 1, shaped so that x varies fastest."""
         return np.ix_(*(np.linspace(-1, 1, n, dtype=np.float32) for n in self.shape[::-1]))
 
     @cached_property
-    def _depth(self) -> Bulk:
+    def _depth(self) -> VoxelArray:
         """0 in the middle of the brain, and 1 on its surface."""
         z, y, x = self._axes
         return np.sqrt((x * (1 + 0.1 * y) / 0.86) ** 2 + (y / 0.9) ** 2 + (z / 0.82) ** 2).ravel()
 
     @cached_property
-    def _tissue(self) -> Bulk:
+    def _tissue(self) -> VoxelArray:
         """Like a map of grey matter: a folded ribbon, white matter, a fissure and ventricles."""
         z, y, x = self._axes
         folds = (np.sin(14 * x + 3 * y) * np.sin(15 * y + 2 * z) * np.cos(13 * z + x)).ravel()
@@ -122,7 +122,7 @@ class Brains:
         grey = np.maximum(ribbon, self.planted)
         return (0.1 + (0.3 + 0.55 * grey) * fluid.ravel()) * self.inside
 
-    def _field(self, coefficients: np.ndarray) -> Bulk:
+    def _field(self, coefficients: np.ndarray) -> VoxelArray:
         """A sum of cosines, whose variance is about that of one coefficient."""
         field = (coefficients / np.sqrt(coefficients.size)).astype(np.float32)
         for length, waves in zip(self.shape[::-1], coefficients.shape, strict=True):

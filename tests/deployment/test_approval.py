@@ -8,15 +8,15 @@ from flwr.proto.node_pb2 import NodeInfo
 from typer.testing import CliRunner
 
 from multibrain.cli import app
-from multibrain_client.daemon.app import Attendant
-from multibrain_client.daemon.home import Home
+from multibrain_client.daemon.app import ApprovingSite
+from multibrain_client.daemon.home import SiteFolder
 from multibrain_client.disclosure.history.ledger import Ledger, Released
 from multibrain_core.errors import InputError, MultibrainError
 from multibrain_core.privacy.refusal import Refusal
 from multibrain_core.protocol.enrolment import OFFER_TYPE, Offer, study_id
 from multibrain_core.study.schema import Study
 from multibrain_server.exchange.aggregator import SiteRefusedError
-from multibrain_server.exchange.flower_link import Link
+from multibrain_server.exchange.flower_link import FlowerLink
 from multibrain_server.pipeline import run_study
 from multibrain_server.service.conduct import conduct
 from multibrain_server.service.state.jobs import Job
@@ -30,7 +30,7 @@ class WaitsError(Exception):
 
 class NamedGrid(LocalGrid):
     def __init__(self, homes):
-        super().__init__(Attendant(home).client_app() for home in homes.values())
+        super().__init__(ApprovingSite(home).client_app() for home in homes.values())
         self.sites = dict(zip(self.get_node_ids(), homes, strict=True))
 
     def get_nodes(self):
@@ -40,8 +40,8 @@ class NamedGrid(LocalGrid):
 @pytest.fixture
 def homes(consortium):
     for name, folder in consortium.folders.items():
-        Home(folder).settle(name)
-    return {name: Home(folder) for name, folder in consortium.folders.items()}
+        SiteFolder(folder).settle(name)
+    return {name: SiteFolder(folder) for name, folder in consortium.folders.items()}
 
 
 def attempt(study, homes, on_round=lambda number: None):
@@ -83,7 +83,7 @@ def test_a_study_waits_for_every_operator_to_say_yes(consortium, homes):
 def test_a_coordinator_that_does_not_wait_gets_nothing(consortium, homes, offered, code):
     approve_everywhere(consortium.study, homes.values())
     grid = NamedGrid(homes)
-    link = Link(grid, sites=grid.sites)
+    link = FlowerLink(grid, sites=grid.sites)
     if offered == "another study":
         offer(link, consortium.study, homes)
     with pytest.raises(SiteRefusedError) as raised:
@@ -102,10 +102,10 @@ def offer(link, study, homes):
 def test_a_plan_without_an_approved_site_gets_nothing(consortium, homes):
     approve_everywhere(consortium.study, homes.values())
     grid = NamedGrid(homes)
-    offer(Link(grid, sites=grid.sites), consortium.study, homes)
+    offer(FlowerLink(grid, sites=grid.sites), consortium.study, homes)
     fewer = {node: name for node, name in grid.sites.items() if name != "south"}
     with pytest.raises(SiteRefusedError) as raised:
-        run_study(Link(grid, sites=fewer), consortium.study, lambda *_: None)
+        run_study(FlowerLink(grid, sites=fewer), consortium.study, lambda *_: None)
     assert raised.value.code is Refusal.UNAPPROVED
     assert not any(map(released, homes.values()))
 
@@ -190,7 +190,7 @@ def test_a_site_cannot_take_anothers_name(consortium, homes):
 
     approve_everywhere(consortium.study, homes.values())
     grid = NamedGrid(homes)
-    link = Link(grid, sites=grid.sites)
+    link = FlowerLink(grid, sites=grid.sites)
     offer(link, consortium.study, {home.name: home for home in homes.values()})
     with pytest.raises(MultibrainError, match="Site 'east' calls itself 'west'"):
         run_study(link, consortium.study, lambda *_: None)

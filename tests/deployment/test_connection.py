@@ -14,7 +14,7 @@ import pytest
 from multibrain_client.daemon.connection.diagnosis import diagnose
 from multibrain_client.daemon.connection.fleet import FleetNode
 from multibrain_client.daemon.connection.route import Route
-from multibrain_client.daemon.home import Home
+from multibrain_client.daemon.home import SiteFolder
 from multibrain_client.daemon.joining import join
 from multibrain_core.errors import InputError, MultibrainError
 from multibrain_server.service.state.certificate import make_certificate
@@ -63,7 +63,7 @@ def closed_port():
 
 @pytest.fixture
 def home(tmp_path):
-    return Home(tmp_path / "north")
+    return SiteFolder(tmp_path / "north")
 
 
 def invitation(local, **changes):

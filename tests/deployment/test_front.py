@@ -16,15 +16,15 @@ from flwr.supercore.protobuf.constants import PROTOBUF_MEDIA_TYPE
 from flwr.supercore.protobuf.translation import PROTOBUF_REQUEST_TYPES
 
 from multibrain_client.answering.app import payload, reply
-from multibrain_client.daemon.app import Attendant
+from multibrain_client.daemon.app import ApprovingSite
 from multibrain_client.daemon.connection import fleet
 from multibrain_client.daemon.connection.route import Route
-from multibrain_client.daemon.home import Home
+from multibrain_client.daemon.home import SiteFolder
 from multibrain_client.daemon.joining import join
 from multibrain_client.daemon.node import Daemon
 from multibrain_core.errors import InputError, MultibrainError
 from multibrain_core.protocol.enrolment import JOIN_PATH
-from multibrain_server.exchange.flower_link import Link
+from multibrain_server.exchange.flower_link import FlowerLink
 from multibrain_server.service.front import FLEET_CALLS, LARGEST_CALL
 from multibrain_server.service.state import members
 
@@ -87,7 +87,7 @@ def north(local, link):
 def exchange(link):
     """Starts a round with the one connected node, in another thread."""
     with ThreadPoolExecutor() as pool, link.grid() as grid:
-        rounds = Link(grid, deadline=120)
+        rounds = FlowerLink(grid, deadline=120)
         yield lambda sent: pool.submit(rounds.exchange, {rounds.nodes()[0]: sent}, {})
 
 
@@ -120,11 +120,11 @@ def test_oversized_requests_are_refused_unread(local, link):
 
 
 def test_an_unknown_site_is_refused(local, link):
-    home = Home(local.folder / "stranger")
+    home = SiteFolder(local.folder / "stranger")
     home.settle("north")
     Route(coordinator=local.home.endpoint, nonce="").save(home.route)
     with pytest.raises(MultibrainError, match="does not know site 'north'"):
-        Daemon(home, Attendant(home).client_app()).run()
+        Daemon(home, ApprovingSite(home).client_app()).run()
 
 
 def test_a_sites_public_key_is_no_use_without_its_private_one(north, monkeypatch):
@@ -135,7 +135,7 @@ def test_a_sites_public_key_is_no_use_without_its_private_one(north, monkeypatch
 
 
 def test_a_removed_site_is_shut_out_and_can_be_invited_again(local, link, north):
-    daemon = Daemon(north, Attendant(north).client_app())
+    daemon = Daemon(north, ApprovingSite(north).client_app())
     with ThreadPoolExecutor() as pool:
         running = pool.submit(daemon.run)
         local.until(lambda: link.connected() or running.done())
@@ -148,7 +148,7 @@ def test_a_removed_site_is_shut_out_and_can_be_invited_again(local, link, north)
 
 
 def test_an_invitation_enrols_one_key_under_one_name(local, link, monkeypatch):
-    first, second = Home(local.folder / "first"), Home(local.folder / "second")
+    first, second = SiteFolder(local.folder / "first"), SiteFolder(local.folder / "second")
     replaced, invitation = local.invite("north"), local.invite("north")
     local.invite("east")
     for wrong in (replaced, invitation.replace(site="east"), invitation.replace(token="guess")):

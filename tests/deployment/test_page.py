@@ -7,10 +7,10 @@ import stat
 from pathlib import Path
 
 from benchmarks.speed.faults import difference
-from multibrain_client.daemon.home import Home
+from multibrain_client.daemon.home import SiteFolder
 from multibrain_client.disclosure.history.ledger import Ledger
 from multibrain_core.protocol.enrolment import fingerprint, study_id
-from multibrain_server.service.state.home import Home as CoordinatorHome
+from multibrain_server.service.state.home import CoordinatorFolder
 from multibrain_simulations.loopback import MULTIBRAIN, Processes, answers, free_port
 
 PAGE = Path(__file__).parents[2] / "docs" / "deployment.md"
@@ -46,7 +46,7 @@ def test_three_commands_a_side():
 def test_following_the_page_gives_the_simulations_result(consortium, tmp_path, survivors):
     page = commands("The coordinator's commands") | commands("A site's commands")
     port, state, audit = free_port(), tmp_path / "coordinator", tmp_path / "sockets.log"
-    homes = {name: Home(folder) for name, folder in consortium.folders.items()}
+    homes = {name: SiteFolder(folder) for name, folder in consortium.folders.items()}
     Path("study.toml").write_text(consortium.path.read_text())
     (tmp_path / "hooks").mkdir()
     (tmp_path / "hooks" / "sitecustomize.py").write_text(AUDIT.format(log=str(audit)))
@@ -70,7 +70,7 @@ def test_following_the_page_gives_the_simulations_result(consortium, tmp_path, s
         do("init")
         do("invite", homes)
         start("serve")
-        shell.until(lambda: answers(CoordinatorHome(state).endpoint))
+        shell.until(lambda: answers(CoordinatorFolder(state).endpoint))
         do("join", homes)
         for site in homes:
             start("start", site)

@@ -7,7 +7,7 @@ import pytest
 from benchmarks.speed.faults import difference
 from benchmarks.stock import StockFlower, write_app
 from multibrain_client.daemon.connection.route import Route
-from multibrain_client.daemon.home import Home
+from multibrain_client.daemon.home import SiteFolder
 from multibrain_core.protocol.enrolment import study_id
 from multibrain_simulations.loopback import MULTIBRAIN, approve_everywhere
 
@@ -47,7 +47,7 @@ def flower(tmp_path, survivors):
 
 
 def test_stock_supernodes_give_the_simulations_result(consortium, flower, tmp_path):
-    homes = {name: Home(folder) for name, folder in consortium.folders.items()}
+    homes = {name: SiteFolder(folder) for name, folder in consortium.folders.items()}
     for name, home in homes.items():
         home.settle(name)
         flower.start_node(name, {"name": name, "folder": home.folder})
@@ -60,7 +60,7 @@ def test_stock_supernodes_give_the_simulations_result(consortium, flower, tmp_pa
 
 
 def test_a_daemon_neither_fetches_nor_runs_a_submitted_app(flower, tmp_path):
-    home, route = Home(tmp_path / "site"), Route(coordinator=flower.endpoint, nonce="")
+    home, route = SiteFolder(tmp_path / "site"), Route(coordinator=flower.endpoint, nonce="")
     home.settle("north")
     route.save(home.route)
     flower.register("north", route.node_key(home.secret).public_key())

@@ -7,7 +7,7 @@ import pytest
 from helpers import CLASSES, multibrain, run
 from imaging import SMALL, Imaged, image_study, run_folders, volume
 
-from multibrain_core.images.basis_file import read_slabs
+from multibrain_core.images.basis_file import read_basis
 from multibrain_core.privacy.policy import OPEN
 from multibrain_core.study.schema import DEFAULT_METHODS
 from multibrain_server.planning import voxel_basis
@@ -63,8 +63,8 @@ def test_a_few_voxels_are_reduced_exactly_or_not_at_all(tmp_path, shape, policy,
 def test_a_basis_in_16_bits_predicts_the_same(tmp_path, monkeypatch):
     monkeypatch.setattr(voxel_basis, "LARGE", 0)
     images, tables = both(Imaged.of(), tmp_path, methods="combat")
-    (slab,) = read_slabs(next(images.folder.glob("models/basis-*")))
-    assert slab.stored.dtype == np.int16
+    (basis_block,) = read_basis(next(images.folder.glob("models/basis-*")))
+    assert basis_block.stored.dtype == np.int16
     assert_same_predictions(images, tables, ["combat"], within=0.01)
 
 

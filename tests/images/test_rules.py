@@ -14,25 +14,25 @@ from multibrain_client.answering.app import client_app
 from multibrain_client.disclosure.voxel_screening import Screened
 from multibrain_core.errors import FitError, MultibrainError
 from multibrain_core.federation.roster import Roster
-from multibrain_core.images.basis_file import read_slabs
-from multibrain_core.images.blocks import Frame, Slab, Span
+from multibrain_core.images.basis_file import read_basis
+from multibrain_core.images.blocks import BasisBlock, VoxelBlock, VoxelRange
 from multibrain_core.images.mask_atlas import Template
 from multibrain_core.privacy import fixed_point_voxels
 from multibrain_core.privacy.identifying_columns import is_flat
 from multibrain_core.privacy.policy import Policy
-from multibrain_core.protocol.messages import Request, Scaled, Streamed
+from multibrain_core.protocol.messages import NextBlock, Request, Scaled
 from multibrain_core.statistics.preparation.voxels import VoxelMoments, VoxelProducts, VoxelSketch
-from multibrain_server.exchange.aggregator import Conductor
-from multibrain_server.exchange.flower_link import Link
+from multibrain_server.exchange.aggregator import Aggregator
+from multibrain_server.exchange.flower_link import FlowerLink
 from multibrain_server.planning.planner import settle
 from multibrain_server.planning.standardise import standardise
 from multibrain_simulations.grid import LocalGrid
 from multibrain_simulations.simulation import read_sites, simulated_site
 from multibrain_simulations.volumes import Brains
 
-WHOLE = Span(start=0, stop=len(SMALL.inside))
+WHOLE = VoxelRange(start=0, stop=len(SMALL.inside))
 ONES = np.ones(SMALL.inside.sum(), np.float32)
-FRAME = Frame(span=WHOLE, kept=SMALL.inside, centre=ONES / 2, scale=ONES)
+BLOCK = VoxelBlock(voxel_range=WHOLE, kept=SMALL.inside, centre=ONES / 2, scale=ONES)
 
 
 def sites_of(cohort, study, folder):
@@ -45,10 +45,10 @@ def begun(tmp_path):
     """A conductor that has come as far as the images, and the roster of everyone."""
     study = image_study()
     grid = LocalGrid(map(client_app, sites_of(Imaged.of(), study, tmp_path)))
-    conductor = Conductor(Link(grid), lambda *_: None)
-    settled = conductor.drive(settle(study, conductor.open(study), conductor))
-    conductor.tell(Scaled(space=conductor.drive(standardise(study, settled))[0]))
-    return conductor, settled.plan.everyone
+    aggregator = Aggregator(FlowerLink(grid), lambda *_: None)
+    settled = aggregator.drive(settle(study, aggregator.open(study), aggregator))
+    aggregator.tell(Scaled(space=aggregator.drive(standardise(study, settled))[0]))
+    return aggregator, settled.plan.everyone
 
 
 @given(
@@ -97,10 +97,10 @@ def test_voxels_about_a_few_people_are_left_out(tmp_path):
 
 
 def test_a_sites_share_looks_random_and_only_the_total_is_its_sum(begun):
-    conductor, everyone = begun
-    statistic = VoxelMoments(span=WHOLE, kept=SMALL.inside, unit=1, limit=1000)
-    shares = conductor.send([Request(index=0, statistic=statistic, roster=everyone)])[0]
-    again = conductor.send([Request(index=0, statistic=statistic, roster=everyone)])[0]
+    aggregator, everyone = begun
+    statistic = VoxelMoments(voxel_range=WHOLE, kept=SMALL.inside, unit=1, limit=1000)
+    shares = aggregator.send([Request(index=0, statistic=statistic, roster=everyone)])[0]
+    again = aggregator.send([Request(index=0, statistic=statistic, roster=everyone)])[0]
     for site, share in shares.items():
         assert np.mean(share.words < 0) == pytest.approx(0.5, abs=0.05)
         assert not np.any(share.words == again[site].words)
@@ -110,28 +110,34 @@ def test_a_sites_share_looks_random_and_only_the_total_is_its_sum(begun):
 
 
 def test_the_gate_holds_for_voxels(begun):
-    conductor, everyone = begun
-    sketch = VoxelSketch(frame=FRAME, size=20, limit=500)
+    aggregator, everyone = begun
+    sketch = VoxelSketch(block=BLOCK, size=20, limit=500)
     everything = np.ones(len(WHOLE), bool)
     for statistic, roster, said in [
         (sketch, Roster(groups=(0, 1)), "too few people"),
-        (VoxelMoments(span=WHOLE, kept=everything, unit=1, limit=1000), everyone, "too few people"),
+        (
+            VoxelMoments(voxel_range=WHOLE, kept=everything, unit=1, limit=1000),
+            everyone,
+            "too few people",
+        ),
         (sketch.replace(size=21), everyone, "too many dimensions"),
-        (VoxelProducts(frame=FRAME, whitening=np.eye(1), limit=500), everyone, "no part of"),
+        (VoxelProducts(block=BLOCK, whitening=np.eye(1), limit=500), everyone, "no part of"),
     ]:
         with pytest.raises(FitError, match=said):
-            conductor.totals([statistic], roster)
-    conductor.totals([sketch], everyone)
+            aggregator.totals([statistic], roster)
+    aggregator.totals([sketch], everyone)
     with pytest.raises(FitError, match="too many dimensions"):
-        conductor.totals([sketch], everyone)
+        aggregator.totals([sketch], everyone)
 
 
 def test_a_block_out_of_turn_is_refused(begun):
-    conductor, _ = begun
-    frame = Frame(span=Span(start=5, stop=6), kept=ONES[:1] > 0, centre=ONES[:1], scale=ONES[:1])
-    conductor.tell(Streamed(slab=Slab(frame=frame, stored=ONES[None, :1])))
+    aggregator, _ = begun
+    block = VoxelBlock(
+        voxel_range=VoxelRange(start=5, stop=6), kept=ONES[:1] > 0, centre=ONES[:1], scale=ONES[:1]
+    )
+    aggregator.tell(NextBlock(basis_block=BasisBlock(block=block, stored=ONES[None, :1])))
     with pytest.raises(MultibrainError, match="no part of this study"):
-        conductor.send()
+        aggregator.send()
 
 
 @pytest.mark.parametrize(("guarded", "narrow"), [(True, False), (True, True), (False, False)])
@@ -145,9 +151,9 @@ def test_an_odd_image_is_no_vector_of_the_basis(tmp_path, monkeypatch, guarded, 
     mask = Template.of("mask", cohort.brains.geometry, (columns > 8) & (columns < 24))
     study = image_study(mask=mask if narrow else None)
     out = run_folders(study, cohort.write(tmp_path / "data")).folder
-    (slab,) = read_slabs(next(out.glob("models/basis-*")))
-    own = slab.frame.standard(odd[None].copy())[0]
-    nearest = np.linalg.lstsq(slab.directions.T, own)[0] @ slab.directions
+    (basis_block,) = read_basis(next(out.glob("models/basis-*")))
+    own = basis_block.block.standard(odd[None].copy())[0]
+    nearest = np.linalg.lstsq(basis_block.directions.T, own)[0] @ basis_block.directions
     assert (np.corrcoef(nearest, own)[0, 1] < 0.9) == guarded
 
 

@@ -136,7 +136,7 @@ def test_the_loadings_errors_are_as_large_as_stated():
 
 
 def test_covariates_are_a_view_that_predicts():
-    federation = linear_sites([100] * 7, signal=0, guests=1, covariates=1)
+    federation = linear_sites([100] * 7, signal=0, target_sites=1, covariates=1)
     federation.ys = [y + 2 * x[:, -1] for x, y in zip(federation.xs, federation.ys, strict=True)]
     model = federation.fit(bayesian_cca)
     assert list(model.loadings) == ["image", "covariates", "target", "site"]

@@ -101,7 +101,7 @@ def test_a_rerun_with_rows_columns_and_sites_in_another_order_is_identical(
 @each_study
 def test_masked_and_plain_totals_give_the_same_predictions(name, baseline, tmp_path):
     study = STUDIES[name]
-    plain = run(study, tables_for(study), tmp_path, Policy(masks=False))
+    plain = run(study, tables_for(study), tmp_path, Policy(secure_aggregation=False))
     assert_alike(baseline(name), plain, study, tolerance=1e-8)
 
 

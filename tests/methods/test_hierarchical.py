@@ -16,7 +16,7 @@ from multibrain_core.methods import hierarchical
 from multibrain_core.methods.hierarchical.priors.populations import CELLS, EDGES, MEANS
 from multibrain_core.methods.hierarchical.priors.scanner import SCALE_PRIOR, SCALES, TAILS
 from multibrain_core.methods.hierarchical.scores import fit_scores
-from multibrain_core.methods.hierarchical.sites import Sites
+from multibrain_core.methods.hierarchical.sites import SiteMoments
 from multibrain_core.privacy.policy import Policy
 from multibrain_core.statistics.sums.spread import TargetSpread
 
@@ -86,7 +86,7 @@ def test_the_spread_is_the_mean_absolute_deviation_unless_it_is_about_a_few():
 def test_the_score_is_ridge_within_sites_and_its_slope_holds_for_new_people():
     world = World(0, features=60, signal=1, offset=3)
     sources = [world.ages(60) for _ in range(4)]
-    (score,) = fit_scores(fitted(sources, method=Sites.gather), np.eye(2, 1))
+    (score,) = fit_scores(fitted(sources, method=SiteMoments.gather), np.eye(2, 1))
 
     x, y = stacked([replace(s, x=s.x - s.x.mean(axis=0), y=s.y - s.y.mean()) for s in sources])
     penalty = np.linalg.lstsq(
@@ -111,8 +111,10 @@ def test_the_posterior_on_the_lattice_equals_importance_sampling():
     prior = model.populations.probabilities
     chosen = rng.choice(prior.size, draws, p=prior.ravel())
     masses = model.populations.masses()[chosen]
-    doubts = np.interp(MEANS[chosen // prior.shape[1]], CELLS, model.link.doubts)
-    offsets = rng.standard_t(TAILS, (draws, 1)) * np.sqrt(reading.offset_variance + doubts)[:, None]
+    variances = np.interp(MEANS[chosen // prior.shape[1]], CELLS, model.link.variances)
+    offsets = (
+        rng.standard_t(TAILS, (draws, 1)) * np.sqrt(reading.offset_variance + variances)[:, None]
+    )
     width = rng.choice(SCALES, (draws, 1), p=SCALE_PRIOR) * reading.scale * np.sqrt(1 - 2 / TAILS)
 
     def density(score, link=model.link.scores):

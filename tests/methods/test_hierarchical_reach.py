@@ -18,12 +18,12 @@ class Ages(Federation):
         return Sample(str(site), target, self.xs[site], self.ys[site])
 
 
-def gaussian_ages(populations, seed, guests=0):
+def gaussian_ages(populations, seed, target_sites=0):
     """Sites of these means and spreads, whose scans are linear in age with no offset."""
     rng = np.random.default_rng(seed)
     ys = [rng.normal(mean, spread, PEOPLE) for mean, spread in populations]
     xs = [(y[:, None] - 60) / 10 + rng.normal(size=(PEOPLE, 10)) for y in ys]
-    return Ages(xs, ys, guests=guests)
+    return Ages(xs, ys, target_sites=target_sites)
 
 
 def test_sites_of_very_different_spreads_seldom_choose_the_log_scale_by_chance():
@@ -33,7 +33,7 @@ def test_sites_of_very_different_spreads_seldom_choose_the_log_scale_by_chance()
 
 
 def test_a_site_far_beyond_narrow_sources_is_reached_and_remarked_on():
-    federation = gaussian_ages([(57, 5), (63, 5), (97, 5)], seed=0, guests=1)
+    federation = gaussian_ages([(57, 5), (63, 5), (97, 5)], seed=0, target_sites=1)
     site = federation.sample(2)
     model = federation.fit(hierarchical).adapt(site)
     # The prior holds a little back: part of so large a gap could be the scanner's.
@@ -49,7 +49,7 @@ def test_with_skewed_ages_it_is_near_the_better_scale_whichever_the_scans_follow
         slopes = rng.normal(0.4, 0.4, 20)
         noise = (rng.normal(size=(99, 20)) + rng.normal(rng.normal(0, 0.4), 0.5, 20) for _ in ys)
         xs = [np.outer(curve(y), slopes) + each for y, each in zip(ys, noise, strict=True)]
-        federation = Ages(xs, ys, guests=3)
+        federation = Ages(xs, ys, target_sites=3)
         if (model := federation.fit(hierarchical)).log_scale:
             for site in range(7, 10):
                 both = model.adapt(federation.sample(site))

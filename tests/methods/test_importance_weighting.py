@@ -22,7 +22,7 @@ from multibrain_simulations.cohort import generate
 def fit_for(target, sources, y=None, **settings):
     y = sources[:, 0] + np.cos(np.arange(len(sources))) if y is None else y
     xs, ys = [*np.array_split(sources, 3), target], [*np.array_split(y, 3), np.zeros(len(target))]
-    return Federation(xs, ys, guests=1, **settings).fit(importance_weighting).fits["3"]
+    return Federation(xs, ys, target_sites=1, **settings).fit(importance_weighting).fits["3"]
 
 
 def weights(fit, x):
@@ -67,7 +67,7 @@ def test_a_distant_target_gets_a_lower_power_and_keeps_enough_people():
 @pytest.mark.parametrize("classes", [0, 2, 3])
 def test_the_predictor_is_scikit_learns_with_the_same_weights(classes, monkeypatch):
     monkeypatch.setattr(importance_weighting, "MOST_STEPS", 30)
-    sites = linear_sites([200, 200, 200, 80], classes=classes, guests=1, policy=OPEN)
+    sites = linear_sites([200, 200, 200, 80], classes=classes, target_sites=1, policy=OPEN)
     fit = sites.fit(importance_weighting).fits["3"]
     x, y, penalty = np.vstack(sites.xs[:3]), np.concatenate(sites.ys[:3]), fit.linear.penalty
     levelled = np.exp(LARGEST_BOUND * np.tanh(fit.power * np.log(weights(fit, x)) / LARGEST_BOUND))
@@ -100,7 +100,7 @@ def test_it_beats_pooled_under_covariate_shift():
 
 @pytest.mark.parametrize("people", [6, 12, 150])
 def test_it_stays_within_its_share_of_the_cap_and_else_is_pooled(people):
-    sites = linear_sites([people] * 3 + [30] * 2, dimensions=2, guests=2)
+    sites = linear_sites([people] * 3 + [30] * 2, dimensions=2, target_sites=2)
     model = sites.fit(importance_weighting)
     spent = sum(question.statistic.vectors(2) for question in sites.asked)
     assert spent <= VECTORS_PER_PERSON * people
@@ -114,11 +114,11 @@ def test_a_targets_column_that_is_about_one_person_does_not_show_in_its_mean():
     np.testing.assert_array_equal(TargetSums(features=2).compute(sample).sums, [435, 30])
 
 
-def test_a_guest_alone_releases_its_mean_but_no_gradient(tmp_path):
+def test_a_target_site_alone_releases_its_mean_but_no_gradient(tmp_path):
     tables = generate([40, 40, 40, 30], regions=3).tables
     del tables["site03"]["age"]
     ready = prepare(age_study(methods=["importance-weighting", "selector"]), tables, tmp_path)
-    alone = Roster(groups=(), guest=ready.plan.parts_of("site03")[0])
+    alone = Roster(groups=(), target_site=ready.plan.parts_of("site03")[0])
     gradient = SelectorGradient(selector=np.zeros(4), bound=0.1, log_odds=0)
     assert ready.answers(TargetSums(features=3), alone) == {None}
     assert ready.answers(gradient, alone) == {Refusal.COUNT}

@@ -10,7 +10,7 @@ from multibrain_core.methods.geometric.kernel_matching import (
     RIDGE,
     SMOOTHING,
     KernelMatching,
-    Source,
+    SourceKernel,
 )
 from multibrain_simulations.cohort import generate
 
@@ -29,7 +29,9 @@ def problem():
     rng = np.random.default_rng(0)
     classes, y = np.arange(6) % 3, np.arange(30) % 3
     points = PLACES[classes] + rng.normal(0, 0.3, (6, 2))
-    source = Source.of(squared_distances(points, points), np.eye(3)[classes], np.arange(10.0, 16))
+    source = SourceKernel.of(
+        squared_distances(points, points), np.eye(3)[classes], np.arange(10.0, 16)
+    )
     rows = (PLACES[y] + rng.normal(0, 0.3, (30, 2))) @ np.linalg.qr(rng.normal(size=(5, 2)))[0].T
     matching = 0.5 * rng.dirichlet(np.ones(6), 30) + 0.5 * np.eye(6)[y]
     return source, rows - rows.mean(axis=0), y, matching, points

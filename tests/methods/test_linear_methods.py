@@ -25,7 +25,7 @@ def predicted(federation, method, labels=0):
     [([100] * 6, 12, 3), ([300], 6, 1), ([10] * 24, 2, 3), ([100] * 2, 1, 2)],
 )
 def test_predictions_near_the_noise_with_intervals_that_cover(method, sizes, dimensions, groups):
-    federation = linear_sites([*sizes, 1000], dimensions, groups=groups, guests=1)
+    federation = linear_sites([*sizes, 1000], dimensions, groups=groups, target_sites=1)
     (prediction, lower, upper), y = predicted(federation, method).T, federation.ys[-1]
     assert np.sqrt(np.mean((prediction - y) ** 2)) < 0.78
     assert 0.85 < np.mean((lower < y) & (y < upper)) < 0.96
@@ -34,7 +34,7 @@ def test_predictions_near_the_noise_with_intervals_that_cover(method, sizes, dim
 @METHODS
 @pytest.mark.parametrize(("classes", "groups"), [(2, 3), (3, 3), (2, 1)])
 def test_probabilities_are_as_sure_as_they_are_right(method, classes, groups):
-    federation = linear_sites([150] * 6 + [2000], classes=classes, groups=groups, guests=1)
+    federation = linear_sites([150] * 6 + [2000], classes=classes, groups=groups, target_sites=1)
     probabilities = predicted(federation, method)
     right = np.mean(probabilities.argmax(axis=1) == federation.ys[-1])
     assert right > 1 / classes + 0.25
@@ -44,13 +44,13 @@ def test_probabilities_are_as_sure_as_they_are_right(method, classes, groups):
 @METHODS
 @pytest.mark.parametrize("groups", [1, 3])
 def test_scans_that_say_nothing_give_about_the_rates(method, groups):
-    federation = linear_sites([100] * 6 + [500], 30, 2, signal=0, groups=groups, guests=1)
+    federation = linear_sites([100] * 6 + [500], 30, 2, signal=0, groups=groups, target_sites=1)
     assert np.mean((predicted(federation, method)[:, 1] - federation.ys[-1]) ** 2) < 0.255
 
 
 @METHODS
 def test_a_class_that_only_one_group_has_keeps_about_its_rate(method):
-    federation = linear_sites([100] * 3 + [200], classes=2, guests=1)
+    federation = linear_sites([100] * 3 + [200], classes=2, target_sites=1)
     federation.ys[1:3] = [np.zeros(100)] * 2
     probabilities = predicted(federation, method)[:, 1]
     assert 0.05 < probabilities.mean() < 0.35
@@ -58,7 +58,7 @@ def test_a_class_that_only_one_group_has_keeps_about_its_rate(method):
 
 @METHODS
 def test_a_few_labels_correct_a_sites_offset(method):
-    federation = linear_sites([100] * 7, guests=1)
+    federation = linear_sites([100] * 7, target_sites=1)
     federation.ys = [y + 1.5 * (site % 3 - 1) for site, y in enumerate(federation.ys)]
     blind, told = (predicted(federation, method, labels)[10:, 0] for labels in (0, 10))
     y = federation.ys[-1][10:]
@@ -68,7 +68,7 @@ def test_a_few_labels_correct_a_sites_offset(method):
 @METHODS
 @pytest.mark.parametrize("classes", [0, 3])
 def test_rounding_in_the_totals_and_the_targets_coding_move_nothing(method, classes):
-    federation = linear_sites([100] * 7, 12, classes, guests=1)
+    federation = linear_sites([100] * 7, 12, classes, target_sites=1)
     other = replace(federation, rounding=1e-14, centre=2.5, scale=0.3)
     np.testing.assert_allclose(
         predicted(other, method, 5), predicted(federation, method, 5), rtol=0, atol=1e-8

@@ -25,7 +25,7 @@ def contaminated(shares, distance=3.0, people=300, **settings):
             x := rng.normal(size=(people, 5)) + distance * np.outer(stray, np.ones(5)) / 5**0.5
         )
         ys.append(np.where(stray, x @ OTHER, x @ USUAL) + rng.normal(0, 0.3, people))
-    return Federation(xs, ys, guests=1, **settings)
+    return Federation(xs, ys, target_sites=1, **settings)
 
 
 def steps(sites):
@@ -93,7 +93,7 @@ def test_families_far_apart_are_softened_until_enough_people_are_in_doubt():
 
 
 def test_without_room_for_a_step_it_is_pooled():
-    sites = linear_sites([9, 9, 9, 5], dimensions=1, guests=1)
+    sites = linear_sites([9, 9, 9, 5], dimensions=1, target_sites=1)
     model, x = sites.fit(mixture_regression).adapt(sites.sample(3)), sites.xs[3]
     assert not steps(sites)
     np.testing.assert_array_equal(model.predict(x), sites.fit(pooled).predict(x))

@@ -28,7 +28,9 @@ def objective_of(federation):
     sources, start = federation.sources, federation.fit(pooled)
     moments = Moments.pool(federation.finish(sources.by_group(SecondMoments())))
     predictor = Predictor.of(start, moments, sources)
-    return federation.finish(Objective.of(sources, sources.guests[0], moments, predictor)), start
+    return federation.finish(
+        Objective.of(sources, sources.target_sites[0], moments, predictor)
+    ), start
 
 
 def weights_of(x, scores, federation):
@@ -38,7 +40,7 @@ def weights_of(x, scores, federation):
 
 
 def test_the_first_stage_is_logistic_regression_on_the_pooled_rows():
-    federation = linear_sites([150] * 3 + [60], guests=1, policy=OPEN)
+    federation = linear_sites([150] * 3 + [60], target_sites=1, policy=OPEN)
     objective, _ = objective_of(federation)
     scores, _ = federation.finish(solve(objective, Steps(40, 0, 0)))
     peer = LogisticRegression(C=1 / objective.prior.precision[0, 0], tol=1e-12, solver="newton-cg")
@@ -50,7 +52,7 @@ def test_the_first_stage_is_logistic_regression_on_the_pooled_rows():
 @pytest.mark.parametrize("classes", [0, 2, 3])
 def test_the_second_stage_is_the_weighted_fit_on_the_pooled_rows(classes):
     federation = linear_sites(
-        [150] * 3 + [60], classes=classes, guests=1, centre=0.4, scale=3, policy=OPEN
+        [150] * 3 + [60], classes=classes, target_sites=1, centre=0.4, scale=3, policy=OPEN
     )
     objective, start = objective_of(federation)
     scores, coefficients = federation.finish(solve(objective, Steps(6, 40, 0)))
@@ -71,7 +73,9 @@ def test_the_second_stage_is_the_weighted_fit_on_the_pooled_rows(classes):
 @pytest.mark.parametrize("spread", [0.1, 1.0])
 def test_the_joint_gradient_by_finite_differences(classes, spread):
     """At the larger spread many scores lie beyond the bound."""
-    federation = linear_sites([150] * 3 + [40], 4, classes, guests=1, covariates=1, policy=OPEN)
+    federation = linear_sites(
+        [150] * 3 + [40], 4, classes, target_sites=1, covariates=1, policy=OPEN
+    )
     objective, _ = objective_of(federation)
     scores = np.random.default_rng(0).normal(0, spread, 4) + spread
     point = np.append(scores, objective.predictor.coefficients + 0.1)
@@ -82,7 +86,7 @@ def test_the_joint_gradient_by_finite_differences(classes, spread):
 
 
 def test_the_joint_stage_lowers_the_joint_loss():
-    federation = linear_sites([150] * 3 + [60], guests=1, policy=OPEN)
+    federation = linear_sites([150] * 3 + [60], target_sites=1, policy=OPEN)
     objective, _ = objective_of(federation)
     points = [federation.finish(solve(objective, Steps(20, 20, joint))) for joint in (0, 6)]
     two_stage, joint = (federation.finish(objective.joint(np.append(*at))) for at in points)
@@ -90,12 +94,12 @@ def test_the_joint_stage_lowers_the_joint_loss():
     assert np.linalg.norm(joint[1]) < 0.1 * np.linalg.norm(two_stage[1])
 
 
-def parabola(*guest_means):
+def parabola(*target_site_means):
     rng = np.random.default_rng(0)
     xs = [rng.normal(0, 1, (200, 1)) for _ in range(3)]
-    xs += [rng.normal(mean, 0.5, (100, 1)) for mean in guest_means]
+    xs += [rng.normal(mean, 0.5, (100, 1)) for mean in target_site_means]
     ys = [x[:, 0] ** 2 + x[:, 0] + rng.normal(0, 0.3, len(x)) for x in xs]
-    return Federation(xs, ys, guests=len(guest_means))
+    return Federation(xs, ys, target_sites=len(target_site_means))
 
 
 def test_each_target_gets_the_line_that_fits_where_its_people_are():
@@ -125,16 +129,21 @@ def test_another_site_gets_the_pooled_fit_and_is_told():
 def test_the_declared_effective_size_holds_for_any_data(bound, slope, high):
     x = np.where(np.arange(60) < high, 1.0, -1.0)[:, None]
     statistic = WeightedGradient(
-        selector=[slope, 0], bound=bound, power=1, coefficients=[[0], [0]], joint=False, rests_on=60
+        selector=[slope, 0],
+        bound=bound,
+        power=1,
+        coefficients=[[0], [0]],
+        joint=False,
+        effective_n=60,
     )
     total = statistic.compute(Federation([x], [np.ones(60)]).source(0))
     assert total.weight**2 / total.squared_weight >= statistic.effective_size(60) - 1e-9
 
 
-def test_a_guests_column_that_is_about_a_few_people_adds_nothing_of_theirs():
-    guest = linear_sites([30], 2).sample(0)
-    guest.x[:, 0] = np.where(np.arange(30) < 2, 5.0, 0)
-    total = SelectorGradient(selector=np.zeros(3), bound=2, log_odds=-2).compute(guest)
+def test_a_target_sites_column_that_is_about_a_few_people_adds_nothing_of_theirs():
+    target_site = linear_sites([30], 2).sample(0)
+    target_site.x[:, 0] = np.where(np.arange(30) < 2, 5.0, 0)
+    total = SelectorGradient(selector=np.zeros(3), bound=2, log_odds=-2).compute(target_site)
     assert total.gradient[0] == 0
     assert total.gradient[1] != 0
 
@@ -145,7 +154,7 @@ def test_gradients_are_too_coarse_to_show_one_persons_small_change():
     shared = {"selector": np.full(7, 0.2), "bound": 2}
     selecting = SelectorGradient(**shared, log_odds=-1)
     weighted = WeightedGradient(
-        **shared, power=0.5, coefficients=np.full((7, 1), 0.3), joint=True, rests_on=80
+        **shared, power=0.5, coefficients=np.full((7, 1), 0.3), joint=True, effective_n=80
     )
 
     def released(sample):
@@ -159,7 +168,7 @@ def test_gradients_are_too_coarse_to_show_one_persons_small_change():
 
 
 def test_no_gradient_is_asked_for_where_the_errors_fall_on_a_few_people():
-    federation = linear_sites([100] * 4, 2, guests=1)
+    federation = linear_sites([100] * 4, 2, target_sites=1)
     objective, _ = objective_of(federation)
     federation.ys[0][0] += 1000
     federation.asked.clear()
@@ -169,14 +178,14 @@ def test_no_gradient_is_asked_for_where_the_errors_fall_on_a_few_people():
 
 
 @given(st.floats(0, 100), st.floats(0, 30), st.integers(1, 4))
-def test_the_steps_stay_within_both_allowances(vectors, guest_vectors, columns):
-    steps = Steps.within(vectors, guest_vectors, columns)
+def test_the_steps_stay_within_both_allowances(vectors, target_site_vectors, columns):
+    steps = Steps.within(vectors, target_site_vectors, columns)
     assert steps.selector + steps.predictor * columns + steps.joint * (3 + columns) <= vectors
-    assert steps.selector + steps.joint <= guest_vectors
+    assert steps.selector + steps.joint <= target_site_vectors
 
 
 def test_too_few_sources_to_weight_give_the_pooled_fit():
-    federation = linear_sites([30, 30], 2, guests=1, policy=Policy(min_subjects=30))
+    federation = linear_sites([30, 30], 2, target_sites=1, policy=Policy(min_subjects=30))
     assert not federation.fit(selector).fits
 
 

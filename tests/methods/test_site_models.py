@@ -74,7 +74,7 @@ def two_relations(others, seed, shift=0.0):
         x[:, :5].sum(axis=1) if site < others else x[:, 5:].sum(axis=1) for site, x in enumerate(xs)
     ]
     xs = [x + shift * (site < others) * (-1) ** np.arange(10) for site, x in enumerate(xs)]
-    return Federation(xs, [y + rng.normal(size=150) for y in ys], guests=1)
+    return Federation(xs, [y + rng.normal(size=150) for y in ys], target_sites=1)
 
 
 def share_of_first(model, count):
@@ -108,7 +108,7 @@ def test_weight_moves_to_sources_that_resemble_the_target():
 def test_a_single_group_does_not_mistake_its_models_overfitting_for_signal():
     spreads = []
     for seed in range(8):
-        federation = linear_sites([100] * 4, 30, signal=0, seed=seed, groups=1, guests=1)
+        federation = linear_sites([100] * 4, 30, signal=0, seed=seed, groups=1, target_sites=1)
         spreads.append(federation.fit(site_models).predict(federation.xs[-1])[:, 0].std())
     assert np.mean(spreads) < 0.05
 

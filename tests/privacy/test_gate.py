@@ -32,12 +32,12 @@ def tables():
 def test_a_class_with_one_member_stops_the_study_before_any_sum(tables, tmp_path):
     tables["site00"].loc[0, "diagnosis"] = "rare"
     study = diagnosis_study(classes=["control", "patient", "rare"], **POOLED)
-    conductor, _ = connect(study, tables, tmp_path)
-    censuses = conductor.open(study)
+    aggregator, _ = connect(study, tables, tmp_path)
+    censuses = aggregator.open(study)
     with pytest.raises(InputError, match="class 'rare' needs 10 people"):
-        conductor.drive(planner.settle(study, censuses, conductor))
+        aggregator.drive(planner.settle(study, censuses, aggregator))
     assert censuses[0].contribution.classes is None
-    assert set(conductor.released) == {"screening"}
+    assert set(aggregator.released) == {"screening"}
 
 
 def test_a_site_refuses_a_plan_whose_counts_fail_its_own_policy(tables, tmp_path, monkeypatch):
@@ -53,7 +53,7 @@ def nonzero_for_one(tables):
     tables["site01"].loc[3, COLUMN] = 2.5
 
 
-def one_wild_value(tables):
+def one_outlier(tables):
     tables["site01"].loc[3, COLUMN] = 80.0
 
 
@@ -67,7 +67,7 @@ def one_moderate_outlier_among_steady_sites(tables):
 
 
 @pytest.mark.parametrize(
-    "spoil", [nonzero_for_one, one_wild_value, one_moderate_outlier_among_steady_sites]
+    "spoil", [nonzero_for_one, one_outlier, one_moderate_outlier_among_steady_sites]
 )
 def test_a_column_that_is_about_one_person_is_set_aside(spoil, tables, tmp_path):
     spoil(tables)
@@ -79,7 +79,7 @@ def test_a_column_that_is_about_one_person_is_set_aside(spoil, tables, tmp_path)
     )
 
 
-@pytest.mark.parametrize("spoil", [nonzero_for_one, one_wild_value])
+@pytest.mark.parametrize("spoil", [nonzero_for_one, one_outlier])
 def test_a_site_refuses_a_plan_that_keeps_such_a_column(spoil, tables, tmp_path, monkeypatch):
     spoil(tables)
     monkeypatch.setattr(
@@ -121,7 +121,9 @@ def test_a_gradient_whose_weights_fall_on_one_person_is_refused(tables, tmp_path
     steep = -20 * np.eye(7)[:, [2]]
     shares = prepared.shares(LogisticResiduals(coefficients=steep))
     assert {share.numbers.shape[1] for share in shares.values()} == {2}
-    assert prepared.answers(LogisticGradient(coefficients=steep, rests_on=1.0)) == {Refusal.COUNT}
+    assert prepared.answers(LogisticGradient(coefficients=steep, effective_n=1.0)) == {
+        Refusal.COUNT
+    }
 
 
 def test_separable_classes_still_get_a_model(tables, tmp_path):
@@ -155,7 +157,7 @@ def test_scores_by_class_are_refused_at_a_site_with_a_few_in_a_class(tables, tmp
 def test_a_matrix_of_too_many_dimensions_is_refused(tmp_path):
     tables = generate([40, 40, 40], regions=30).tables
     prepared = prepare(age_study(), tables, tmp_path, reduced=False)
-    prepared.conductor.tell(Scaled(space=prepared.space))
+    prepared.aggregator.tell(Scaled(space=prepared.space))
     assert prepared.answers(SecondMoments(), Roster(groups=(0,))) == {Refusal.RANK}
     assert prepared.answers(FeatureProducts(features=30), Roster(groups=(0, 1))) == {Refusal.COUNT}
     assert prepared.answers(Sketch(features=30, size=10**9)) == {Refusal.RANK}
@@ -164,17 +166,17 @@ def test_a_matrix_of_too_many_dimensions_is_refused(tmp_path):
 
 
 def test_a_second_space_or_plan_is_refused(tables, tmp_path):
-    for news in (lambda p: Scaled(space=p.space)), (lambda p: Planned(plan=p.plan)):
+    for updates in (lambda p: Scaled(space=p.space)), (lambda p: Planned(plan=p.plan)):
         prepared = prepare(age_study(), tables, tmp_path)
         assert prepared.answers(SecondMoments()) == {None}
-        prepared.conductor.tell(news(prepared))
+        prepared.aggregator.tell(updates(prepared))
         with pytest.raises(SiteRefusedError):
-            prepared.conductor.send()
+            prepared.aggregator.send()
 
 
 def test_gradient_vectors_are_capped(tmp_path):
     prepared = prepare(diagnosis_study(**POOLED), generate([40] * 3, regions=3).tables, tmp_path)
-    gradient = LogisticGradient(coefficients=np.zeros((4, 1)), rests_on=120)
+    gradient = LogisticGradient(coefficients=np.zeros((4, 1)), effective_n=120)
     answers = [prepared.answers(gradient) for _ in range(int(VECTORS_PER_PERSON * 120) + 1)]
     assert answers[-2:] == [{None}, {Refusal.RANK}]
 
@@ -212,7 +214,7 @@ def test_a_site_under_the_minimum_releases_nothing_and_still_gets_predictions(ta
     tables["tiny"] = tables.pop("site05").head(3)
     study = age_study(**POOLED)
     tiny = make_sites(study, tables, tmp_path)[-1]
-    opening = Round(run="x", number=1, news=(Opening(study=study, version=__version__),))
+    opening = Round(run="x", number=1, updates=(Opening(study=study, version=__version__),))
     assert Reply.from_bytes(tiny.answer(opening.to_bytes(), {})).census.contribution is None
 
     done = run(study, tables, tmp_path)

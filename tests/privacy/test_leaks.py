@@ -205,16 +205,18 @@ def test_a_mislabelled_person_among_separate_classes_is_guarded(watch, monkeypat
     async def everyone(sources, coefficients):
         return sources.people
 
-    monkeypatch.setattr(pooled, "_rests_on", everyone)
+    monkeypatch.setattr(pooled, "_effective_n", everyone)
     monkeypatch.setattr(
-        "multibrain_core.statistics.gradients.logistic.coarse", lambda exact, _: exact
+        "multibrain_core.statistics.gradients.logistic.round_gradient", lambda exact, _: exact
     )
     assert (
         tables["site00"].subject[odd] in watch(diagnosis_study(methods=["pooled"]), tables).rows()
     )
 
 
-@pytest.mark.parametrize("policy", [Policy(masks=False), OPEN], ids=["no masks", "open"])
+@pytest.mark.parametrize(
+    "policy", [Policy(secure_aggregation=False), OPEN], ids=["no masks", "open"]
+)
 def test_second_moments_would_be_found_without_masks_or_groups(watch, policy):
     assert watch(age_study(methods=["mean"]), policy=policy).second_moments() >= set(SOURCES)
 

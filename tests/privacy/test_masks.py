@@ -10,7 +10,7 @@ from site_driver import prepare
 
 from multibrain_client.disclosure import secure_aggregation
 from multibrain_client.disclosure.secret import Secret
-from multibrain_client.disclosure.secure_aggregation import Masks
+from multibrain_client.disclosure.secure_aggregation import SecureAggregation
 from multibrain_core import __version__
 from multibrain_core.federation.plan import Peer
 from multibrain_core.federation.roster import Roster
@@ -29,7 +29,10 @@ STEP = 2.0**-96
 def ring_of(size, salt="00"):
     secrets = {f"site{n:02}": Secret(bytes([n])) for n in range(size)}
     peers = {name: Peer(key=s.public_key, salt=salt, people="") for name, s in secrets.items()}
-    return {name: Masks(name, secret.masking_key, peers) for name, secret in secrets.items()}
+    return {
+        name: SecureAggregation(name, secret.aggregation_key, peers)
+        for name, secret in secrets.items()
+    }
 
 
 @given(in_range)
@@ -88,7 +91,9 @@ def test_masks_differ_between_requests_and_between_runs():
 def test_a_site_draws_a_new_salt_even_if_an_opening_is_replayed_after_a_restart(tmp_path):
     study = age_study()
     (site,) = make_sites(study, generate([30]).tables, tmp_path)
-    opening = Round(run="x", number=1, news=(Opening(study=study, version=__version__),)).to_bytes()
+    opening = Round(
+        run="x", number=1, updates=(Opening(study=study, version=__version__),)
+    ).to_bytes()
     salts = {Reply.from_bytes(site.answer(opening, {})).census.peer.salt for _ in range(3)}
     assert len(salts) == 3
 

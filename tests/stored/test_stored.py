@@ -10,13 +10,13 @@ from cryptography.hazmat.primitives.serialization import load_pem_public_key
 from helpers import multibrain
 
 from multibrain_client.daemon.connection.route import Route
-from multibrain_client.daemon.home import Home as SiteHome
+from multibrain_client.daemon.home import SiteFolder
 from multibrain_client.disclosure.history.ledger import Ledger
 from multibrain_core.errors import InputError
 from multibrain_core.protocol.enrolment import Offer, study_id
 from multibrain_server.report import render
 from multibrain_server.results import Results
-from multibrain_server.service.state.home import Home
+from multibrain_server.service.state.home import CoordinatorFolder
 from multibrain_simulations.simulation import read_sites, simulate
 
 HERE = Path(__file__).parent
@@ -73,7 +73,7 @@ def test_a_ledger_opens_whole_and_still_guards(path, tmp_path):
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 def test_a_site_and_its_coordinator_still_know_each_other(release, tmp_path):
     copy = shutil.copytree(release, tmp_path / "copy")
-    coordinator, site = Home.open(copy / "coordinator"), SiteHome(copy / "site")
+    coordinator, site = CoordinatorFolder.open(copy / "coordinator"), SiteFolder(copy / "site")
     route = Route.load(site.route)
     assert route.coordinator == coordinator.endpoint
     ((key, name),) = coordinator.members.keys().items()

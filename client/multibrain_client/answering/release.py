@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from multibrain_client.answering.study_state import Session
+from multibrain_client.answering.study_state import StudyState
 from multibrain_client.data.records import Records
 from multibrain_client.disclosure.gate import Gate, Spending
 from multibrain_client.disclosure.history import fingerprints
@@ -13,13 +13,13 @@ from multibrain_client.disclosure.history.ledger import (
     Closed,
     Grouped,
     Ledger,
+    LoggedRelease,
     Opened,
     Refused,
-    Release,
     Released,
 )
 from multibrain_client.disclosure.secret import Secret
-from multibrain_client.disclosure.secure_aggregation import Masks
+from multibrain_client.disclosure.secure_aggregation import SecureAggregation
 from multibrain_core.federation.plan import Peer
 from multibrain_core.privacy import fixed_point, fixed_point_voxels
 from multibrain_core.privacy.policy import PEOPLE_PER_DIMENSION
@@ -28,13 +28,13 @@ from multibrain_core.protocol.census import Census
 from multibrain_core.protocol.messages import (
     Closing,
     HeldOut,
-    News,
+    NextBlock,
     Planned,
     Request,
     Scaled,
-    Streamed,
+    Update,
 )
-from multibrain_core.protocol.replies import Answer, Share, Words
+from multibrain_core.protocol.replies import Answer, Share, VoxelShare
 from multibrain_core.statistics.preparation.basis import OverFeatures
 from multibrain_core.statistics.preparation.voxels import OverBlock, OverImages
 from multibrain_core.statistics.sums.prototypes import Prototypes
@@ -46,17 +46,17 @@ class Run:
         self, study: Study, records: Records, secret: Secret, salt: str, ledger: Ledger
     ) -> None:
         self.site, self._secret, self._ledger = records.site, secret, ledger
-        self.session = Session(study, records, secret)
+        self.state = StudyState(study, records, secret)
         self.gate = Gate(records.site, study, records.policy, Spending())
         people = (
-            fingerprints.people_digest(self.session.members, secret) if self.session.members else ""
+            fingerprints.people_digest(self.state.members, secret) if self.state.members else ""
         )
         self._peer = Peer(key=secret.public_key, salt=salt, people=people)
-        self._masks = Masks(self.site, secret.masking_key, {})
+        self._aggregation = SecureAggregation(self.site, secret.aggregation_key, {})
         self._behind_basis = False
 
     def census(self) -> Census:
-        members, policy = self.session.members, self.gate.policy
+        members, policy = self.state.members, self.gate.policy
         if not policy.open:
             # Even counts give away the class of one added person. Other values leave only later.
             self._ledger.check(*fingerprints.pin_data(members, self._secret))
@@ -72,31 +72,33 @@ class Run:
             grouping=() if policy.open else self._ledger.grouping(),
         )
 
-    def hear(self, news: News, output: Path) -> None:
-        match news:
+    def apply(self, update: Update, output: Path) -> None:
+        match update:
             case Planned(plan=plan):
                 own = plan.peers.get(self.site)
                 require(own == self._peer, Refusal.OUTSIDE, "the plan has another key or salt")
-                self.session.follow(plan, self.gate)
-                self._masks = Masks(self.site, self._secret.masking_key, plan.peers)
+                self.state.follow(plan, self.gate)
+                self._aggregation = SecureAggregation(
+                    self.site, self._secret.aggregation_key, plan.peers
+                )
             case Scaled(space=space):
-                self.session.scale(space, self.gate)
-            case Streamed(slab=slab):
-                self.session.stream(slab)
+                self.state.scale(space, self.gate)
+            case NextBlock(basis_block=basis_block):
+                self.state.stream(basis_block)
             case HeldOut(group=group, models=models):
-                self.session.validate(group, models)
+                self.state.validate(group, models)
             case Closing(models=models, method=method):
-                self.session.close(models, method, output)
+                self.state.close(models, method, output)
             case _:
                 raise RefusedError(Refusal.OUTSIDE, "a second opening")
 
-    def record(self, news: News) -> None:
+    def record(self, update: Update) -> None:
         """Hold news against the ledger, and enter it, before anything is released under it."""
-        if isinstance(news, Closing):
+        if isinstance(update, Closing):
             self._ledger.append(Closed())
-        if not isinstance(news, Planned) or self.gate.policy.open or not self.session.members:
+        if not isinstance(update, Planned) or self.gate.policy.open or not self.state.members:
             return
-        plan, group = news.plan, fingerprints.pin_group(news.plan, self.site)
+        plan, group = update.plan, fingerprints.pin_group(update.plan, self.site)
         if plan.counts is None:
             # A basis is checked when it is asked for. Checking now too saves a second refusal.
             room = plan.smallest_group / PEOPLE_PER_DIMENSION
@@ -105,12 +107,12 @@ class Run:
                 group, *([fingerprints.pin_everyone(plan, self.site)] if wide else [])
             )
             return
-        self._ledger.commit(group, fingerprints.pin_values(self.session.members, self._secret))
+        self._ledger.commit(group, fingerprints.pin_values(self.state.members, self._secret))
         if group.items:
             self._ledger.append(Grouped(parts=tuple(plan.members(plan.everyone))))
 
     def answer(self, requests: tuple[Request, ...], number: int) -> tuple[Answer, ...]:
-        plan = self.session.plan
+        plan = self.state.plan
         reducing = any(isinstance(each.statistic, OverFeatures | OverImages) for each in requests)
         if plan and reducing and not self.gate.policy.open and not self._behind_basis:
             self._ledger.commit(fingerprints.pin_everyone(plan, self.site))
@@ -134,18 +136,18 @@ class Run:
         return tuple(shares)
 
     def _pin_cells(self) -> None:
-        session = self.session
-        if session.plan and session.allows(Prototypes.stage) and not self.gate.policy.open:
-            groups = (part.group for part in session.plan.parts_of(self.site))
-            parts = [session.sample((group,)) for group in groups if group is not None]
-            self._ledger.commit(fingerprints.pin_cells(session.members, parts, self._secret))
+        state = self.state
+        if state.plan and state.allows(Prototypes.stage) and not self.gate.policy.open:
+            groups = (part.group for part in state.plan.parts_of(self.site))
+            parts = [state.sample((group,)) for group in groups if group is not None]
+            self._ledger.commit(fingerprints.pin_cells(state.members, parts, self._secret))
 
-    def _release(self, request: Request, number: int) -> tuple[Share | Words, Release]:
-        statistic, roster, session = request.statistic, request.roster, self.session
-        require(session.allows(statistic.stage), Refusal.OUTSIDE, "asked at the wrong stage")
-        plan = session.plan
+    def _release(self, request: Request, number: int) -> tuple[Share | VoxelShare, LoggedRelease]:
+        statistic, roster, state = request.statistic, request.roster, self.state
+        require(state.allows(statistic.stage), Refusal.OUTSIDE, "asked at the wrong stage")
+        plan = state.plan
         assert plan is not None
-        samples = session.samples(roster)
+        samples = state.samples(roster)
         self.gate.admit(statistic, roster, plan, samples)
         try:
             with np.errstate(all="ignore"):
@@ -155,19 +157,19 @@ class Run:
         except (ValueError, IndexError, KeyError) as error:
             raise RefusedError(Refusal.MALFORMED, f"its parameters do not fit ({error})") from error
         ring, label = plan.sites(roster), f"{number}/{request.index}".encode()
-        masked = len(ring) > 1 and self.gate.policy.masks
-        share: Share | Words
+        masked = len(ring) > 1 and self.gate.policy.secure_aggregation
+        share: Share | VoxelShare
         if isinstance(statistic, OverBlock):
             share = _as_words(statistic, results[0], len(ring))
             count = share.words.size
             if masked:
-                self._masks.apply_to_words(share.words, ring, label)
+                self._aggregation.apply_to_words(share.words, ring, label)
         else:
             share = _as_share(results)
             count = share.numbers.size
             if masked:
-                share = share.replace(numbers=self._masks.apply(share.numbers, ring, label))
-        return share, Release(
+                share = share.replace(numbers=self._aggregation.apply(share.numbers, ring, label))
+        return share, LoggedRelease(
             statistic=statistic.kind,
             numbers=count,
             masked=masked,
@@ -185,9 +187,9 @@ def _as_share(results: list[Any]) -> Share:
     return Share(shapes=tuple(field.shape for field in fields), numbers=numbers)
 
 
-def _as_words(statistic: OverBlock, result: Any, sites: int) -> Words:
+def _as_words(statistic: OverBlock, result: Any, sites: int) -> VoxelShare:
     try:
-        return Words(
+        return VoxelShare(
             words=fixed_point_voxels.encode(result.rows, statistic.word, statistic.limit, sites)
         )
     except OverflowError as error:

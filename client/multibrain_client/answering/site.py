@@ -15,12 +15,12 @@ from multibrain_client.disclosure.history.ledger import DiffersError, Ledger, Re
 from multibrain_client.disclosure.secret import Secret
 from multibrain_client.reading import read_site, site_files
 from multibrain_client.reading.frozen import data_folder
-from multibrain_client.voxels.projection import Tally
+from multibrain_client.voxels.projection import RunningSums
 from multibrain_core import __version__
 from multibrain_core.errors import InputError, StorageError
 from multibrain_core.federation.plan import Peer
 from multibrain_core.privacy.refusal import Refusal, RefusedError, require
-from multibrain_core.protocol.messages import MOST_BYTES, Opening, Planned, Round, Streamed
+from multibrain_core.protocol.messages import MOST_BYTES, NextBlock, Opening, Planned, Round
 from multibrain_core.protocol.replies import Reply
 from multibrain_core.study.schema import Study
 from multibrain_core.values import Value
@@ -31,7 +31,7 @@ Memory = MutableMapping[str, bytes]
 """What outlasts a message. A stock SuperNode starts a new process for each."""
 
 
-class Progress(Value):
+class Checkpoint(Value):
     """How far a run has come. With the rounds that brought news, it rebuilds the run."""
 
     run: str
@@ -40,7 +40,7 @@ class Progress(Value):
     images_stamp: str
     number: int = 0
     spending: Spending = Spending()
-    tally: Tally = Tally()
+    running_sums: RunningSums = RunningSums()
     """Stands for the blocks of voxels, which are too large to keep."""
 
 
@@ -91,59 +91,61 @@ class Site:
         if memory.get("asked") == message:
             return memory["reply"]
         asked = _decode(message)
-        progress = Progress.from_bytes(memory["progress"]) if "progress" in memory else None
-        opening = asked.news[0] if asked.news else None
+        progress = Checkpoint.from_bytes(memory["progress"]) if "progress" in memory else None
+        opening = asked.updates[0] if asked.updates else None
         if isinstance(opening, Opening) and not (progress and progress.run == asked.run):
             progress, run = self._open(opening, asked.run, memory)
-            news, census = asked.news[1:], run.census()
+            updates, census = asked.updates[1:], run.census()
         else:
             require(progress and progress.run == asked.run, Refusal.LOST, "an unknown run")
             assert progress is not None
             require(asked.number > progress.number, Refusal.OUTSIDE, "a round was asked twice")
             require(self.stamp() == progress.stamp, Refusal.CHANGED, "its files have changed")
-            run, news, census = self._resume(progress, memory), asked.news, None
+            run, updates, census = self._resume(progress, memory), asked.updates, None
 
-        for item in news:
+        for item in updates:
             if isinstance(item, Planned):
-                self.admit(run.session.study, item.plan.peers)
-            run.hear(item, self.output)
+                self.admit(run.state.study, item.plan.peers)
+            run.apply(item, self.output)
             run.record(item)
         reply = Reply(census=census, shares=run.answer(asked.requests, asked.number)).to_bytes()
 
-        if lasting := tuple(item for item in asked.news if not isinstance(item, Streamed)):
-            memory[f"news {asked.number:010}"] = asked.replace(news=lasting, requests=()).to_bytes()
+        if lasting := tuple(item for item in asked.updates if not isinstance(item, NextBlock)):
+            memory[f"news {asked.number:010}"] = asked.replace(
+                updates=lasting, requests=()
+            ).to_bytes()
         progress = progress.replace(
-            number=asked.number, spending=run.gate.spending, tally=run.session.tally
+            number=asked.number, spending=run.gate.spending, running_sums=run.state.running_sums
         )
         memory.update(progress=progress.to_bytes(), asked=message, reply=reply)
         self._run = progress.salt, progress.number, run
         return reply
 
-    def _open(self, opening: Opening, name: str, memory: Memory) -> tuple[Progress, Run]:
+    def _open(self, opening: Opening, name: str, memory: Memory) -> tuple[Checkpoint, Run]:
         detail = f"the coordinator runs {opening.version!r} and this site {__version__!r}"
         require(opening.version == __version__, Refusal.VERSION, detail)
         self.admit(opening.study, {})
         memory.clear()
         salt, stamp = secrets.token_hex(16), self.stamp()
         run = self._begin(opening.study, salt)
-        images = run.session.records.images_stamp
-        return Progress(run=name, salt=salt, stamp=stamp, images_stamp=images), run
+        images = run.state.records.images_stamp
+        return Checkpoint(run=name, salt=salt, stamp=stamp, images_stamp=images), run
 
     def _begin(self, study: Study, salt: str) -> Run:
         return Run(study, self.read(study), self.secret, salt, Ledger(self.state))
 
-    def _resume(self, progress: Progress, memory: Memory) -> Run:
+    def _resume(self, progress: Checkpoint, memory: Memory) -> Run:
         if self._run and self._run[:2] == (progress.salt, progress.number):
             return self._run[2]
         rounds = [Round.from_bytes(memory[key]) for key in sorted(memory) if key.startswith("news")]
-        opening, *news = (item for earlier in rounds for item in earlier.news)
+        opening, *updates = (item for earlier in rounds for item in earlier.updates)
         assert isinstance(opening, Opening)
         run = self._begin(opening.study, progress.salt)
-        same = run.session.records.images_stamp == progress.images_stamp
+        same = run.state.records.images_stamp == progress.images_stamp
         require(same, Refusal.CHANGED, "its images have changed")
-        run.session.tally = progress.tally
-        for item in news:
-            run.hear(item, self.output)
+        run.state.running_sums = progress.running_sums
+        for item in updates:
+            run.apply(item, self.output)
         run.gate.spending = progress.spending
         return run
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from multibrain_client.answering.voxel_stream import Streaming
+from multibrain_client.answering.voxel_stream import VoxelStream
 from multibrain_client.data.columns import (
     arrange,
     check_units,
@@ -17,21 +17,21 @@ from multibrain_client.data.columns import (
     own_typical,
     typical,
 )
-from multibrain_client.data.outliers import tamed
+from multibrain_client.data.outliers import without_outliers
 from multibrain_client.data.records import Records
 from multibrain_client.disclosure.contributing import ContributingSet
 from multibrain_client.disclosure.gate import Gate
 from multibrain_client.disclosure.secret import Secret
 from multibrain_client.prediction.outputs import write_results
-from multibrain_client.prediction.predicting import Rows
+from multibrain_client.prediction.predicting import PredictionRows
 from multibrain_client.prediction.validating import Turns
-from multibrain_client.voxels.projection import Tally, reduced
+from multibrain_client.voxels.projection import RunningSums, reduced
 from multibrain_core.data.feature_space import Space
 from multibrain_core.data.sample import Sample, Target
 from multibrain_core.errors import FitError
 from multibrain_core.federation.plan import Plan
 from multibrain_core.federation.roster import Roster
-from multibrain_core.images.blocks import Slab
+from multibrain_core.images.blocks import BasisBlock
 from multibrain_core.methods.fitted import Fitted
 from multibrain_core.methods.model_file import ModelFile
 from multibrain_core.numerics.combat_model import Reference
@@ -45,7 +45,7 @@ log = logging.getLogger(__name__)
 NO_GROUP = -1
 
 
-class Session:
+class StudyState:
     def __init__(self, study: Study, records: Records, secret: Secret) -> None:
         self.study, self.records, self._secret = study, records, secret
         self.members = ContributingSet.of(study, records)
@@ -63,8 +63,8 @@ class Session:
         self._held_out: dict[str, Array] = {}
         self._harmonised: dict[bytes, Array] = {}
         self._samples: dict[tuple[tuple[int, ...], bool], Sample] = {}
-        self._streaming: Streaming | None = None
-        self.tally = Tally()
+        self._streaming: VoxelStream | None = None
+        self.running_sums = RunningSums()
 
     def follow(self, plan: Plan, gate: Gate) -> None:
         """Take up a draft, or the plan itself, after which there is no other."""
@@ -113,20 +113,20 @@ class Session:
             self.records = reduced(self.records, space, self._streaming.finish())
         elif self.study.voxelwise:
             require(not self._streaming, Refusal.OUTSIDE, "a second basis of the images")
-            self._streaming = Streaming(self.members, plan, space, self.tally)
+            self._streaming = VoxelStream(self.members, plan, space, self.running_sums)
         self.space = space
         columns = filled(self._columns(), space.centre)
         if np.all(self._group == NO_GROUP):
-            columns = tamed(columns, space)
+            columns = without_outliers(columns, space)
         self._standard = space.standard(columns)
         self._observed = ~np.isnan(arrange(self.records, space.layout)[self.members.rows])
         self._take_up(space.predictors(columns))
 
-    def stream(self, slab: Slab) -> None:
+    def stream(self, basis_block: BasisBlock) -> None:
         require(self._streaming, Refusal.OUTSIDE, "voxels before a space, or in a study of tables")
         assert self._streaming is not None
-        self._streaming.hear(slab)
-        self.tally = self._streaming.tally
+        self._streaming.apply(basis_block)
+        self.running_sums = self._streaming.running_sums
 
     def allows(self, stage: Stage) -> bool:
         if self.plan is None:
@@ -138,8 +138,8 @@ class Session:
         return stage in (Stage.REDUCING, Stage.FITTING)
 
     def samples(self, roster: Roster) -> list[Sample]:
-        """This site's people in a roster: those in its groups, and then those who are its guest."""
-        site, guest = self.records.site, roster.guest
+        """This site's people in a roster: those in its groups, then those of its target site."""
+        site, target_site = self.records.site, roster.target_site
         assert self.plan is not None
         own = [part.group for part in self.plan.parts_of(site) if roster.site in (None, site)]
         groups = tuple(group for group in own if group is not None and group in roster.groups)
@@ -148,22 +148,24 @@ class Session:
             known = roster.scanner < len(self.plan.parts_of(site)[0].scanners)
             require(known, Refusal.OUTSIDE, "an unknown scanner")
             samples = [samples[0].only(np.asarray(samples[0].scanner) == roster.scanner)]
-        if guest and guest.site == site:
-            samples.append(self.sample((NO_GROUP if guest.group is None else guest.group,), True))
+        if target_site and target_site.site == site:
+            samples.append(
+                self.sample((NO_GROUP if target_site.group is None else target_site.group,), True)
+            )
         return samples
 
-    def sample(self, groups: tuple[int, ...], as_guest: bool = False) -> Sample:
-        if (groups, as_guest) not in self._samples:
+    def sample(self, groups: tuple[int, ...], as_target_site: bool = False) -> Sample:
+        if (groups, as_target_site) not in self._samples:
             assert self.plan is not None
             rows, space = np.isin(self._group, groups), self.space
             layout = space.layout if space else self.plan.layout
             voxelwise, reducing = self.records.voxelwise, not (space and space.images)
-            self._samples[groups, as_guest] = Sample(
+            self._samples[groups, as_target_site] = Sample(
                 site=self.records.site,
                 target=space.target if space else Target(classes=self.study.classes),
                 x=self._x[rows],
-                y=np.full(rows.sum(), np.nan) if as_guest else self._y[rows],
-                is_source=not as_guest,
+                y=np.full(rows.sum(), np.nan) if as_target_site else self._y[rows],
+                is_source=not as_target_site,
                 policy=self.records.policy,
                 discrete=layout.indicators(space.components if space else None),
                 group=self._group[rows],
@@ -173,13 +175,13 @@ class Session:
                 own=self._own[rows] if self.study.own_features else None,
                 held_out={method: values[rows] for method, values in self._held_out.items()},
                 turn=self._turn[rows],
-                truth=None if as_guest else self._truth[rows],
+                truth=None if as_target_site else self._truth[rows],
                 secret_normals=cache(partial(self._secret.normals, self._subjects(rows))),
                 harmonised=partial(self._harmonise, rows),
                 voxels=self._streaming if reducing and rows.all() else None,
                 voxelwise=None if voxelwise is None else voxelwise[self.members.rows][rows],
             )
-        return self._samples[groups, as_guest]
+        return self._samples[groups, as_target_site]
 
     def validate(self, group: int, models: dict[str, Fitted]) -> None:
         rows = self._group == group
@@ -210,7 +212,9 @@ class Session:
         ]
         held_out, notes = [], []
         if self.records.site in sources:
-            held_out = [Rows(name, self.members.subjects, self._held_out[name]) for name in models]
+            held_out = [
+                PredictionRows(name, self.members.subjects, self._held_out[name]) for name in models
+            ]
             if np.any(self._y != self._truth):
                 notes = ["One extreme label was capped for fitting, and scored as it is."]
         elif self.members.labelled:

@@ -15,35 +15,37 @@ from multibrain_client.disclosure.voxel_screening import Screened
 from multibrain_client.reading.images.attach import mask_of
 from multibrain_client.voxels.correction import rows_of
 from multibrain_client.voxels.harmonised import write_harmonised
-from multibrain_client.voxels.projection import Projector, Tally
+from multibrain_client.voxels.projection import Projector, RunningSums
 from multibrain_core.data.feature_space import Space
 from multibrain_core.federation.plan import Plan
-from multibrain_core.images.basis_file import append_slab, read_slabs, start_basis
-from multibrain_core.images.blocks import Frame, Slab, Span
+from multibrain_core.images.basis_file import append_block, read_basis, start_basis
+from multibrain_core.images.blocks import BasisBlock, VoxelBlock, VoxelRange
 from multibrain_core.privacy.identifying_columns import MANY, influence
 from multibrain_core.privacy.refusal import Refusal, require
 from multibrain_core.protocol.enrolment import study_id
 from multibrain_core.study.schema import IMAGES
 from multibrain_core.system.files import writing
-from multibrain_core.values import Array, Bulk, Mask
+from multibrain_core.values import Array, Mask, VoxelArray
 
 SAMPLED, WINDOW = 16_000, 256
 """Whether an image is unlike all others is judged on this many voxels, in runs of that many."""
 
 
-class Streaming:
-    def __init__(self, members: ContributingSet, plan: Plan, space: Space, tally: Tally) -> None:
+class VoxelStream:
+    def __init__(
+        self, members: ContributingSet, plan: Plan, space: Space, running_sums: RunningSums
+    ) -> None:
         records = members.records
         assert records.scans is not None
-        self.tally, self._scans, self._members = tally, records.scans, members
+        self.running_sums, self._scans, self._members = running_sums, records.scans, members
         self._rows, self._unit = rows_of(members.rows), plan.layout.sizes.get(IMAGES, 1.0)
         groups = [part.group for part in plan.parts_of(records.site) if part.group is not None]
         self._group_people = sum(map(plan.group_people, groups))
         self._inside = mask_of(members.study, self._scans)
         self._projector = Projector.of(records, space, members.rows, members.scanner)
-        self._unsafe: dict[Span, Bulk] = {}
-        self._raw: tuple[Span, Bulk, Screened] | None = None
-        self._standard: tuple[Frame, Bulk] | None = None
+        self._unsafe: dict[VoxelRange, VoxelArray] = {}
+        self._raw: tuple[VoxelRange, VoxelArray, Screened] | None = None
+        self._standard: tuple[VoxelBlock, VoxelArray] | None = None
 
     @cached_property
     def influence(self) -> Array:
@@ -57,92 +59,104 @@ class Streaming:
             return np.ones(len(self._members))
         filled = np.flatnonzero(np.logical_or.reduceat(brain, np.arange(0, len(brain), WINDOW)))
         starts = filled[:: max(count // SAMPLED, 1)] * WINDOW
-        spans = [(start, min(start + WINDOW, len(brain))) for start in starts]
-        windows = [self._scans.read(a, b)[self._rows][:, brain[a:b]] for a, b in spans]
+        ranges = [(start, min(start + WINDOW, len(brain))) for start in starts]
+        windows = [self._scans.read(a, b)[self._rows][:, brain[a:b]] for a, b in ranges]
         return influence(np.hstack(windows))
 
     @property
     def scores(self) -> Array:
-        complete = self.tally.voxels >= self._scans.geometry.size
+        complete = self.running_sums.voxels >= self._scans.geometry.size
         require(complete, Refusal.OUTSIDE, "scores before the whole sketch")
-        return self.tally.sketch[self._rows]
+        return self.running_sums.sketch[self._rows]
 
-    def unsafe(self, span: Span) -> Mask:
-        if span not in self._unsafe:
-            outside = ~self._inside[span.start : span.stop]
-            unsafe = outside if outside.all() else outside | self._screened(span).unsafe
-            self._unsafe[span] = np.packbits(unsafe)
-        return np.unpackbits(self._unsafe[span], count=len(span)).view(bool)
+    def unsafe(self, voxel_range: VoxelRange) -> Mask:
+        if voxel_range not in self._unsafe:
+            outside = ~self._inside[voxel_range.start : voxel_range.stop]
+            unsafe = outside if outside.all() else outside | self._screened(voxel_range).unsafe
+            self._unsafe[voxel_range] = np.packbits(unsafe)
+        return np.unpackbits(self._unsafe[voxel_range], count=len(voxel_range)).view(bool)
 
-    def moments(self, span: Span, kept: Mask) -> Array:
-        self._admit(span, kept)
-        return np.compress(kept, self._screened(span).moments, axis=1)
+    def moments(self, voxel_range: VoxelRange, kept: Mask) -> Array:
+        self._admit(voxel_range, kept)
+        return np.compress(kept, self._screened(voxel_range).moments, axis=1)
 
-    def standard(self, frame: Frame) -> Bulk:
-        self._admit(frame.span, frame.kept)
-        return self._everyone(frame)[self._rows]
+    def standard(self, block: VoxelBlock) -> VoxelArray:
+        self._admit(block.voxel_range, block.kept)
+        return self._everyone(block)[self._rows]
 
-    def hear(self, slab: Slab) -> None:
-        tally, frame, size = self.tally, slab.frame, self._scans.geometry.size
-        in_turn = frame.span.start == tally.voxels % size and tally.voxels < 2 * size
+    def apply(self, basis_block: BasisBlock) -> None:
+        running_sums, block, size = self.running_sums, basis_block.block, self._scans.geometry.size
+        in_turn = (
+            block.voxel_range.start == running_sums.voxels % size and running_sums.voxels < 2 * size
+        )
         require(in_turn, Refusal.OUTSIDE, "a block of voxels out of turn")
-        values = self._everyone(frame)
-        if tally.voxels < size:
-            tally = self._projector.first(tally, slab, values)
+        values = self._everyone(block)
+        if running_sums.voxels < size:
+            running_sums = self._projector.first(running_sums, basis_block, values)
         else:
-            effects = self._projector.effects(tally, frame, values)
-            tally = self._projector.second(tally, slab, values, effects)
-            self._keep_for_export(slab)
-        if frame.span.stop == size:
+            effects = self._projector.effects(running_sums, block, values)
+            running_sums = self._projector.second(running_sums, basis_block, values, effects)
+            self._keep_for_export(basis_block)
+        if block.voxel_range.stop == size:
             self._scans.check_unchanged()
-        self.tally = tally.replace(voxels=tally.voxels + len(frame.span))
+        self.running_sums = running_sums.replace(
+            voxels=running_sums.voxels + len(block.voxel_range)
+        )
 
-    def finish(self) -> Tally:
-        complete = self.tally.voxels == 2 * self._scans.geometry.size
+    def finish(self) -> RunningSums:
+        complete = self.running_sums.voxels == 2 * self._scans.geometry.size
         require(complete, Refusal.OUTSIDE, "components before the whole basis")
         self._raw = self._standard = None
-        return self.tally
+        return self.running_sums
 
     def export(self, folder: Path) -> str:
-        frames = (slab.frame for slab in read_slabs(self._frames))
-        note = write_harmonised(self._members.records, self._projector, self.tally, frames, folder)
-        shutil.rmtree(self._frames.parent)
+        blocks = (basis_block.block for basis_block in read_basis(self._blocks_file))
+        note = write_harmonised(
+            self._members.records, self._projector, self.running_sums, blocks, folder
+        )
+        shutil.rmtree(self._blocks_file.parent)
         return note
 
     @cached_property
-    def _frames(self) -> Path:
+    def _blocks_file(self) -> Path:
         return self._scans.cache.folder / study_id(self._members.study) / "frames"
 
-    def _keep_for_export(self, slab: Slab) -> None:
+    def _keep_for_export(self, basis_block: BasisBlock) -> None:
         if "harmonised" in self._members.study.export:
-            if not slab.frame.span.start:
-                with writing(self._frames):
-                    self._frames.parent.mkdir(exist_ok=True)
-                start_basis(self._frames)
-            append_slab(self._frames, slab.replace(stored=slab.stored[:0]))
+            if not basis_block.block.voxel_range.start:
+                with writing(self._blocks_file):
+                    self._blocks_file.parent.mkdir(exist_ok=True)
+                start_basis(self._blocks_file)
+            append_block(self._blocks_file, basis_block.replace(stored=basis_block.stored[:0]))
 
-    def _admit(self, span: Span, kept: Mask) -> None:
-        singling = np.any(self.unsafe(span) & kept)
+    def _admit(self, voxel_range: VoxelRange, kept: Mask) -> None:
+        singling = np.any(self.unsafe(voxel_range) & kept)
         require(not singling, Refusal.COUNT, "a voxel is constant in all but a few, or wild")
 
-    def _read(self, span: Span) -> Bulk:
-        require(span.stop <= self._scans.geometry.size, Refusal.OUTSIDE, "voxels beyond the image")
-        return self._scans.read(span.start, span.stop)
+    def _read(self, voxel_range: VoxelRange) -> VoxelArray:
+        require(
+            voxel_range.stop <= self._scans.geometry.size,
+            Refusal.OUTSIDE,
+            "voxels beyond the image",
+        )
+        return self._scans.read(voxel_range.start, voxel_range.stop)
 
-    def _screened(self, span: Span) -> Screened:
-        if self._raw is None or self._raw[0] != span:
+    def _screened(self, voxel_range: VoxelRange) -> Screened:
+        if self._raw is None or self._raw[0] != voxel_range:
             self._raw = self._standard = None
-            values, policy = self._read(span), self._members.records.policy
+            values, policy = self._read(voxel_range), self._members.records.policy
             screened = Screened.of(values[self._rows], policy, self._group_people, self._unit)
-            self._raw = span, values, screened
+            self._raw = voxel_range, values, screened
         return self._raw[2]
 
-    def _everyone(self, frame: Frame) -> Bulk:
+    def _everyone(self, block: VoxelBlock) -> VoxelArray:
         """All the site's people, standardised."""
-        if not frame.kept.any():
+        if not block.kept.any():
             return np.empty((len(self._scans), 0), np.float32)
-        if self._standard is None or not self._standard[0].standardises_like(frame):
+        if self._standard is None or not self._standard[0].standardises_like(block):
             raw, self._raw, self._standard = self._raw, None, None
-            values = raw[1] if raw and raw[0] == frame.span else self._read(frame.span)
-            self._standard = frame, frame.standard(values)
+            values = (
+                raw[1] if raw and raw[0] == block.voxel_range else self._read(block.voxel_range)
+            )
+            self._standard = block, block.standard(values)
         return self._standard[1]

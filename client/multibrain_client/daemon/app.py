@@ -10,7 +10,7 @@ from flwr.clientapp import ClientApp
 
 from multibrain_client.answering.app import answer, payload, reply
 from multibrain_client.answering.site import Site
-from multibrain_client.daemon.home import Home
+from multibrain_client.daemon.home import SiteFolder
 from multibrain_core import __version__
 from multibrain_core.federation.plan import Peer
 from multibrain_core.privacy.refusal import Refusal, require
@@ -21,8 +21,8 @@ from multibrain_core.study.schema import Study
 log = logging.getLogger(__name__)
 
 
-class Attendant:
-    def __init__(self, home: Home, site: Callable[[str], Site] | None = None) -> None:
+class ApprovingSite:
+    def __init__(self, home: SiteFolder, site: Callable[[str], Site] | None = None) -> None:
         """`site` makes the site for a study's short name, if it is not the folder's own."""
         self._home, self._make_site = home, site or home.site
         self._site: tuple[Offer, Site] | None = None

@@ -18,7 +18,7 @@ class Identity(Stored):
 
 
 @dataclass(frozen=True)
-class Home:
+class SiteFolder:
     folder: Path
 
     @classmethod

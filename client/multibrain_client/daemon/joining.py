@@ -7,12 +7,12 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from multibrain_client.daemon.connection.diagnosis import diagnose
 from multibrain_client.daemon.connection.route import Route
-from multibrain_client.daemon.home import Home
+from multibrain_client.daemon.home import SiteFolder
 from multibrain_core.errors import InputError, MultibrainError
 from multibrain_core.protocol.enrolment import JOIN_PATH, Application, Invitation
 
 
-def join(invitation: Invitation, home: Home, proxy: str | None = None) -> None:
+def join(invitation: Invitation, home: SiteFolder, proxy: str | None = None) -> None:
     """Joining again keeps the site's secret, ledger and approvals."""
     if home.named and home.name != invitation.site:
         raise InputError(

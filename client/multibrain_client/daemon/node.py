@@ -12,7 +12,7 @@ from flwr.clientapp import ClientApp
 from multibrain_client.daemon.connection.diagnosis import diagnose
 from multibrain_client.daemon.connection.fleet import FleetNode
 from multibrain_client.daemon.connection.route import Route
-from multibrain_client.daemon.home import Home
+from multibrain_client.daemon.home import SiteFolder
 from multibrain_core.errors import MultibrainError
 from multibrain_core.privacy.refusal import Refusal
 from multibrain_core.system.locks import sole_use
@@ -24,7 +24,7 @@ LONGEST_PAUSE = 15
 
 
 class Daemon:
-    def __init__(self, home: Home, app: ClientApp) -> None:
+    def __init__(self, home: SiteFolder, app: ClientApp) -> None:
         self._home, self._app = home, app
         self._route = Route.load(home.route)
         self._context = lru_cache(RUNS_REMEMBERED)(_new_context)

@@ -5,8 +5,8 @@ from pathlib import Path
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
-from multibrain_client.daemon.app import Attendant
-from multibrain_client.daemon.home import Home
+from multibrain_client.daemon.app import ApprovingSite
+from multibrain_client.daemon.home import SiteFolder
 from multibrain_core.system.processes import log_to_stderr
 
 app = ClientApp()
@@ -19,6 +19,6 @@ def attend(message: Message, context: Context) -> Message:
     """The node's `--node-config` gives what `site join` would: the site's name and folder."""
     log_to_stderr()
     config = context.node_config
-    home = Home(Path(str(config["folder"])))
+    home = SiteFolder(Path(str(config["folder"])))
     home.settle(str(config["name"]))
-    return Attendant(home).client_app()(message, context)
+    return ApprovingSite(home).client_app()(message, context)

@@ -10,7 +10,7 @@ from multibrain_core.values import Array, Mask
 FAR = 4
 """Standard deviations from the sources' mean, beyond which they have next to no one."""
 
-WILD = 10
+OUTLIER = 10
 """The same, for a value that could move its site's mean, as one without its decimal mark does."""
 
 
@@ -20,18 +20,18 @@ def failed(columns: Array, space: Space) -> Mask:
     return (columns == 0) & is_feature & (np.abs(space.centre) > FAR * space.scale)
 
 
-def wild(columns: Array, space: Space) -> Mask:
+def outlying(columns: Array, space: Space) -> Mask:
     """Cells far from both the sources and the rest of their site."""
     standard = _standard(columns, space)
     if not len(standard):
-        return standard > WILD
-    return np.minimum(np.abs(standard), np.abs(standard - np.median(standard, axis=0))) > WILD
+        return standard > OUTLIER
+    return np.minimum(np.abs(standard), np.abs(standard - np.median(standard, axis=0))) > OUTLIER
 
 
-def tamed(columns: Array, space: Space) -> Array:
+def without_outliers(columns: Array, space: Space) -> Array:
     """For totals: failed and wild cells get their column's median, or else the sources' mean."""
     columns = np.where(failed(columns, space), space.centre, columns)
-    if not (cells := wild(columns, space)).any():
+    if not (cells := outlying(columns, space)).any():
         return columns
     return np.where(cells, np.median(columns, axis=0), columns)
 
@@ -42,7 +42,7 @@ def remarks(columns: Array, space: Space, subjects: NDArray[np.object_], cells: 
     if cells.any():
         found.append(
             f"Check {listed(subjects[cells.any(axis=1)], 20)} in {listed(names[cells.any(axis=0)])}"
-            f": a value is over {WILD} of the sources' standard deviations out. Such subjects did "
+            f": a value is over {OUTLIER} of the sources' standard deviations out. Such subjects did "
             "not guide the adaptation, and their own predictions may be far off."
         )
     if far := np.sum(np.sum(np.abs(standard) > FAR, axis=1) > len(names) / 10):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from multibrain_client.scans.index import Scans
 from multibrain_core.errors import InputError
 from multibrain_core.privacy.policy import Policy
-from multibrain_core.values import Array, Bulk, Mask
+from multibrain_core.values import Array, Mask, VoxelArray
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Records:
     """Changes whenever the files of these people's images do."""
     voxelwise: Array | None = None
     """The same components, after ComBat on the voxels."""
-    voxel_effects: Mapping[str, Bulk] = field(default_factory=dict)
+    voxel_effects: Mapping[str, VoxelArray] = field(default_factory=dict)
     """What ComBat found for each scanner, if it is to be saved."""
 
     @property

@@ -92,14 +92,14 @@ class ContributingSet:
         the group's sum of squares is capped at the distance of the next.
         """
         y = self.records.y[self.rows][rows]
-        worth, others = extremity(y[:, None])[0], group_people - len(y)
+        outweighs, others = extremity(y[:, None])[0], group_people - len(y)
         skewed = np.abs(y).max() > LONG_TAIL * np.quantile(np.abs(y), 0.75)
         hidden = OTHERS_SPREAD * len(y) + (IF_SKEWED if skewed else OTHERS_SPREAD) * others
-        if self.records.policy.open or worth <= hidden:
+        if self.records.policy.open or outweighs <= hidden:
             return y
         centre = np.median(y)
         distances = np.abs(y - centre)
-        if worth > IMPLAUSIBLE:
+        if outweighs > IMPLAUSIBLE:
             subject = self.subjects[np.flatnonzero(rows)[distances.argmax()]]
             raise self.records.fault(
                 self.study.target,

@@ -12,11 +12,11 @@ from pydantic import Field
 from multibrain_core.data.sample import Sample
 from multibrain_core.federation.plan import Plan
 from multibrain_core.federation.roster import Roster, stands_apart
-from multibrain_core.privacy.identifying_columns import is_flat, is_wild
+from multibrain_core.privacy.identifying_columns import has_outlier, is_flat
 from multibrain_core.privacy.policy import (
     PEOPLE_PER_DIMENSION,
-    VECTORS_PER_GUEST,
     VECTORS_PER_PERSON,
+    VECTORS_PER_TARGET_PERSON,
     Policy,
 )
 from multibrain_core.privacy.refusal import Refusal, require
@@ -65,7 +65,9 @@ class Gate:
             flat = is_flat(features, self.policy.a_few(len(sample)))
             require(not flat.any(), Refusal.COUNT, "a feature is constant in all but a few")
             columns = sample.x if self.study.classes else measured(sample)[:, :-1]
-            require(not is_wild(columns, people).any(), Refusal.COUNT, "a column has a wild value")
+            require(
+                not has_outlier(columns, people).any(), Refusal.COUNT, "a column has a wild value"
+            )
 
     def admit(
         self, statistic: Statistic[Any], roster: Roster, plan: Plan, own: list[Sample]
@@ -77,10 +79,12 @@ class Gate:
         require(set(roster.groups) <= set(plan.groups), Refusal.OUTSIDE, "an unknown group")
         of_a_site = roster.scanner is None or roster.site is not None
         require(of_a_site, Refusal.OUTSIDE, "a scanner of no site")
-        if guest := roster.guest:
-            welcome = statistic.takes_guest and roster.site is None
-            outsider = guest in plan.parts and guest.group not in roster.groups
-            require(welcome and outsider, Refusal.OUTSIDE, f"{statistic.kind} takes no such guest")
+        if target_site := roster.target_site:
+            welcome = statistic.takes_target_site and roster.site is None
+            outsider = target_site in plan.parts and target_site.group not in roster.groups
+            require(
+                welcome and outsider, Refusal.OUTSIDE, f"{statistic.kind} takes no such target site"
+            )
         if not self.policy.open:
             self._check_count(statistic, roster, plan, own[0])
             self._check_rank(statistic, roster, plan, own[0])
@@ -92,10 +96,12 @@ class Gate:
     ) -> None:
         detail = f"{statistic.kind} may not be read over so small a set"
         require(_reach(roster, plan) >= statistic.reach, Refusal.COUNT, detail)
-        if roster.guest and roster.guest.site != plan.coordinator:
-            hidden = plan.sites(roster.replace(guest=None)) != [plan.coordinator]
-            require(hidden, Refusal.COUNT, "the coordinator's own site hides no guest")
-        people = plan.people(plan.unknown(roster.replace(guest=None) if roster.groups else roster))
+        if roster.target_site and roster.target_site.site != plan.coordinator:
+            hidden = plan.sites(roster.replace(target_site=None)) != [plan.coordinator]
+            require(hidden, Refusal.COUNT, "the coordinator's own site hides no target site")
+        people = plan.people(
+            plan.unknown(roster.replace(target_site=None) if roster.groups else roster)
+        )
         effective = statistic.effective_size(people) + ROUNDING
         detail = f"the weights of {statistic.kind} could rest on {effective:.1f} people"
         require(effective >= self.policy.min_subjects, Refusal.COUNT, detail)
@@ -125,14 +131,17 @@ class Gate:
             assert plan.layout.geometry is not None
             room = people / PEOPLE_PER_DIMENSION / 2
             require(vectors <= room, Refusal.RANK, "too many mixtures of one block of voxels")
-            vectors *= len(statistic.frame.span) / plan.layout.geometry.size
+            vectors *= len(statistic.block.voxel_range) / plan.layout.geometry.size
         each = vectors / people
         charges = {}
         for part in filter(roster.holds, plan.parts_of(self.site)):
             if statistic.stage is Stage.REDUCING:
                 charges["basis vectors"] = each, 1 / PEOPLE_PER_DIMENSION
-            elif part == roster.guest:
-                charges[f"vectors as guest {part.group}"] = vectors / part.people, VECTORS_PER_GUEST
+            elif part == roster.target_site:
+                charges[f"vectors as target site {part.group}"] = (
+                    vectors / part.people,
+                    VECTORS_PER_TARGET_PERSON,
+                )
             else:
                 charges[f"gradient vectors of group {part.group}"] = each, VECTORS_PER_PERSON
         spent = dict(self.spending.vectors)

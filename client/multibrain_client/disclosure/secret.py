@@ -35,12 +35,12 @@ class Secret:
         return hmac.digest(self.material, purpose.encode() + b"\0" + data, "sha256")
 
     @property
-    def masking_key(self) -> X25519PrivateKey:
+    def aggregation_key(self) -> X25519PrivateKey:
         return X25519PrivateKey.from_private_bytes(self.digest("masking key"))
 
     @property
     def public_key(self) -> str:
-        return self.masking_key.public_key().public_bytes_raw().hex()
+        return self.aggregation_key.public_key().public_bytes_raw().hex()
 
     def normals(self, subjects: Iterable[str], count: int) -> Array:
         """Each subject's sketch coefficients. Fresh ones on each rerun would add up to the rows."""

@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from multibrain_core.federation.plan import Peer
 from multibrain_core.privacy import fixed_point
-from multibrain_core.values import Array, Bulk
+from multibrain_core.values import Array, VoxelArray
 
 NEIGHBOURS = 2
 """A site masks with this many on each side, in a ring, so its work does not grow with the ring."""
@@ -33,7 +33,7 @@ def neighbours(site: str, ring: list[str]) -> set[str]:
     }
 
 
-class Masks:
+class SecureAggregation:
     """One site's masks for one run."""
 
     def __init__(self, site: str, key: X25519PrivateKey, peers: dict[str, Peer]) -> None:
@@ -54,7 +54,7 @@ class Masks:
             masked[:, first : first + BLOCK] = fixed_point.carry(limbs)
         return masked
 
-    def apply_to_words(self, words: Bulk, ring: list[str], label: bytes) -> None:
+    def apply_to_words(self, words: VoxelArray, ring: list[str], label: bytes) -> None:
         """The same for machine words, in place."""
         flat, noise = words.reshape(-1), np.empty(len(ZEROS) + 16, np.uint8)
         mask = noise[: len(ZEROS)].view(words.dtype)

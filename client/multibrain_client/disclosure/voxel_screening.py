@@ -8,7 +8,7 @@ import numpy as np
 from multibrain_core.images.blocks import RANGE
 from multibrain_core.privacy.identifying_columns import FEWEST_TO_JUDGE, is_flat
 from multibrain_core.privacy.policy import Policy
-from multibrain_core.values import Array, Bulk, Mask
+from multibrain_core.values import Array, Mask, VoxelArray
 
 TILE = 2**19
 """Numbers screened at a time, few enough to stay in the processor's cache."""
@@ -21,13 +21,13 @@ class Screened:
     """(2, voxels): the sum and the sum of squares."""
 
     @classmethod
-    def of(cls, values: Bulk, policy: Policy, group_people: int, unit: float) -> Self:
+    def of(cls, values: VoxelArray, policy: Policy, group_people: int, unit: float) -> Self:
         tiles = np.array_split(values, values.size // TILE + 1, axis=1)
         each = [cls._of_tile(tile, policy, group_people, unit) for tile in tiles]
         return cls(np.hstack([t.unsafe for t in each]), np.hstack([t.moments for t in each]))
 
     @classmethod
-    def _of_tile(cls, values: Bulk, policy: Policy, group_people: int, unit: float) -> Self:
+    def _of_tile(cls, values: VoxelArray, policy: Policy, group_people: int, unit: float) -> Self:
         people, ones = len(values), np.ones(len(values), np.float32)
         high, low, mean = values.max(axis=0), values.min(axis=0), ones @ values / len(values)
         # Single precision needs deviations, where the mean is large beside the spread.
@@ -49,7 +49,7 @@ class Screened:
         return cls(unsafe, np.array([total, squares + centre * (total + sums)]))
 
 
-def _may_be_flat(values: Bulk, a_few: float) -> Mask:
+def _may_be_flat(values: VoxelArray, a_few: float) -> Mask:
     """Spares most voxels a sort: whoever differs from the rest spoils only one pair of people."""
     pairs = len(values) // 2
     equal = (values[:pairs] == values[pairs : 2 * pairs]).view(np.uint8)

@@ -6,7 +6,7 @@ import numpy as np
 
 from multibrain_client.data.records import Records
 from multibrain_client.pages import render
-from multibrain_client.prediction.predicting import Rows
+from multibrain_client.prediction.predicting import PredictionRows
 from multibrain_core.study.schema import Study
 
 
@@ -22,7 +22,11 @@ class _Line(NamedTuple):
 
 
 def local_report(
-    study: Study, records: Records, predictions: Rows, validation: Rows, notes: list[str]
+    study: Study,
+    records: Records,
+    predictions: PredictionRows,
+    validation: PredictionRows,
+    notes: list[str],
 ) -> str:
     classes, labels = study.classes, dict(zip(records.target.index, records.y, strict=True))
     drawn = np.concatenate(

@@ -11,7 +11,7 @@ from multibrain_client.data.columns import check_units, usable
 from multibrain_client.data.records import Records
 from multibrain_client.prediction.exports import FILES, write_exports
 from multibrain_client.prediction.outputs import reading_notes, write_predictions
-from multibrain_client.prediction.predicting import Predicted, Rows, predict_site
+from multibrain_client.prediction.predicting import Predicted, PredictionRows, predict_site
 from multibrain_client.reading import read_site, site_files, site_images
 from multibrain_client.voxels.harmonised import FOLDER
 from multibrain_client.voxels.reducer import Reducer
@@ -37,7 +37,7 @@ def predict_folder(model: Path, folder: Path, out: Path, save_adapted: Path | No
         if save_adapted:
             reducer.put_basis_beside(save_adapted)
     result = predict_site(file, records)
-    write_predictions(out, [Rows.of(result)], file.study.classes)
+    write_predictions(out, [PredictionRows.of(result)], file.study.classes)
     if save_adapted:
         result.adapted.save(save_adapted)
     done = f"Wrote {len(result.subjects)} predictions to {out}."

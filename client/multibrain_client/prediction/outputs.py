@@ -9,18 +9,18 @@ from multibrain_client.data.columns import usable
 from multibrain_client.data.records import Records
 from multibrain_client.prediction.exports import FILES, write_exports
 from multibrain_client.prediction.local_report import local_report
-from multibrain_client.prediction.predicting import Rows, predict_site
+from multibrain_client.prediction.predicting import PredictionRows, predict_site
 from multibrain_core.methods.model_file import ModelFile
 from multibrain_core.study.schema import METHOD_NAMES
 from multibrain_core.system.files import write_table, write_whole
 
 
-def write_predictions(path: Path, methods: list[Rows], classes: tuple[str, ...]) -> None:
+def write_predictions(path: Path, methods: list[PredictionRows], classes: tuple[str, ...]) -> None:
     write_table(path, *tabulate(methods, classes))
 
 
 def tabulate(
-    methods: list[Rows], classes: tuple[str, ...]
+    methods: list[PredictionRows], classes: tuple[str, ...]
 ) -> tuple[list[str], list[list[str | float]]]:
     spread = [f"p_{name}" for name in classes] or ["lower", "upper"]
     header = ["subject", "method", "prediction", *spread]
@@ -39,7 +39,7 @@ def write_results(
     folder: Path,
     records: Records,
     files: list[ModelFile],
-    held_out: list[Rows],
+    held_out: list[PredictionRows],
     notes: list[str],
     method: str,
 ) -> None:
@@ -49,9 +49,11 @@ def write_results(
     """
     results = [predict_site(file, records) for file in files]
     classes = files[0].study.classes
-    validation = held_out or [Rows.of(r, r.labelled)._replace(unadapted=None) for r in results]
+    validation = held_out or [
+        PredictionRows.of(r, r.labelled)._replace(unadapted=None) for r in results
+    ]
     write_predictions(folder / "validation.csv", validation, classes)
-    predictions = [Rows.of(result, ~result.labelled) for result in results]
+    predictions = [PredictionRows.of(result, ~result.labelled) for result in results]
     write_predictions(folder / "predictions.csv", predictions, classes)
     adapted = {result.adapted.method: result.adapted for result in results}
     for name in METHOD_NAMES:

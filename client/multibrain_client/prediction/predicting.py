@@ -35,7 +35,7 @@ class Predicted:
     remarks: list[str]
 
 
-class Rows(NamedTuple):
+class PredictionRows(NamedTuple):
     """One method's lines of a table of predictions."""
 
     method: str
@@ -44,7 +44,7 @@ class Rows(NamedTuple):
     unadapted: Array | None = None
 
     @classmethod
-    def of(cls, predicted: Predicted, rows: Mask | slice = slice(None)) -> "Rows":
+    def of(cls, predicted: Predicted, rows: Mask | slice = slice(None)) -> "PredictionRows":
         return cls(
             predicted.adapted.method,
             predicted.subjects[rows],
@@ -65,11 +65,11 @@ def predict_site(file: ModelFile, records: Records) -> Predicted:
         columns[failed] = np.nan
         names = np.array(space.layout.columns, object)[failed.any(axis=0)]
         remarks.append(f"{failed.sum()} zeros in {listed(names)} were taken for missing values.")
-    wild = outliers.wild(filled(columns, space.centre), space) & unscreened
-    tame = ~wild.any(axis=1)
+    outlying = outliers.outlying(filled(columns, space.centre), space) & unscreened
+    ordinary = ~outlying.any(axis=1)
     adaptation = file.adaptation or Adaptation(
         site=records.site,
-        typical=filled(typical(columns[tame], space.layout), space.centre),
+        typical=filled(typical(columns[ordinary], space.layout), space.centre),
         own=own_typical(records, file.study, rows),
         scanners={},
     )
@@ -78,10 +78,10 @@ def predict_site(file: ModelFile, records: Records) -> Predicted:
     if file.study.own_features:
         sample = replace(sample, own=own_features(records, adaptation.own)[rows])
     # People outside the study's classes would be mistaken for a scanner's effect.
-    in_study = ~records.among(records.predicted_only)[rows] & tame
+    in_study = ~records.among(records.predicted_only)[rows] & ordinary
 
     predictions, scanners = blank_predictions(sample), dict(adaptation.scanners)
-    remarks += [*outliers.remarks(columns, space, subjects, wild), *_labels_beyond(sample)]
+    remarks += [*outliers.remarks(columns, space, subjects, outlying), *_labels_beyond(sample)]
     for name in np.unique(scanner).tolist():
         here = scanner == name
         guides = sample.only(here & in_study)
@@ -91,8 +91,10 @@ def predict_site(file: ModelFile, records: Records) -> Predicted:
         fitted = scanners.get(name, file.fitted)
         predictions[here] = fitted.predict(sample.only(here))
         if fresh and (known := here & labelled).any():
-            blind = file.fitted.adapt(guides.with_labels(np.zeros(len(guides), dtype=bool)))
-            predictions[known] = blind.predict(sample.only(known))
+            without_labels = file.fitted.adapt(
+                guides.with_labels(np.zeros(len(guides), dtype=bool))
+            )
+            predictions[known] = without_labels.predict(sample.only(known))
         where = f"{file.method}, scanner {name!r}" if name else file.method
         remarks += [f"{where}: {remark}" for remark in fitted.remarks(guides)]
     voxels = {**records.voxel_effects, **adaptation.voxels}

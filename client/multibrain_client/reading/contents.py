@@ -18,9 +18,9 @@ from multibrain_client.reading.tables.choice import (
     SITE_COLUMN,
     Choice,
 )
-from multibrain_client.reading.tables.joining import Scans, check_overlap, gather, unmatched
+from multibrain_client.reading.tables.joining import JoinedScans, check_overlap, gather, unmatched
 from multibrain_client.reading.tables.lacking import check_columns
-from multibrain_client.reading.tables.parts import Column, Part, used_part
+from multibrain_client.reading.tables.parts import Column, TablePart, used_part
 from multibrain_client.reading.tables.selection import Selection
 from multibrain_client.reading.tables.sessions import Scan, bids_scan, scans_in
 from multibrain_core.errors import listed
@@ -31,7 +31,7 @@ from multibrain_core.study.toml import suggestion
 @dataclass(frozen=True)
 class Contents:
     choice: Choice
-    parts: list[Part]
+    parts: list[TablePart]
     excluded: frozenset[str | Scan]
     reference: frozenset[str]
     notes: list[str]
@@ -72,7 +72,7 @@ class Contents:
 
     def records(self, site: str) -> Records:
         choice, study = self.choice, self.choice.study
-        scans = Scans.of(self.parts)
+        scans = JoinedScans.of(self.parts)
         selection = Selection(self.parts, scans, choice)
         selection.exclude(self.excluded)
         selection.include()
@@ -125,7 +125,7 @@ def _several_sites(table: Table, choice: Choice) -> Iterator[str]:
             )
 
 
-def _unknown(parts: list[Part], **lists: dict[str, str | Scan]) -> Iterator[str]:
+def _unknown(parts: list[TablePart], **lists: dict[str, str | Scan]) -> Iterator[str]:
     for key, meanings in lists.items():
         present = {
             label for part in parts if meanings for label in (*part.subjects.cells, *part.scans)

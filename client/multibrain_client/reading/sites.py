@@ -25,7 +25,7 @@ from multibrain_client.reading.site_file import SITE_FILE, SiteFile
 from multibrain_client.reading.splitting import split_by_site
 from multibrain_client.reading.tables.choice import Choice
 from multibrain_client.scans.cache import Cache
-from multibrain_client.scans.index import Source
+from multibrain_client.scans.index import ScanFiles
 from multibrain_core.errors import InputError, within
 from multibrain_core.study.schema import Study
 
@@ -106,7 +106,7 @@ def _name(source: Path) -> str:
 
 def _contents(
     source: Path, study: Study, site_column: str | None = None
-) -> tuple[Contents, list[Source]]:
+) -> tuple[Contents, list[ScanFiles]]:
     settings = site_settings(source)
     choice = Choice(study, with_ids_read(source, settings), site_column)
     tables = read_tables(source, table_files(source, settings), choice.recognised)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from multibrain_client.reading.contents import Contents
 from multibrain_client.reading.formats.table import as_texts
-from multibrain_client.reading.tables.parts import Part
+from multibrain_client.reading.tables.parts import TablePart
 from multibrain_core.errors import InputError, listed
 from multibrain_core.study.column_names import fold, tidy
 
@@ -25,7 +25,7 @@ def split_by_site(contents: Contents) -> dict[str, Contents]:
     notes = list(contents.notes)
     if bare := sorted({site for sites in labels for site in sites} - measured):
         notes.append(f"Sites without features were left out ({listed(bare)}).")
-    shares: dict[str, list[Part]] = {site: [] for site in sorted(measured)}
+    shares: dict[str, list[TablePart]] = {site: [] for site in sorted(measured)}
     for part, sites in zip(contents.parts, labels, strict=True):
         rows = pd.Series(sites).groupby(np.array(sites, dtype=object)).indices
         for site, parts in shares.items():
@@ -51,7 +51,7 @@ def _labels(contents: Contents) -> list[list[str]]:
     ]
 
 
-def _site_cells(part: Part, key: str | None) -> list[str]:
+def _site_cells(part: TablePart, key: str | None) -> list[str]:
     column = next((column for column in part.columns if column.key == key), None)
     if column is None:
         return []
@@ -62,7 +62,7 @@ def _site_cells(part: Part, key: str | None) -> list[str]:
     return names
 
 
-def _homes(part: Part, homes: defaultdict[str, set[str]]) -> list[str]:
+def _homes(part: TablePart, homes: defaultdict[str, set[str]]) -> list[str]:
     if strays := [subject for subject in part.subjects.cells if len(homes[subject]) != 1]:
         raise InputError(
             f"{part.subjects.place}: the site column gives no single site for {listed(strays)}; "

@@ -13,7 +13,7 @@ from multibrain_client.prediction.outputs import reading_notes
 from multibrain_client.reading import read_site
 from multibrain_client.reading.frozen import STATE, data_folder, frozen_name
 from multibrain_core.errors import listed
-from multibrain_core.privacy.identifying_columns import is_flat, is_wild
+from multibrain_core.privacy.identifying_columns import has_outlier, is_flat
 from multibrain_core.statistics.base import Reach
 from multibrain_core.statistics.catalogue import DESCRIPTIONS, STATISTICS
 from multibrain_core.statistics.preparation.basis import OverFeatures
@@ -100,10 +100,10 @@ def _columns(members: ContributingSet) -> Iterator[str]:
     values = own.fillna(own.mean()).fillna(0).to_numpy()
     if (flat := is_flat(values, records.policy.a_few(len(values)))).any():
         yield f"Set aside, as constant in all but a few people here: {listed(names[flat], 20)}."
-    if (wild := is_wild(values, len(values))).any():
+    if (outlying := has_outlier(values, len(values))).any():
         yield (
             "Set aside unless the group is large enough to hide one person's extreme value: "
-            f"{listed(names[wild], 20)}."
+            f"{listed(names[outlying], 20)}."
         )
 
 
@@ -119,7 +119,7 @@ def _releases(members: ContributingSet) -> dict[str, list[str]]:
             "where each has enough people.",
         ]
     for statistic in STATISTICS if len(members) else ():
-        if statistic.serves(members.study) and (members.labelled or statistic.takes_guest):
+        if statistic.serves(members.study) and (members.labelled or statistic.takes_target_site):
             when = " Only if the features must be reduced." * issubclass(statistic, OverFeatures)
             releases[statistic.reach].append(DESCRIPTIONS[statistic.name()] + when)
     if releases[Reach.GROUP]:

@@ -8,10 +8,10 @@ from multibrain_client.disclosure.history.ledger import (
     Closed,
     Entry,
     Grouped,
+    LoggedRelease,
     Opened,
     Pinned,
     Refused,
-    Release,
     Released,
 )
 from multibrain_core.statistics.catalogue import DESCRIPTIONS
@@ -60,7 +60,7 @@ def _event(entry: Entry) -> str:
     return "The study finished."
 
 
-def _releases(releases: list[Release]) -> Iterator[str]:
+def _releases(releases: list[LoggedRelease]) -> Iterator[str]:
     kinds = defaultdict(list)
     for release in releases:
         kinds[release.statistic, release.masked].append(release)

@@ -9,18 +9,18 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from multibrain_client.scans.cache import Cache, stamp
-from multibrain_client.scans.survey import Map, Stretch, Survey, survey
+from multibrain_client.scans.survey import Map, StoredMap, Survey, survey
 from multibrain_core.errors import InputError, within
 from multibrain_core.images.geometry import COMMON_SPACE, LEFT, RIGHT, Geometry, most_usual
 from multibrain_core.system.allocator import reuse_freed_memory
 from multibrain_core.system.threads import in_parallel
-from multibrain_core.values import Bulk
+from multibrain_core.values import VoxelArray
 
 OTHER_UNITS = 8
 """An image this many times brighter or darker than the site's others is of another kind."""
 
 
-class Source(NamedTuple):
+class ScanFiles(NamedTuple):
     """Where one scan is: a file, or one for each hemisphere."""
 
     paths: tuple[Path, ...]
@@ -34,27 +34,27 @@ class Source(NamedTuple):
 
 @dataclass(frozen=True)
 class Scan:
-    source: Source
+    source: ScanFiles
     geometry: Geometry
     """Of its own files."""
     maps: tuple[Map, ...]
-    stretches: tuple[Stretch, ...]
+    stored_maps: tuple[StoredMap, ...]
     """Its voxels in the order of the `Scans` that it is in."""
 
     @property
     def size(self) -> float:
         return max(each.size for each in self.maps)
 
-    def read(self, start: int, out: Bulk) -> Bulk:
+    def read(self, start: int, out: VoxelArray) -> VoxelArray:
         rest = out
-        for stretch in self.stretches:
-            if start < stretch.size and len(rest):
-                stretch.read(start, rest[: stretch.size - start])
-                rest = rest[stretch.size - start :]
-            start = max(start - stretch.size, 0)
+        for stored_map in self.stored_maps:
+            if start < stored_map.size and len(rest):
+                stored_map.read(start, rest[: stored_map.size - start])
+                rest = rest[stored_map.size - start :]
+            start = max(start - stored_map.size, 0)
         return out
 
-    def whole(self) -> Bulk:
+    def whole(self) -> VoxelArray:
         return self.read(0, np.empty(self.geometry.size, np.float32))
 
 
@@ -65,7 +65,7 @@ class Scans:
     cache: Cache
 
     @classmethod
-    def of(cls, sources: list[Source], cache: Cache, any_units: bool) -> Self:
+    def of(cls, sources: list[ScanFiles], cache: Cache, any_units: bool) -> Self:
         """Check every file, and put all on the grid that most of them have."""
         reuse_freed_memory()
         paths = list(dict.fromkeys(path for source in sources for path in source.paths))
@@ -80,7 +80,7 @@ class Scans:
             geometry = Geometry(grids=tuple(each.grid for each in own))
             if geometry.parts[:2] == (RIGHT, LEFT):
                 raise InputError(f"{source}: the right hemisphere is first; swap them in 'images'.")
-            scans.append(Scan(source, geometry, maps, tuple(each.stretch for each in maps)))
+            scans.append(Scan(source, geometry, maps, tuple(each.stored_map for each in maps)))
         if not any_units:
             _check_sizes(scans)
         usual = most_usual([scan.geometry for scan in scans])
@@ -99,7 +99,7 @@ class Scans:
         """The same images on a grid whose axes may be flipped or in another order."""
 
         def placed(scan: Scan) -> Scan:
-            own = replace(scan, stretches=tuple(each.stretch for each in scan.maps))
+            own = replace(scan, stored_maps=tuple(each.stored_map for each in scan.maps))
             try:
                 if not scan.geometry.differs_in_order(geometry):
                     return own
@@ -107,15 +107,15 @@ class Scans:
                 raise InputError(
                     f"{scan.source}: its grid is not {whose}: {error}; {COMMON_SPACE}."
                 ) from error
-            name = sha256(repr((own.stretches, geometry)).encode()).hexdigest()[:32]
+            name = sha256(repr((own.stored_maps, geometry)).encode()).hexdigest()[:32]
             if not (path := self.cache.place(scan.source.paths[0]) / name).exists():
-                Stretch.saved(scan.geometry.carry(own.whole(), geometry), path)
-            stretch = Stretch(path=str(path), stamp=stamp(path), size=geometry.size)
-            return replace(scan, stretches=(stretch,))
+                StoredMap.saved(scan.geometry.carry(own.whole(), geometry), path)
+            stored_map = StoredMap(path=str(path), stamp=stamp(path), size=geometry.size)
+            return replace(scan, stored_maps=(stored_map,))
 
         return replace(self, scans=tuple(map(placed, self.scans)), geometry=geometry)
 
-    def read(self, start: int, stop: int) -> Bulk:
+    def read(self, start: int, stop: int) -> VoxelArray:
         """(people, voxels) in single floats."""
         values = np.empty((len(self), stop - start), np.float32)
         for scan, row in zip(self.scans, values, strict=True):
@@ -128,8 +128,8 @@ class Scans:
 
     def check_unchanged(self) -> None:
         for scan in self.scans:
-            for stretch in scan.stretches:
-                if not (path := Path(stretch.path)).exists() or stamp(path) != stretch.stamp:
+            for stored_map in scan.stored_maps:
+                if not (path := Path(stored_map.path)).exists() or stamp(path) != stored_map.stamp:
                     raise InputError(f"{scan.source} changed while it was in use; start again.")
 
 

@@ -16,7 +16,7 @@ from multibrain_core.images.geometry import Grid
 from multibrain_core.images.read import COMPRESSED, Encoding, Image, open_image, undamaged
 from multibrain_core.system.files import write_whole, writing
 from multibrain_core.system.stored import Stored
-from multibrain_core.values import Bulk, Value
+from multibrain_core.values import Value, VoxelArray
 
 CHUNK = 2**19
 SAMPLED = 50_000
@@ -28,7 +28,7 @@ CHECKSUM_KEY = bytes(range(1, 33))
 """Poly1305 serves as a fast checksum, against accidents. The ledger keeps a keyed digest of it."""
 
 
-class Stretch(Value):
+class StoredMap(Value):
     """One map's voxels in an uncompressed file."""
 
     path: str
@@ -39,12 +39,12 @@ class Stretch(Value):
     """Whether it holds NaN, which stands for a voxel outside the brain and is read as 0."""
 
     @classmethod
-    def saved(cls, values: Bulk, path: Path) -> Self:
+    def saved(cls, values: VoxelArray, path: Path) -> Self:
         if not path.exists():
             write_whole(path, values.astype(Encoding().dtype).tobytes())
         return cls(path=str(path), stamp=stamp(path), size=len(values))
 
-    def read(self, start: int, out: Bulk) -> None:
+    def read(self, start: int, out: VoxelArray) -> None:
         """Fill a vector of single floats."""
         encoding = self.encoding
         stored = out if out.dtype == encoding.dtype else np.empty(len(out), encoding.dtype)
@@ -63,7 +63,7 @@ class Stretch(Value):
 
 
 class Map(Value):
-    stretch: Stretch
+    stored_map: StoredMap
     checksum: str
     size: float
     """Of its brighter voxels. 0 if it is blank."""
@@ -78,13 +78,13 @@ def survey(path: Path, cache: Cache) -> Survey:
     """Errors leave it to the caller to name the file."""
     place = cache.place(path)
     for known in Survey.load_readable([place / "survey.json"]):
-        if all(_is_current(each.stretch) for each in known.maps):
+        if all(_is_current(each.stored_map) for each in known.maps):
             return known
     image = open_image(path)
     try:
         with writing(place):
             place.mkdir(mode=0o700, exist_ok=True)
-        found = Survey(grid=image.grid, maps=tuple(map(_inspect, _stretches(path, image, place))))
+        found = Survey(grid=image.grid, maps=tuple(map(_inspect, _stored_maps(path, image, place))))
         with writing(place):
             found.save(place / "survey.json")
     except BaseException:
@@ -93,20 +93,20 @@ def survey(path: Path, cache: Cache) -> Survey:
     return found
 
 
-def _is_current(stretch: Stretch) -> bool:
-    return Path(stretch.path).exists() and stamp(Path(stretch.path)) == stretch.stamp
+def _is_current(stored_map: StoredMap) -> bool:
+    return Path(stored_map.path).exists() and stamp(Path(stored_map.path)) == stored_map.stamp
 
 
-def _stretches(path: Path, image: Image, place: Path) -> Iterator[Stretch]:
+def _stored_maps(path: Path, image: Image, place: Path) -> Iterator[StoredMap]:
     if not isinstance(encoding := image.content, Encoding):
-        yield from (Stretch.saved(each, place / str(i)) for i, each in enumerate(encoding))
+        yield from (StoredMap.saved(each, place / str(i)) for i, each in enumerate(encoding))
         return
     length = image.grid.size * encoding.itemsize
     if image.grid.suffix in COMPRESSED:
         most = encoding.offset + image.count * length + MOST_TRAILING_BYTES
         path = _decompressed(path, place / "plain", most)
     for number in range(image.count):
-        yield Stretch(
+        yield StoredMap(
             path=str(path.absolute()),
             stamp=stamp(path),
             size=image.grid.size,
@@ -124,12 +124,12 @@ def _decompressed(source: Path, plain: Path, most: int) -> Path:
     return plain
 
 
-def _inspect(stretch: Stretch) -> Map:
+def _inspect(stored_map: StoredMap) -> Map:
     checksum, buffer = Poly1305(CHECKSUM_KEY), np.empty(CHUNK, np.float32)
-    every, samples, has_gaps = stretch.size // SAMPLED | 1, [], False
-    for start in range(0, stretch.size, CHUNK):
+    every, samples, has_gaps = stored_map.size // SAMPLED | 1, [], False
+    for start in range(0, stored_map.size, CHUNK):
         with np.errstate(over="ignore", invalid="ignore"):
-            stretch.read(start, chunk := buffer[: stretch.size - start])
+            stored_map.read(start, chunk := buffer[: stored_map.size - start])
             if not np.isfinite(chunk @ chunk):
                 chunk[np.isnan(chunk)], has_gaps = 0, True
                 if not np.isfinite(chunk @ chunk):
@@ -138,7 +138,7 @@ def _inspect(stretch: Stretch) -> Map:
         samples.append(np.abs(chunk[::every]))
     sizes = np.concatenate(samples)
     return Map(
-        stretch=stretch.replace(has_gaps=has_gaps),
+        stored_map=stored_map.replace(has_gaps=has_gaps),
         checksum=checksum.finalize().hex(),
         size=np.quantile(sizes[sizes > 0], BRIGHT) if sizes.any() else 0,
     )

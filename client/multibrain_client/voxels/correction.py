@@ -5,9 +5,9 @@ from typing import Self
 
 import numpy as np
 
-from multibrain_core.images.blocks import Frame, places
-from multibrain_core.numerics.combat_model import FEWEST, Prior
-from multibrain_core.values import Array, Bulk, Mask
+from multibrain_core.images.blocks import VoxelBlock, places
+from multibrain_core.numerics.combat_model import FEWEST, ScannerPrior
+from multibrain_core.values import Array, Mask, VoxelArray
 
 Rows = slice | np.ndarray
 
@@ -28,43 +28,47 @@ class Batch:
     rows: Rows
     guides: Rows | None
     """Those from whom the scanner's effect is estimated, if they are enough."""
-    known: Bulk | None = None
+    known: VoxelArray | None = None
     """Or else the effect as it was saved: (γ, δ) at every voxel."""
 
     @classmethod
     def of(cls, scanner: str, rows: Mask, guides: Mask) -> Self:
         return cls(scanner, rows_of(rows), rows_of(guides) if guides.sum() >= FEWEST else None)
 
-    def estimates(self, frame: Frame, values: Bulk, terms: Array) -> tuple[int, Bulk, Bulk]:
+    def estimates(
+        self, block: VoxelBlock, values: VoxelArray, terms: Array
+    ) -> tuple[int, VoxelArray, VoxelArray]:
         """The number of guides, and their means and variances of (x − β'c)/σ."""
-        assert frame.slopes is not None
-        assert frame.spread is not None
+        assert block.slopes is not None
+        assert block.spread is not None
         own, design = values[self.guides], terms[self.guides].astype(np.float32)
         if design.size:
-            own = own - design @ frame.slopes
+            own = own - design @ block.slopes
         people = len(own)
         means = np.full(people, 1 / people, np.float32) @ own
         variances = (np.einsum("ij,ij->j", own, own) - people * means**2) / (people - 1)
-        return people, means / frame.spread, variances / frame.spread**2
+        return people, means / block.spread, variances / block.spread**2
 
-    def prior(self, frame: Frame, values: Bulk, terms: Array) -> Prior:
+    def prior(self, block: VoxelBlock, values: VoxelArray, terms: Array) -> ScannerPrior:
         """This block's share of it."""
         if self.guides is None:
-            return Prior(0, 0, 0, 0, 0)
-        return Prior.of(*self.estimates(frame, values, terms)[1:])
+            return ScannerPrior(0, 0, 0, 0, 0)
+        return ScannerPrior.of(*self.estimates(block, values, terms)[1:])
 
-    def effect(self, frame: Frame, values: Bulk, terms: Array, prior: Prior) -> Bulk:
+    def effect(
+        self, block: VoxelBlock, values: VoxelArray, terms: Array, prior: ScannerPrior
+    ) -> VoxelArray:
         """(γ, δ) at the block's kept voxels."""
         if self.known is not None:
-            return self.known[:, frame.span.start + places(frame.kept)]
+            return self.known[:, block.voxel_range.start + places(block.kept)]
         if self.guides is None or not values.size:
             return np.outer([0, 1], np.ones(values.shape[1])).astype(np.float32)
-        return np.array(prior.posterior(*self.estimates(frame, values, terms)))
+        return np.array(prior.posterior(*self.estimates(block, values, terms)))
 
 
-def correction(frame: Frame, effect: Bulk) -> tuple[Bulk, Bulk]:
+def correction(block: VoxelBlock, effect: VoxelArray) -> tuple[VoxelArray, VoxelArray]:
     """The gain and offsets by which x · gain + (c, 1) @ offsets = (x − β'c − σγ)/δ + β'c."""
-    assert frame.slopes is not None
-    assert frame.spread is not None
+    assert block.slopes is not None
+    assert block.spread is not None
     location, gain = effect[0], 1 / effect[1]
-    return gain, np.vstack([frame.slopes * (1 - gain), -frame.spread * location * gain])
+    return gain, np.vstack([block.slopes * (1 - gain), -block.spread * location * gain])

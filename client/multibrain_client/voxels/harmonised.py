@@ -8,8 +8,8 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from multibrain_client.data.records import Records
-from multibrain_client.voxels.projection import Projector, Tally
-from multibrain_core.images.blocks import Frame, places
+from multibrain_client.voxels.projection import Projector, RunningSums
+from multibrain_core.images.blocks import VoxelBlock, places
 from multibrain_core.images.write import save_map
 from multibrain_core.numerics.combat_model import FEWEST
 from multibrain_core.system.files import files_in, folder_name, place_all, write_whole, writing
@@ -20,7 +20,11 @@ LISTING = ".written"
 
 
 def write_harmonised(
-    records: Records, projector: Projector, tally: Tally, frames: Iterable[Frame], folder: Path
+    records: Records,
+    projector: Projector,
+    running_sums: RunningSums,
+    blocks: Iterable[VoxelBlock],
+    folder: Path,
 ) -> str:
     """Returns a note for the operator. Blocks are gathered on disk, a file a subject."""
     scans, done = records.scans, np.zeros(len(records.target), dtype=bool)
@@ -32,15 +36,15 @@ def write_harmonised(
         with TemporaryDirectory(dir=folder, prefix=".partial-") as temporary:
             plain = {row: Path(temporary, str(row)) for row in np.flatnonzero(done).tolist()}
             (images := Path(temporary, FOLDER)).mkdir()
-            for frame in frames:
-                block = scans.read(frame.span.start, frame.span.stop)
-                if frame.kept.any():
-                    values = frame.standard(block.copy())
-                    effects = projector.effects(tally, frame, values)
-                    block[:, places(frame.kept)] = projector.harmonise(frame, values, effects)
+            for block in blocks:
+                voxels = scans.read(block.voxel_range.start, block.voxel_range.stop)
+                if block.kept.any():
+                    values = block.standard(voxels.copy())
+                    effects = projector.effects(running_sums, block, values)
+                    voxels[:, places(block.kept)] = projector.harmonise(block, values, effects)
                 for row, path in plain.items():
                     with path.open("ab") as file:
-                        file.write(block[row].data)
+                        file.write(voxels[row].data)
             scans.check_unchanged()
             for row, path in plain.items():
                 own, name = scans.scans[row].geometry, folder_name(records.target.index[row])

@@ -10,15 +10,15 @@ from multibrain_client.data.columns import covariate_columns, filled, typical
 from multibrain_client.data.records import Records
 from multibrain_client.voxels.correction import Batch, correction
 from multibrain_core.data.feature_space import Space
-from multibrain_core.images.blocks import Frame, Slab
-from multibrain_core.numerics.combat_model import Prior
+from multibrain_core.images.blocks import BasisBlock, VoxelBlock
+from multibrain_core.numerics.combat_model import ScannerPrior
 from multibrain_core.numerics.design import with_intercept
-from multibrain_core.values import Array, Bulk, Mask, Value
+from multibrain_core.values import Array, Mask, Value, VoxelArray
 
 NOTHING = np.zeros(())
 
 
-class Tally(Value):
+class RunningSums(Value):
     """Sums over the blocks so far. The images are gone through twice."""
 
     voxels: int = 0
@@ -55,46 +55,64 @@ class Projector:
             batches.append(Batch.of(name, here & ~members, here & in_study))
         return cls(terms, batches)
 
-    def first(self, tally: Tally, slab: Slab, values: Bulk) -> Tally:
-        tally = tally.replace(sketch=tally.sketch + values @ slab.directions.T)
-        return self.estimate(tally, slab.frame, values)
+    def first(
+        self, running_sums: RunningSums, basis_block: BasisBlock, values: VoxelArray
+    ) -> RunningSums:
+        running_sums = running_sums.replace(
+            sketch=running_sums.sketch + values @ basis_block.directions.T
+        )
+        return self.estimate(running_sums, basis_block.block, values)
 
-    def estimate(self, tally: Tally, frame: Frame, values: Bulk) -> Tally:
-        if frame.spread is None:
-            return tally
-        priors = [batch.prior(frame, values, self.terms) for batch in self.batches]
-        return tally.replace(priors=tally.priors + np.array(priors))
+    def estimate(
+        self, running_sums: RunningSums, block: VoxelBlock, values: VoxelArray
+    ) -> RunningSums:
+        if block.spread is None:
+            return running_sums
+        priors = [batch.prior(block, values, self.terms) for batch in self.batches]
+        return running_sums.replace(priors=running_sums.priors + np.array(priors))
 
-    def effects(self, tally: Tally, frame: Frame, values: Bulk) -> list[Bulk]:
-        if frame.spread is None:
+    def effects(
+        self, running_sums: RunningSums, block: VoxelBlock, values: VoxelArray
+    ) -> list[VoxelArray]:
+        if block.spread is None:
             return []
-        priors = map(Prior._make, tally.priors.tolist())
+        priors = map(ScannerPrior._make, running_sums.priors.tolist())
         pairs = zip(self.batches, priors, strict=True)
-        return [batch.effect(frame, values, self.terms, prior) for batch, prior in pairs]
+        return [batch.effect(block, values, self.terms, prior) for batch, prior in pairs]
 
-    def second(self, tally: Tally, slab: Slab, values: Bulk, effects: list[Bulk]) -> Tally:
-        directions = slab.directions
+    def second(
+        self,
+        running_sums: RunningSums,
+        basis_block: BasisBlock,
+        values: VoxelArray,
+        effects: list[VoxelArray],
+    ) -> RunningSums:
+        directions = basis_block.directions
         harmonised = np.zeros((len(values), len(directions)))
         for batch, effect in zip(self.batches, effects, strict=False):
-            gain, offsets = correction(slab.frame, effect)
+            gain, offsets = correction(basis_block.block, effect)
             shifts = with_intercept(self.terms[batch.rows]) @ (offsets @ directions.T)
             harmonised[batch.rows] = values[batch.rows] @ (directions * gain).T + shifts
-        scores = tally.scores + values @ directions.T
-        return tally.replace(scores=scores, harmonised=tally.harmonised + harmonised)
+        scores = running_sums.scores + values @ directions.T
+        return running_sums.replace(scores=scores, harmonised=running_sums.harmonised + harmonised)
 
-    def harmonise(self, frame: Frame, values: Bulk, effects: list[Bulk]) -> Bulk:
+    def harmonise(
+        self, block: VoxelBlock, values: VoxelArray, effects: list[VoxelArray]
+    ) -> VoxelArray:
         """The kept voxels themselves, in the images' units."""
         harmonised = np.empty_like(values)
         for batch, effect in zip(self.batches, effects, strict=True):
-            gain, offsets = correction(frame, effect)
+            gain, offsets = correction(block, effect)
             design = with_intercept(self.terms[batch.rows]).astype(np.float32)
             harmonised[batch.rows] = values[batch.rows] * gain + design @ offsets
-        return harmonised * frame.scale + frame.centre
+        return harmonised * block.scale + block.centre
 
 
-def reduced(records: Records, space: Space, tally: Tally) -> Records:
+def reduced(records: Records, space: Space, running_sums: RunningSums) -> Records:
     """The same records, with the components of their images for features."""
     assert space.images is not None
-    scores, harmonised = (each @ space.images.mixing for each in (tally.scores, tally.harmonised))
+    scores, harmonised = (
+        each @ space.images.mixing for each in (running_sums.scores, running_sums.harmonised)
+    )
     features = pd.DataFrame(scores, records.target.index, list(space.layout.features))
     return replace(records, features=features, voxelwise=harmonised)

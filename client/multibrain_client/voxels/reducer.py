@@ -11,13 +11,13 @@ import numpy as np
 from multibrain_client.data.columns import on_grid
 from multibrain_client.data.records import Records
 from multibrain_client.voxels.harmonised import write_harmonised
-from multibrain_client.voxels.projection import Projector, Tally, reduced
+from multibrain_client.voxels.projection import Projector, RunningSums, reduced
 from multibrain_core.errors import InputError
-from multibrain_core.images.basis_file import basis_name, read_slabs
-from multibrain_core.images.blocks import Slab, places
+from multibrain_core.images.basis_file import basis_name, read_basis
+from multibrain_core.images.blocks import BasisBlock, places
 from multibrain_core.methods.model_file import ModelFile
 from multibrain_core.system.files import writing
-from multibrain_core.values import Bulk
+from multibrain_core.values import VoxelArray
 
 
 @dataclass(frozen=True)
@@ -44,21 +44,23 @@ class Reducer:
     def reduce(self, remember: bool) -> Records:
         """With `remember`, the records also get each scanner's effect at every voxel."""
         assert self.records.scans is not None
-        tally, size, batches = self._priors(), self.records.scans.geometry.size, []
+        running_sums, size, batches = self._priors(), self.records.scans.geometry.size, []
         if remember and self._harmonises:
             batches = self.projector.batches
         whole = {batch.scanner: np.zeros((2, size), np.float32) for batch in batches}
-        for slab, values in self._blocks():
-            frame = slab.frame
-            effects = self.projector.effects(tally, frame, values) if self._harmonises else []
-            tally = self.projector.second(tally, slab, values, effects)
+        for basis_block, values in self._blocks():
+            block = basis_block.block
+            effects = (
+                self.projector.effects(running_sums, block, values) if self._harmonises else []
+            )
+            running_sums = self.projector.second(running_sums, basis_block, values, effects)
             for kept, effect in zip(whole.values(), effects, strict=False):
-                kept[:, frame.span.start + places(frame.kept)] = effect
-        return replace(reduced(self.records, self.file.space, tally), voxel_effects=whole)
+                kept[:, block.voxel_range.start + places(block.kept)] = effect
+        return replace(reduced(self.records, self.file.space, running_sums), voxel_effects=whole)
 
     def export(self, folder: Path) -> str:
-        frames = (slab.frame for slab in self._slabs())
-        return write_harmonised(self.records, self.projector, self._priors(), frames, folder)
+        blocks = (basis_block.block for basis_block in self._basis_blocks())
+        return write_harmonised(self.records, self.projector, self._priors(), blocks, folder)
 
     def put_basis_beside(self, model: Path) -> None:
         if not (copy := model.with_name(self.basis.name)).exists():
@@ -74,20 +76,23 @@ class Reducer:
     def _harmonises(self) -> bool:
         return self.file.method == "combat"
 
-    def _priors(self) -> Tally:
-        tally = Tally()
-        for slab, values in self._blocks() if self._harmonises else ():
-            tally = self.projector.estimate(tally, slab.frame, values)
-        return tally
+    def _priors(self) -> RunningSums:
+        running_sums = RunningSums()
+        for basis_block, values in self._blocks() if self._harmonises else ():
+            running_sums = self.projector.estimate(running_sums, basis_block.block, values)
+        return running_sums
 
-    def _slabs(self) -> Iterator[Slab]:
+    def _basis_blocks(self) -> Iterator[BasisBlock]:
         assert self.file.space.images is not None
-        return read_slabs(self.basis, self.file.space.images.digest)
+        return read_basis(self.basis, self.file.space.images.digest)
 
-    def _blocks(self) -> Iterator[tuple[Slab, Bulk]]:
+    def _blocks(self) -> Iterator[tuple[BasisBlock, VoxelArray]]:
         scans = self.records.scans
         assert scans is not None
-        for slab in self._slabs():
-            if (frame := slab.frame).kept.any():
-                yield slab, frame.standard(scans.read(frame.span.start, frame.span.stop))
+        for basis_block in self._basis_blocks():
+            if (block := basis_block.block).kept.any():
+                yield (
+                    basis_block,
+                    block.standard(scans.read(block.voxel_range.start, block.voxel_range.stop)),
+                )
         scans.check_unchanged()

@@ -21,7 +21,7 @@ from multibrain_core.federation.rounds import Question, ask
 from multibrain_core.federation.sources import Sources
 from multibrain_core.methods.weighting.objective import Predictor
 from multibrain_core.models.base import Model
-from multibrain_core.models.calibration import Sites, calibrated, source_moments
+from multibrain_core.models.calibration import SiteMeans, calibrated, source_moments
 from multibrain_core.models.linear import Linear
 from multibrain_core.models.ridge import Ridge
 from multibrain_core.numerics.bfgs import minimise
@@ -117,9 +117,11 @@ async def fit(sources: Sources) -> Combat:
     space, study = sources.space, sources.study
     assert space is not None
     assert study is not None
-    held_out = [guest for guest in sources.guests if guest.group is not None]
+    held_out = [
+        target_site for target_site in sources.target_sites if target_site.group is not None
+    ]
     groups = {part.group for part in (*sources.parts, *held_out) if part.group is not None}
-    people = sources.people + sum(guest.people for guest in held_out)
+    people = sources.people + sum(target_site.people for target_site in held_out)
     reference, keeping = await references(space, Roster(groups=tuple(sorted(groups))), people)
     by_group, sites = await source_moments(sources.per_scanner())
     removed = tuple(place - space.components for place in space.places(study.adjust_for))
@@ -137,7 +139,9 @@ async def fit(sources: Sources) -> Combat:
     return model.replace(keeping_target=KeepingTarget(reference=keeping, centre=centre))
 
 
-def _without_offsets(moments: Moments, sites: Sites, sources: Sources) -> tuple[Moments, Sites]:
+def _without_offsets(
+    moments: Moments, sites: SiteMeans, sources: Sources
+) -> tuple[Moments, SiteMeans]:
     """Move each scanner's features until their mean is what its covariates predict."""
     features = slice(sources.dimensions - sources.covariates)
     covariates = slice(features.stop, sources.dimensions)
@@ -146,10 +150,10 @@ def _without_offsets(moments: Moments, sites: Sites, sources: Sources) -> tuple[
     means = sites.means.copy()
     means[:, features] = means[:, covariates] @ inverse @ within[covariates, features]
     products = within + (means.T * sites.people) @ means
-    return Moments(moments.people, sites.people @ means, products), Sites(sites.people, means)
+    return Moments(moments.people, sites.people @ means, products), SiteMeans(sites.people, means)
 
 
-def _start(moments: Moments, sites: Sites, sources: Sources) -> Linear:
+def _start(moments: Moments, sites: SiteMeans, sources: Sources) -> Linear:
     """Ridge regression, or for classes the discriminant that follows from it."""
     ridge = Ridge.tuned([moments], sources.dimensions, sources.least_penalty)
     linear = calibrated(ridge, sites, sources.target)
@@ -173,14 +177,16 @@ async def _refined(
     first, noise, prior = Predictor.of(start, moments, sources)
 
     async def objective(coefficients: Array) -> tuple[float, Array]:
-        rests_on = float(sources.people)
+        effective_n = float(sources.people)
         if not sources.policy.open:
             check = HarmonisedResiduals(reference=reference, coefficients=coefficients)
-            rests_on = (await sources.unknown.total(check)).effective_size
-        if rests_on < sources.policy.min_subjects:
+            effective_n = (await sources.unknown.total(check)).effective_size
+        if effective_n < sources.policy.min_subjects:
             return np.inf, np.zeros_like(coefficients)
         loss, gradient = await sources.total(
-            HarmonisedGradient(reference=reference, coefficients=coefficients, rests_on=rests_on)
+            HarmonisedGradient(
+                reference=reference, coefficients=coefficients, effective_n=effective_n
+            )
         )
         return prior.added(coefficients, loss / noise, gradient / noise)
 

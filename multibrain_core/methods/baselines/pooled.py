@@ -11,7 +11,7 @@ import numpy as np
 
 from multibrain_core.errors import FitError
 from multibrain_core.federation.sources import Sources
-from multibrain_core.models.calibration import Sites, calibrated
+from multibrain_core.models.calibration import SiteMeans, calibrated
 from multibrain_core.models.linear import LOGIT_OFFSET, Linear, rate_variance
 from multibrain_core.models.ridge import Ridge, RidgePath
 from multibrain_core.numerics.bfgs import minimise
@@ -76,7 +76,7 @@ def _start(path: RidgePath, ridge_penalty: float, classes: int) -> _Start:
     return _Start(logits @ contrasts(classes).T, curvature, ridge_penalty * curvature)
 
 
-async def _rests_on(sources: Sources, coefficients: Array) -> float:
+async def _effective_n(sources: Sources, coefficients: Array) -> float:
     if sources.policy.open:
         return sources.people
     check = LogisticResiduals(coefficients=coefficients)
@@ -89,24 +89,24 @@ async def _logistic(sources: Sources, ridge: Ridge, share: float) -> Linear:
     # With two classes scikit-learn penalises the one difference of logits, not both logits.
     reported = penalty / 2 if classes == 2 else penalty
     enough = min(MARGIN * sources.policy.min_subjects, 0.75 * sources.unknown.people)
-    if await _rests_on(sources, start) < enough:
+    if await _effective_n(sources, start) < enough:
         # The classes all but separate, and a gradient would be about the few who are misjudged.
-        as_one = Sites(np.array([sources.people]), ridge.path.moments.mean[None])
+        as_one = SiteMeans(np.array([sources.people]), ridge.path.moments.mean[None])
         return calibrated(ridge, as_one, sources.target).replace(penalty=reported, converged=False)
     predictors = len(start) - 1
     penalties = np.append(np.full(predictors, penalty), 0)[:, None]
     hessian = curvature * gram(ridge.path.moments, predictors) + np.diagflat(penalties)
 
     async def objective(coefficients: Array) -> tuple[float, Array]:
-        rests_on = await _rests_on(sources, coefficients)
-        if rests_on < sources.policy.min_subjects:
+        effective_n = await _effective_n(sources, coefficients)
+        if effective_n < sources.policy.min_subjects:
             return np.inf, np.zeros_like(coefficients)
-        statistic = LogisticGradient(coefficients=coefficients, rests_on=rests_on)
+        statistic = LogisticGradient(coefficients=coefficients, effective_n=effective_n)
         loss, gradient = await sources.total(statistic)
         shrinkage = penalties * coefficients
         return loss + np.sum(shrinkage * coefficients) / 2, gradient + shrinkage
 
-    cost = LogisticGradient(coefficients=start, rests_on=0).vectors(sources.dimensions)
+    cost = LogisticGradient(coefficients=start, effective_n=0).vectors(sources.dimensions)
     most, tolerance = (MOST_STEPS, 1e-14) if sources.policy.open else (MOST_ROUNDED_STEPS, CLOSE)
     steps = min(int(sources.vector_allowance(share, reserved=True) / cost), most)
     best, gap = await minimise(

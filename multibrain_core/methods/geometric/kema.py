@@ -15,6 +15,7 @@ from abc import abstractmethod
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
+from pydantic import Field
 from scipy.special import exprel, softmax, stdtrit
 
 from multibrain_core.data.kernels import KernelMap, measures, smooth_basis
@@ -42,9 +43,9 @@ LEAST_OFFSET = 1.0
 """Few sources can miss how far sites differ, so an offset has at least the target's variance."""
 MOST_EXPLAINED = 0.9
 
-SIGNAL_DOUBT = 1.5
+SIGNAL_SD = 1.5
 """A site with a narrow range of a numeric target has less signal: the spread of its logarithm."""
-SHARPNESS_DOUBT = 0.5
+SHARPNESS_SD = 0.5
 
 BENDS = np.linspace(-1, 1, 9)
 """A numeric target u, standardised, has the place (exp(bend · u) − 1)/bend."""
@@ -73,7 +74,7 @@ class Block(NamedTuple):
 
 
 class _Kema(Model):
-    blind: Array
+    baseline: Array = Field(alias="blind")
     """The prediction at a site without labels: the sources' mean or class rates."""
     places: Array
     """(classes or bins, axes)."""
@@ -100,7 +101,9 @@ class _Kema(Model):
 
     def predict(self, x: Array) -> Array:
         return (
-            np.tile(self.blind, (len(x), 1)) if self.basis is None else self._read(self._design(x))
+            np.tile(self.baseline, (len(x), 1))
+            if self.basis is None
+            else self._read(self._design(x))
         )
 
     def coordinates(self, x: Array) -> Array:
@@ -146,14 +149,14 @@ class KemaClasses(_Kema):
             )
         coefficients = np.column_stack([block.coefficients for block in blocks])
 
-        rates = site_rates(self.blind, known.outcomes)
+        rates = site_rates(self.baseline, known.outcomes)
         centres = self.places - rates @ self.places
         explained = np.minimum(np.sum(coefficients[:-1] ** 2, axis=0), MOST_EXPLAINED)
         slopes = centres / (1 - explained)
         intercept = -(slopes * centres) @ explained / 2
         evidence = np.column_stack(left_out) @ slopes.T + intercept
         logits = np.vstack([coefficients[:-1] @ slopes.T, intercept])
-        logits *= sharpness(evidence, known.outcomes, rates, SHARPNESS_DOUBT)
+        logits *= sharpness(evidence, known.outcomes, rates, SHARPNESS_SD)
         logits[-1] += np.log(rates)
         return self.replace(coefficients=coefficients, logits=logits)
 
@@ -181,7 +184,7 @@ class KemaRegression(_Kema):
 
         def solve(deviate: float) -> tuple[Block, float, float]:
             """The block, the noise and the log posterior, with this much more signal."""
-            prior = np.append(variances[0] * np.exp(SIGNAL_DOUBT * deviate), self.offset)
+            prior = np.append(variances[0] * np.exp(SIGNAL_SD * deviate), self.offset)
             block = Block.solve(design, places, prior)
             squares = self.weight * self.noise + np.vdot(
                 places, places - design @ block.coefficients
@@ -208,16 +211,16 @@ class KemaRegression(_Kema):
 
 
 async def fit(sources: Sources) -> KemaClasses | KemaRegression:
-    blind = (await mean.fit(sources)).predict(np.zeros((1, sources.dimensions)))[0]
+    baseline = (await mean.fit(sources)).predict(np.zeros((1, sources.dimensions)))[0]
     answers = await sources.ask(KernelMoments(), each_part(sources))
     sites = [site for site in answers if len(site.people)]
     if sources.target.classes:
-        return _classes(sites, blind)
+        return _classes(sites, baseline)
     if not sites:
         raise FitError("at every site the target is the same for all but a few people")
     moments = Moments.pool(await sources.by_group(SecondMoments())).select([sources.dimensions])
     return _regression(
-        sites, blind, np.sqrt(moments.scatter.item() / moments.people) * sources.target.scale
+        sites, baseline, np.sqrt(moments.scatter.item() / moments.people) * sources.target.scale
     )
 
 
@@ -226,11 +229,11 @@ def _classes(sites: list[Binned], rates: Array) -> KemaClasses:
     centres = align(sites, classes, len(rates) - 1)[1] if sites else np.zeros((len(rates), 0))
     places = axes(centres, rates)
     signals, knees = np.transpose([smoothness(sites, [c @ p for c in classes]) for p in places.T])
-    return KemaClasses(blind=rates, places=places, signals=signals, knees=knees)
+    return KemaClasses(baseline=rates, places=places, signals=signals, knees=knees)
 
 
-def _regression(sites: list[Binned], blind: Array, spread: float) -> KemaRegression:
-    values, places = _scale(sites, blind[0], spread)
+def _regression(sites: list[Binned], baseline: Array, spread: float) -> KemaRegression:
+    values, places = _scale(sites, baseline[0], spread)
     at_sites = [_through(site.labels, values, places) for site in sites]
     signal, knee = smoothness(sites, at_sites)
     people = np.array([site.people.sum() for site in sites])
@@ -238,7 +241,7 @@ def _regression(sites: list[Binned], blind: Array, spread: float) -> KemaRegress
     between = min(people @ means**2 / people.sum(), MOST_EXPLAINED)
     noise = (1 - between) / (1 + signal)
     return KemaRegression(
-        blind=blind,
+        baseline=baseline,
         values=values,
         places=places[:, None],
         signals=np.array([signal]),

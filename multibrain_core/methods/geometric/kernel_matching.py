@@ -50,11 +50,11 @@ TURNS = 8
 EXTENSION_RIDGE = 0.1
 """Of the regression that extends Mf to any subject, relative to the kernel's mean eigenvalue."""
 FOLDS = 5
-SHARPNESS_DOUBT = 1.5
+SHARPNESS_SD = 1.5
 MOST_SOURCES = 6
 
 
-class Source(Value):
+class SourceKernel(Value):
     shares: Array
     """Of the source's people, behind each prototype."""
     classes: Array
@@ -121,7 +121,7 @@ class Source(Value):
 class KernelMatching(Model):
     kind: Literal["kernel-matching"] = "kernel-matching"
     rates: Array
-    sources: tuple[Source, ...]
+    sources: tuple[SourceKernel, ...]
     logits: KernelMap | None = None
     """A site's own, once it has adapted with labels of two classes."""
 
@@ -151,7 +151,7 @@ class KernelMatching(Model):
         ridge = EXTENSION_RIDGE * np.trace(scatter) / max(len(scatter), 1) * np.eye(len(scatter))
         slopes = np.linalg.solve(scatter + ridge, components.T @ scores)
         evidence = np.einsum("ik,ikc->ic", components[known], slopes[fold])
-        trust = sharpness(evidence, outcomes, rates, SHARPNESS_DOUBT)
+        trust = sharpness(evidence, outcomes, rates, SHARPNESS_SD)
         return self.replace(logits=kernel.mixed(trust * slopes[-1], np.log(rates)))
 
     def predict(self, x: Array) -> Array:
@@ -176,7 +176,7 @@ async def fit(sources: Sources) -> KernelMatching:
     if sources.dimensions > sources.covariates:
         points = await Points.of(sources)
         distances = squared_distances(points.means, points.means)
-        pooled = Source.of(distances, points.classes, points.people)
+        pooled = SourceKernel.of(distances, points.classes, points.people)
         return KernelMatching(rates=rates, sources=(pooled,))
 
     # Distances between sites with different features do not exist, so each is a source apart.
@@ -184,8 +184,10 @@ async def fit(sources: Sources) -> KernelMatching:
     sites = await sources.ask(PrototypeDistances(), each_part(sources))
     complete = [site for site in sites if len(np.unique(site.labels)) == len(rates)]
     each = tuple(
-        Source.of(distances, identity[labels.astype(int)], np.ones(len(labels)))
+        SourceKernel.of(distances, identity[labels.astype(int)], np.ones(len(labels)))
         for labels, distances in sorted(complete, key=lambda s: -len(s.labels))[:MOST_SOURCES]
     )
     # If no site has a prototype of every class, the classes are taken to be equally far apart.
-    return KernelMatching(rates=rates, sources=each or (Source.of(1 - identity, identity, rates),))
+    return KernelMatching(
+        rates=rates, sources=each or (SourceKernel.of(1 - identity, identity, rates),)
+    )

@@ -14,13 +14,13 @@ The fit takes one round: each group's matrix, and each site's means and spread o
 from multibrain_core.federation.sources import Sources
 from multibrain_core.methods.hierarchical.classification import HierarchicalClasses
 from multibrain_core.methods.hierarchical.regression import HierarchicalRegression
-from multibrain_core.methods.hierarchical.sites import Sites
+from multibrain_core.methods.hierarchical.sites import SiteMoments
 
 __all__ = ["HierarchicalClasses", "HierarchicalRegression", "fit"]
 
 
 async def fit(sources: Sources) -> HierarchicalRegression | HierarchicalClasses:
-    sites = await Sites.gather(sources.per_scanner())
+    sites = await SiteMoments.gather(sources.per_scanner())
     if sources.target.classes:
         return HierarchicalClasses.of(sites)
     return HierarchicalRegression.of(sites, sources.target)

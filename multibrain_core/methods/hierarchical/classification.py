@@ -19,12 +19,12 @@ from multibrain_core.methods.hierarchical.priors.scanner import (
     SCALE_PRIOR,
     SCALES,
     TAILS,
-    Reading,
     Scanner,
+    ScannerEstimate,
     log_student,
 )
 from multibrain_core.methods.hierarchical.scores import fit_scores
-from multibrain_core.methods.hierarchical.sites import Sites
+from multibrain_core.methods.hierarchical.sites import SiteMoments
 from multibrain_core.models.base import COVERAGE, Model
 from multibrain_core.values import Array, Value
 
@@ -66,7 +66,7 @@ class HierarchicalClasses(Model):
     """None until it is adapted."""
 
     @classmethod
-    def of(cls, sites: Sites) -> Self:
+    def of(cls, sites: SiteMoments) -> Self:
         present = sites.people @ sites.outcomes > 0.5
         scores = fit_scores(sites, np.eye(len(present))[:, present] @ helmert(present.sum()).T)
         rest = Rest.of(sites, scores)
@@ -99,7 +99,7 @@ class HierarchicalClasses(Model):
 
     def predict(self, x: Array) -> Array:
         site = self.posterior or self._unadapted()
-        scores = self._tamed(x @ site.weights + site.intercept, site.probabilities @ site.offsets)
+        scores = self._clipped(x @ site.weights + site.intercept, site.probabilities @ site.offsets)
         joint = self._log_densities(scores, site.offsets, site.variances)
         joint += np.log(site.rates * site.probabilities[:, None]).T[:, :, None]
         return softmax(joint, axis=(0, 1)).sum(axis=1).T
@@ -143,7 +143,12 @@ class HierarchicalClasses(Model):
         return self._explain(self.scanner.alone(), nobody, np.empty(0), 0 * self.rates, ())
 
     def _explain(
-        self, reading: Reading, x: Array, known: Array, labels: Array, expected: tuple[float, ...]
+        self,
+        reading: ScannerEstimate,
+        x: Array,
+        known: Array,
+        labels: Array,
+        expected: tuple[float, ...],
     ) -> Explanations:
         """`known` is a subject's class or NaN, and `labels` counts those that inform the rates."""
         prior = site_rates(self.rates, labels, expected)
@@ -151,8 +156,8 @@ class HierarchicalClasses(Model):
         noise = np.tile((reading.scale * SCALES) ** 2, len(prior.nodes))[:, None]
         scores = x @ reading.weights + reading.intercept
         if len(x):
-            scores = self._tamed(scores, np.median(scores, axis=0))
-        offsets, doubt, evidence = self._offsets(scores, known, rates, noise, reading)
+            scores = self._clipped(scores, np.median(scores, axis=0))
+        offsets, offset_variance, evidence = self._offsets(scores, known, rates, noise, reading)
         evidence = evidence.reshape(-1, len(SCALES)) + np.log(SCALE_PRIOR)
         probabilities = softmax(prior.log_weights[:, None] + evidence).ravel()
         open_minded = softmax(prior.log_open_weights[:, None] + evidence).sum(axis=1)
@@ -164,25 +169,25 @@ class HierarchicalClasses(Model):
             probabilities=probabilities[kept],
             rates=rates[kept],
             offsets=offsets[kept],
-            variances=(noise + doubt)[kept],
+            variances=(noise + offset_variance)[kept],
         )
 
     def _offsets(
-        self, scores: Array, known: Array, rates: Array, noise: Array, reading: Reading
+        self, scores: Array, known: Array, rates: Array, noise: Array, reading: ScannerEstimate
     ) -> tuple[Array, Array, Array]:
         """For each explanation: the likeliest offset, its variance, and the log evidence."""
         unknown = np.isnan(known)
         residuals = scores[~unknown] - self.centres[known[~unknown].astype(int)]
         scores = scores[unknown]
         # The subject who is predicted brings their own score, which must not count twice.
-        worth = np.clip(len(scores) - 1, 0, MOST_SCORES)
-        weight = worth / max(len(scores), 1)
+        effective_n = np.clip(len(scores) - 1, 0, MOST_SCORES)
+        weight = effective_n / max(len(scores), 1)
         expected = rates @ self.centres
         spread = noise + rates @ self.centres**2 - expected**2
         prior = reading.offset_variance
 
         pull = weight * (scores.sum(axis=0) - len(scores) * expected) / spread
-        precision = worth / spread + len(residuals) / noise + 1 / prior
+        precision = effective_n / spread + len(residuals) / noise + 1 / prior
         offsets = (pull + residuals.sum(axis=0) / noise) / precision
         for step in range(STEPS + 1):
             joint = self._log_densities(scores, offsets, noise) + np.log(rates).T[:, :, None]
@@ -193,12 +198,14 @@ class HierarchicalClasses(Model):
             explained = members.sum(axis=2).T @ self.centres
             unsure = members.sum(axis=2).T @ self.centres**2
             unsure -= np.sum(np.tensordot(members, self.centres, (0, 0)) ** 2, axis=1)
-            curvature = np.maximum((worth - weight * unsure / noise) / noise, worth / spread)
+            curvature = np.maximum(
+                (effective_n - weight * unsure / noise) / noise, effective_n / spread
+            )
             stiffness = (TAILS + 1) / (TAILS * prior + offsets**2)
             precision = curvature + len(residuals) / noise + stiffness
             if step < STEPS:
                 pull = weight * (scores.sum(axis=0) - explained) + residuals.sum(axis=0)
-                pull -= (worth + len(residuals)) * offsets
+                pull -= (effective_n + len(residuals)) * offsets
                 offsets = offsets + (pull / noise - stiffness * offsets) / precision
 
         misfit = np.sum(residuals**2, axis=0) - 2 * offsets * residuals.sum(axis=0)
@@ -214,7 +221,7 @@ class HierarchicalClasses(Model):
         constant = np.sum(means**2 / variances + np.log(variances), axis=2, keepdims=True)
         return (means / variances) @ scores.T - (constant + (1 / variances) @ scores.T**2) / 2
 
-    def _tamed(self, scores: Array, middle: Array) -> Array:
+    def _clipped(self, scores: Array, middle: Array) -> Array:
         reach = np.ptp(self.centres, axis=0) + PLAUSIBLE
         return np.clip(scores, middle - reach, middle + reach)
 

@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from pydantic import Field
 
 from multibrain_core.data.sample import Target
 from multibrain_core.methods.hierarchical.priors.offsets import Explained, Rest
 from multibrain_core.methods.hierarchical.priors.populations import CELLS, MEAN_VARIANCE
 from multibrain_core.methods.hierarchical.scores import TINY, Score
-from multibrain_core.methods.hierarchical.sites import Sites
+from multibrain_core.methods.hierarchical.sites import SiteMoments
 from multibrain_core.values import Array, Value
 
 PLAIN, LOG = 0, 1
@@ -22,7 +23,7 @@ CURVED = 1.5
 """Further than this from the sources' mean, the link continues at its average slope."""
 FLATTEST = 0.3
 """The link's least slope, relative to its average, so that it always rises."""
-GAIN_DOUBT, MOST_GAIN_DOUBT = 0.35, 0.2
+GAIN_SD, MOST_GAIN_SD = 0.35, 0.2
 """Scanners that differ in offset differ in gain: by this share for each unit of offset."""
 LOG_ODDS = 3
 """The evidence that the log scale needs, since a wrong one extrapolates exponentially."""
@@ -42,13 +43,13 @@ class Scale:
     """Of u at each site."""
 
     @classmethod
-    def choose(cls, sites: Sites, target: Target) -> Self:
+    def choose(cls, sites: SiteMoments, target: Target) -> Self:
         """The column on which one Gaussian a site gives the labels the higher likelihood."""
         skewed = target.positive and _log_evidence(sites, target) > LOG_ODDS
         return cls.of(sites, target, LOG if skewed else PLAIN)
 
     @classmethod
-    def of(cls, sites: Sites, target: Target, column: int) -> Self:
+    def of(cls, sites: SiteMoments, target: Target, column: int) -> Self:
         coding = np.eye(target.width)[column] / sites.outcome_spread[column]
         means = (sites.outcomes - sites.outcome_mean) @ coding
         return cls(target, column, coding, sites.outcome_mean, means, _spreads(sites) @ coding)
@@ -66,7 +67,7 @@ class Scale:
         return self.target.columns(values) - self.origin
 
 
-def _log_evidence(sites: Sites, target: Target) -> float:
+def _log_evidence(sites: SiteMoments, target: Target) -> float:
     """The labels' log likelihood on the log scale, less that on the plain one.
 
     Each site is judged by its own deviations. The pooled variance of each column rests on other
@@ -79,7 +80,7 @@ def _log_evidence(sites: Sites, target: Target) -> float:
     return sites.people[judged] @ (np.log(spreads[:, PLAIN] / spreads[:, LOG]) + jacobians)
 
 
-def _spreads(sites: Sites) -> Array:
+def _spreads(sites: SiteMoments) -> Array:
     """Each site's standard deviations, scaled to match the exact variance within sites."""
     pooled = sites.yy.diagonal() / sites.freedom
     known = sites.deviations.min(axis=1) > 1e-9
@@ -93,7 +94,7 @@ def _spreads(sites: Sites) -> Array:
 class Link(Value):
     scores: Array
     """The expected score in each of CELLS."""
-    doubts: Array
+    variances: Array = Field(alias="doubts")
     """Its variance, which grows with the distance from the sources."""
 
     def at(self, u: Array) -> Array:
@@ -105,7 +106,7 @@ class Link(Value):
         return float(np.ptp(self.at(np.array([-1, 1]))) / 2)
 
 
-def fit_link(sites: Sites, scale: Scale, score: Score) -> tuple[Link, Explained]:
+def fit_link(sites: SiteMoments, scale: Scale, score: Score) -> tuple[Link, Explained]:
     """The link, and what a site's mean says about its offset.
 
     The link is a line in u, bent by the target's other column. Its coefficients come from within
@@ -133,13 +134,13 @@ def fit_link(sites: Sites, scale: Scale, score: Score) -> tuple[Link, Explained]
     within = float(np.average((slope * scale.spreads) ** 2, weights=sites.people))
     means = outcomes @ coding
     link += np.mean(means - _site_means(link, scale))
-    doubts = ((curves - outcomes.mean(axis=0)) @ errors) ** 2 @ offset.doubts
-    doubts += (min(GAIN_DOUBT * np.sqrt(offset.variance), MOST_GAIN_DOUBT) * slope * CELLS) ** 2
+    variances = ((curves - outcomes.mean(axis=0)) @ errors) ** 2 @ offset.variances
+    variances += (min(GAIN_SD * np.sqrt(offset.variance), MOST_GAIN_SD) * slope * CELLS) ** 2
     offset = _with_populations(offset, rest, score, means, MEAN_VARIANCE * within)
-    return Link(scores=link, doubts=doubts), offset
+    return Link(scores=link, variances=variances), offset
 
 
-def _bend(sites: Sites, scale: Scale) -> Array:
+def _bend(sites: SiteMoments, scale: Scale) -> Array:
     """The coding of the other column in units of u, less the part that is a line in u."""
     if not scale.target.positive:
         return np.zeros(1)
@@ -147,7 +148,7 @@ def _bend(sites: Sites, scale: Scale) -> Array:
     return other * (line @ sites.yy @ line) / (other @ sites.yy @ line) - line
 
 
-def _curves(sites: Sites, scale: Scale) -> Array:
+def _curves(sites: SiteMoments, scale: Scale) -> Array:
     """(CELLS, columns): the target's columns along u, continued as lines beyond CURVED."""
     near = np.clip(CELLS, -CURVED, CURVED)
     slopes = sites.yy @ scale.coding / (scale.coding @ sites.yy @ scale.coding)

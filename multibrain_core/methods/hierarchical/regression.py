@@ -18,12 +18,12 @@ from multibrain_core.methods.hierarchical.priors.scanner import (
     SCALE_PRIOR,
     SCALES,
     TAILS,
-    Reading,
     Scanner,
+    ScannerEstimate,
     log_student,
 )
 from multibrain_core.methods.hierarchical.scores import fit_scores
-from multibrain_core.methods.hierarchical.sites import Sites
+from multibrain_core.methods.hierarchical.sites import SiteMoments
 from multibrain_core.models.base import COVERAGE, Model
 from multibrain_core.values import Array, Indices, Value
 
@@ -43,7 +43,7 @@ UNUSUAL_OFFSET, UNUSUAL_POPULATION = 3.0, 4.0
 """In standard deviations of the prior for an offset, and of the sources' target."""
 
 
-class Table(Value):
+class Quadrature(Value):
     """From a subject's predictors to the median and the interval."""
 
     weights: Array
@@ -63,21 +63,21 @@ class HierarchicalRegression(Model):
     values: Array
     """EDGES in the target's units."""
     log_scale: bool
-    table: Table | None = None
+    table: Quadrature | None = None
     """None until it is adapted."""
     plain: "HierarchicalRegression | None" = None
     """Beside a log scale, the same model on the plain one. Their quantiles are averaged: skewed
     labels do not tell whether the scans follow the target or its log."""
 
     @classmethod
-    def of(cls, sites: Sites, target: Target) -> Self:
+    def of(cls, sites: SiteMoments, target: Target) -> Self:
         model = cls._on(Scale.choose(sites, target), sites)
         if not model.log_scale:
             return model
         return model.replace(plain=cls._on(Scale.of(sites, target, PLAIN), sites))
 
     @classmethod
-    def _on(cls, scale: Scale, sites: Sites) -> Self:
+    def _on(cls, scale: Scale, sites: SiteMoments) -> Self:
         (score,) = fit_scores(sites, scale.coding[:, None])
         link, offset = fit_link(sites, scale, score)
         return cls(
@@ -118,7 +118,7 @@ class HierarchicalRegression(Model):
             "populations explain. Check its processing; a few labels would settle its offset."
         ]
 
-    def _tabulate(self, reading: Reading, x: Array, y: Array) -> Table:
+    def _tabulate(self, reading: ScannerEstimate, x: Array, y: Array) -> Quadrature:
         noise = max(reading.scale, FINEST_NOISE * self.link.slope)
         weights, intercept = reading.weights[:, 0], reading.intercept[0]
         step = STEP * noise
@@ -128,7 +128,7 @@ class HierarchicalRegression(Model):
         knots, masses, offset = site.posterior(scores, u)
         below = np.pad(np.cumsum(masses, axis=1), ((0, 0), (1, 0)))
         quantiles = [np.interp(LEVELS * row[-1], row, self.values) for row in below]
-        return Table(
+        return Quadrature(
             weights=weights,
             intercept=intercept,
             scores=knots * step,
@@ -150,8 +150,8 @@ class _Site:
     @classmethod
     def of(cls, populations: Populations, link: Link, offset_variance: float, step: float) -> Self:
         prior, masses = populations.probabilities.ravel(), populations.masses()
-        doubts = np.repeat(np.interp(MEANS, CELLS, link.doubts), len(populations.spreads))
-        return cls(prior, masses, link.scores / step, np.sqrt(offset_variance + doubts) / step)
+        variances = np.repeat(np.interp(MEANS, CELLS, link.variances), len(populations.spreads))
+        return cls(prior, masses, link.scores / step, np.sqrt(offset_variance + variances) / step)
 
     def posterior(self, scores: Array, u: Array) -> tuple[Array, Array, float]:
         """Some scores, the unnormalised masses of u at each, and the standardised offset."""
@@ -196,15 +196,15 @@ class _Site:
     def _of_scores(self, scores: Array, offsets: Indices) -> Array | float:
         """The log likelihood (scales, populations, offsets) of the unlabelled subjects."""
         # The subject who is predicted brings their own score, which must not count twice.
-        worth = min(len(scores) - 1, MOST_SCORES)
-        if worth < 1:
+        effective_n = min(len(scores) - 1, MOST_SCORES)
+        if effective_n < 1:
             return 0
         lower = np.floor(scores).astype(np.intp)
         bins, index = np.unique([lower, lower + 1], return_inverse=True)
         shares = np.bincount(index.ravel(), np.append(lower + 1 - scores, scores - lower))
         points, rows = _differences(bins, offsets)
         counts = np.zeros((len(points), len(offsets)))
-        counts[rows, np.arange(len(offsets))] = shares[:, None] * worth / len(scores)
+        counts[rows, np.arange(len(offsets))] = shares[:, None] * effective_n / len(scores)
         return np.log(self.masses @ self._noise(points - self.link[:, None])) @ counts
 
     def _of_labels(self, scores: Array, u: Array, offsets: Indices) -> Array | float:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import eigh
 
-from multibrain_core.methods.hierarchical.sites import Sites
+from multibrain_core.methods.hierarchical.sites import SiteMoments
 from multibrain_core.models.ridge import PENALTIES
 from multibrain_core.values import Array
 
@@ -38,7 +38,7 @@ class Score:
     """The sum of those variances."""
 
 
-def fit_scores(sites: Sites, codings: Array) -> list[Score]:
+def fit_scores(sites: SiteMoments, codings: Array) -> list[Score]:
     """Ridge regression on `outcomes @ codings`, turned so that the scores are uncorrelated."""
     stretch = np.ones(sites.predictors)
     stretch[sites.predictors - sites.covariates :] = COVARIATE_PENALTY**-0.5

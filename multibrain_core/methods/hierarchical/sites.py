@@ -18,7 +18,7 @@ LEAST_WITHIN = 0.005
 
 
 @dataclass(frozen=True)
-class Sites:
+class SiteMoments:
     """Sites that withhold their mean of the target count as one site."""
 
     people: Array
@@ -35,7 +35,7 @@ class Sites:
     """Whether the site nearly decides the target, so that all sites had to count as one."""
 
     @classmethod
-    async def gather(cls, sources: Sources) -> "Sites":
+    async def gather(cls, sources: Sources) -> "SiteMoments":
         requests: list[Any] = [sources.by_group(SecondMoments()), sources.by_site(SiteSums())]
         if not sources.target.classes:
             requests.append(sources.by_site(TargetSpread()))
@@ -49,7 +49,7 @@ class Sites:
         for spread in spreads:
             deviations += [each.sums for each in spread.values()]
 
-        def merged(labels: Indices, confounded: bool) -> Sites:
+        def merged(labels: Indices, confounded: bool) -> SiteMoments:
             members = np.unique(labels)[:, None] == labels
             sizes = members @ people
             means = members @ totals / sizes[:, None]

@@ -16,9 +16,9 @@ from multibrain_core.federation.sources import Sources
 from multibrain_core.methods.baselines import pooled
 from multibrain_core.methods.weighting.objective import (
     POWER,
+    GaussianPrior,
     Objective,
     Predictor,
-    Prior,
     safe_bound,
 )
 from multibrain_core.models.linear import Linear
@@ -46,14 +46,14 @@ LEAST_SPREAD = 0.25
 """A variance of the log weights that any study can afford. It costs a fifth of the people."""
 
 
-class Weighted(SiteFit):
+class RatioFit(SiteFit):
     ratio: Array
     """γ, then c."""
     power: float
     """λ."""
 
 
-class ImportanceWeighting(FitPerSite[Weighted]):
+class ImportanceWeighting(FitPerSite[RatioFit]):
     kind: Literal["importance-weighting"] = "importance-weighting"
 
     def summary(self) -> dict[str, float | str]:
@@ -79,24 +79,30 @@ class _Tilt(NamedTuple):
 async def fit(sources: Sources) -> ImportanceWeighting:
     start = await pooled.fit(sources)
     moments = Moments.pool(await sources.by_group(SecondMoments()))
-    found = await together(_weighted(sources, guest, moments, start) for guest in sources.guests)
-    fits = {guest.site: one for guest, one in zip(sources.guests, found, strict=True) if one}
+    found = await together(
+        _weighted(sources, target_site, moments, start) for target_site in sources.target_sites
+    )
+    fits = {
+        target_site.site: one
+        for target_site, one in zip(sources.target_sites, found, strict=True)
+        if one
+    }
     return ImportanceWeighting(linear=start, fits=fits)
 
 
 async def _weighted(
-    sources: Sources, guest: Part, moments: Moments, start: Linear
-) -> Weighted | None:
+    sources: Sources, target_site: Part, moments: Moments, start: Linear
+) -> RatioFit | None:
     """None if the disclosure rules leave no room to move from the pooled fit."""
     allowance = sources.vector_allowance(TRAITS["importance-weighting"].vectors)
-    vectors, cost = allowance / len(sources.guests), max(len(sources.target.classes) - 1, 1)
+    vectors, cost = allowance / len(sources.target_sites), max(len(sources.target.classes) - 1, 1)
     steps = min(int(vectors / cost), max(int(vectors / (cost + 1)), 3), MOST_STEPS)
     if steps < 2 or not safe_bound(sources) or start.noise_variance == 0:
         return None
 
-    # A guest's covariates could have levels of a few people, so the ratio sees none.
+    # A target site's covariates could have levels of a few people, so the ratio sees none.
     features = sources.dimensions - sources.covariates
-    alone = Roster(groups=(), guest=guest)
+    alone = Roster(groups=(), target_site=target_site)
     ((people, sums),) = await sources.ask(TargetSums(features=features), [alone])
     tilt = _gaussian_tilt(moments.select(list(range(features))), sums / people, people)
     power = _power(tilt.variance, sources)
@@ -104,13 +110,13 @@ async def _weighted(
     tilted = _tilted(moments, slopes)
     # Halfway between the two means, a Gaussian's weight is 1.
     ratio = np.append(slopes, -slopes @ (moments.mean + tilted.mean)[:features] / 2)
-    prior = Prior.of(tilted, features, tilt.penalty, people / sources.people)
+    prior = GaussianPrior.of(tilted, features, tilt.penalty, people / sources.people)
     if power == 1:
         spare = min(int(vectors - steps * cost), MOST_STEPS)
         ratio = await _refined(sources, ratio, prior, np.append(sums, people), spare)
 
     predictor = Predictor.of(start, tilted, sources)
-    objective, selector = Objective(sources, guest, prior, predictor), ratio / POWER
+    objective, selector = Objective(sources, target_site, prior, predictor), ratio / POWER
 
     async def loss(coefficients: Array) -> tuple[float, Array]:
         return (await objective.prediction(selector, coefficients))[:2]
@@ -119,7 +125,7 @@ async def _weighted(
     coefficients, _ = await minimise(loss, predictor.coefficients, precondition, steps)
     if not objective.effective_sizes:
         return None
-    return Weighted(
+    return RatioFit(
         linear=Predictor.linear(coefficients, start, sources.target),
         ratio=ratio / power,
         power=power,
@@ -161,7 +167,9 @@ def _tilted(moments: Moments, slopes: Array) -> Moments:
     return Moments(moments.people, sums, moments.scatter + np.outer(sums, sums) / moments.people)
 
 
-async def _refined(sources: Sources, start: Array, prior: Prior, sums: Array, steps: int) -> Array:
+async def _refined(
+    sources: Sources, start: Array, prior: GaussianPrior, sums: Array, steps: int
+) -> Array:
     """Minimise n_t mean(w) − Σ_target log w, whose optimum has weights of mean 1."""
     share = sums[-1] / sources.people
 

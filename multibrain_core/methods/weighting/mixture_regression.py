@@ -171,7 +171,7 @@ def _problem(moments: Moments, linear: Linear, target: Target) -> _Problem:
 async def _expectation_maximisation(sources: Sources, problem: _Problem) -> Mixture:
     """The last mixture whose posterior was seen to rise. A step that lowers it is halved."""
     best = trial = problem.start
-    cost = MixtureSums(mixture=best, sharpness=1, rests_on=0).vectors(sources.dimensions)
+    cost = MixtureSums(mixture=best, sharpness=1, effective_n=0).vectors(sources.dimensions)
     allowance = sources.vector_allowance(TRAITS["mixture-regression"].vectors)
     steps, retreats = min(int(allowance / cost), MOST_STEPS), MOST_RETREATS
     value, sharpness = -np.inf, 1.0
@@ -189,6 +189,6 @@ async def _expectation_maximisation(sources: Sources, problem: _Problem) -> Mixt
         if unknown.effective_size < sources.policy.min_subjects:
             value, sharpness, retreats = -np.inf, sharpness / 2, retreats - 1
             continue
-        sums = MixtureSums(mixture=best, sharpness=sharpness, rests_on=unknown.effective_size)
+        sums = MixtureSums(mixture=best, sharpness=sharpness, effective_n=unknown.effective_size)
         trial, steps = problem.maximised(best, await sources.total(sums)), steps - 1
     return best

@@ -1,4 +1,4 @@
-"""What `selector` minimises for one guest, as losses and gradients made from totals."""
+"""What `selector` minimises for one target site, as losses and gradients made from totals."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
@@ -14,7 +14,7 @@ from multibrain_core.methods.baselines import pooled
 from multibrain_core.models.linear import Linear
 from multibrain_core.numerics.design import contrasts
 from multibrain_core.numerics.moments import Moments
-from multibrain_core.statistics.gradients.logistic import Slope
+from multibrain_core.statistics.gradients.logistic import LossGradient
 from multibrain_core.statistics.gradients.selector import (
     SelectorGradient,
     WeightedGradient,
@@ -32,7 +32,7 @@ SCORE_VARIANCE = 1.0
 """The largest prior variance of the log density ratio over the sources."""
 
 
-class Prior(NamedTuple):
+class GaussianPrior(NamedTuple):
     """A Gaussian prior on coefficients whose last row is the intercept."""
 
     precision: Array
@@ -56,7 +56,7 @@ class Predictor(NamedTuple):
     coefficients: Array
     noise: float
     """What the statistic's loss is divided by, to be a negative log likelihood."""
-    prior: Prior
+    prior: GaussianPrior
 
     @classmethod
     def of(cls, linear: Linear, moments: Moments, sources: Sources) -> Self:
@@ -67,10 +67,12 @@ class Predictor(NamedTuple):
             logits = np.vstack([linear.weights, linear.intercept])
             penalty = 2 * linear.penalty if classes == 2 else linear.penalty
             curvature = (1 - np.sum(moments.mean[d:] ** 2)) / (classes - 1)
-            return cls(logits @ contrasts(classes).T, 1, Prior.of(moments, d, penalty, curvature))
+            return cls(
+                logits @ contrasts(classes).T, 1, GaussianPrior.of(moments, d, penalty, curvature)
+            )
         plain = np.vstack([linear.weights, linear.intercept - target.centre]) / target.scale
         noise = linear.noise_variance / target.scale**2
-        return cls(plain, noise, Prior.of(moments, d, linear.penalty / noise, 1 / noise))
+        return cls(plain, noise, GaussianPrior.of(moments, d, linear.penalty / noise, 1 / noise))
 
     @staticmethod
     def linear(coefficients: Array, start: Linear, target: Target) -> Linear:
@@ -85,8 +87,8 @@ class Predictor(NamedTuple):
 @dataclass(frozen=True)
 class Objective:
     sources: Sources
-    guest: Part
-    prior: Prior
+    target_site: Part
+    prior: GaussianPrior
     """Of the selector."""
     predictor: Predictor
     effective_sizes: dict[bytes, float] = field(default_factory=dict)
@@ -94,29 +96,33 @@ class Objective:
 
     @classmethod
     async def of(
-        cls, sources: Sources, guest: Part, moments: Moments, predictor: Predictor
+        cls, sources: Sources, target_site: Part, moments: Moments, predictor: Predictor
     ) -> Self:
-        """The selector's gradient at zero gives the guest's mean, and that its prior."""
-        # A guest's covariates could have levels of a few people, so the selector sees none.
+        """The selector's gradient at zero gives the target site's mean, and that its prior."""
+        # A target site's covariates could have levels of a few people, so the selector sees none.
         features = sources.dimensions - sources.covariates
-        share = guest.people / (guest.people + sources.people)
+        share = target_site.people / (target_site.people + sources.people)
         curvature = share * (1 - share)
-        _, gradient = await _selection(sources, guest, np.zeros(features + 1))
+        _, gradient = await _selection(sources, target_site, np.zeros(features + 1))
         penalty = _selector_penalty(
             moments.scatter[:features, :features] / sources.people,
-            shift=-gradient[:-1] / (curvature * (guest.people + sources.people)),
+            shift=-gradient[:-1] / (curvature * (target_site.people + sources.people)),
             information=curvature * sources.people,
             bound=safe_bound(sources),
         )
-        return cls(sources, guest, Prior.of(moments, features, penalty, curvature), predictor)
+        return cls(
+            sources, target_site, GaussianPrior.of(moments, features, penalty, curvature), predictor
+        )
 
     @property
     def odds(self) -> float:
         """n_t/n_s."""
-        return self.guest.people / self.sources.people
+        return self.target_site.people / self.sources.people
 
     async def selection(self, selector: Array) -> tuple[float, Array]:
-        return self.prior.added(selector, *await _selection(self.sources, self.guest, selector))
+        return self.prior.added(
+            selector, *await _selection(self.sources, self.target_site, selector)
+        )
 
     async def prediction(
         self, selector: Array, coefficients: Array, joint: bool = False
@@ -125,16 +131,18 @@ class Objective:
 
         The loss is infinite where the gradients would rest on too few people.
         """
-        sources, rests_on = self.sources, float(self.sources.people)
+        sources, effective_n = self.sources, float(self.sources.people)
         fit = WeightedResiduals(
             selector=selector, bound=safe_bound(sources), power=POWER, coefficients=coefficients
         )
         if not sources.policy.open:
-            rests_on = (await sources.unknown.total(fit)).effective_size(joint)
-        if rests_on < sources.policy.min_subjects:
+            effective_n = (await sources.unknown.total(fit)).effective_size(joint)
+        if effective_n < sources.policy.min_subjects:
             return np.inf, np.zeros_like(coefficients), np.zeros_like(selector)
         parameters = {name: value for name, value in fit if name != "kind"}
-        total = await sources.total(WeightedGradient(**parameters, joint=joint, rests_on=rests_on))
+        total = await sources.total(
+            WeightedGradient(**parameters, joint=joint, effective_n=effective_n)
+        )
         self.effective_sizes[selector.tobytes()] = total.weight**2 / total.squared_weight
         scale = sources.people / total.weight / self.predictor.noise
         quotient_rule = np.array([-total.loss / total.weight, 1])[: len(total.in_selector)]
@@ -161,10 +169,10 @@ def safe_bound(sources: Sources) -> float:
     return min(np.arccosh(np.sqrt(room)), LARGEST_BOUND)
 
 
-async def _selection(sources: Sources, guest: Part, selector: Array) -> Slope:
-    log_odds = np.log(guest.people / sources.people)
+async def _selection(sources: Sources, target_site: Part, selector: Array) -> LossGradient:
+    log_odds = np.log(target_site.people / sources.people)
     asked = SelectorGradient(selector=selector, bound=safe_bound(sources), log_odds=log_odds)
-    return await sources.total(asked, guest)
+    return await sources.total(asked, target_site)
 
 
 def _selector_penalty(covariance: Array, shift: Array, information: float, bound: float) -> float:

@@ -58,37 +58,45 @@ class Steps(NamedTuple):
     joint: int
 
     @classmethod
-    def within(cls, vectors: float, guest_vectors: float, columns: int) -> Self:
+    def within(cls, vectors: float, target_site_vectors: float, columns: int) -> Self:
         """The first two stages come first. A predictor's gradient is `columns` vectors."""
         both = min(MOST_STEPS, int(vectors / (1 + columns)))
-        selector = min(both, int(guest_vectors))
+        selector = min(both, int(target_site_vectors))
         left = vectors - selector - both * columns
-        joint = min(MOST_STEPS, int(left / (3 + columns)), int(guest_vectors) - selector)
+        joint = min(MOST_STEPS, int(left / (3 + columns)), int(target_site_vectors) - selector)
         return cls(selector, both, joint if joint > 1 else 0)
 
 
 async def fit(sources: Sources) -> Selector:
     start = await pooled.fit(sources)
     moments = Moments.pool(await sources.by_group(SecondMoments()))
-    found = await together(_reweight(sources, guest, moments, start) for guest in sources.guests)
-    fits = {guest.site: one for guest, one in zip(sources.guests, found, strict=True) if one}
+    found = await together(
+        _reweight(sources, target_site, moments, start) for target_site in sources.target_sites
+    )
+    fits = {
+        target_site.site: one
+        for target_site, one in zip(sources.target_sites, found, strict=True)
+        if one
+    }
     return Selector(linear=start, fits=fits)
 
 
 async def _reweight(
-    sources: Sources, guest: Part, moments: Moments, start: Linear
+    sources: Sources, target_site: Part, moments: Moments, start: Linear
 ) -> Reweighted | None:
     """None if the disclosure rules leave no room to move from the pooled fit."""
     steps = Steps.within(
-        sources.vector_allowance(TRAITS["selector"].vectors) / len(sources.guests),
-        sources.guest_allowance(guest),
+        sources.vector_allowance(TRAITS["selector"].vectors) / len(sources.target_sites),
+        sources.target_site_allowance(target_site),
         max(len(sources.target.classes) - 1, 1),
     )
     if steps.selector < 2 or not safe_bound(sources) or start.noise_variance == 0:
         return None
-    if {part.site for part in sources.parts} == {sources.coordinator} != {guest.site}:
-        return None  # The guest's gradients would be readable alone.
-    objective = await Objective.of(sources, guest, moments, Predictor.of(start, moments, sources))
+    if {part.site for part in sources.parts} == {sources.coordinator} != {target_site.site}:
+        return None  # The target site's gradients would be readable alone.
+    objective = await Objective.of(
+        sources, target_site, moments, Predictor.of(start, moments, sources)
+    )
     selector, coefficients = await solve(objective, steps)
     if (effective_size := objective.effective_sizes.get(selector.tobytes())) is None:
         return None

@@ -9,7 +9,7 @@ from multibrain_core.data.sample import Sample
 from multibrain_core.numerics.design import with_intercept
 from multibrain_core.privacy.identifying_columns import count_varying
 from multibrain_core.statistics.base import Reach, Statistic
-from multibrain_core.statistics.gradients.logistic import Slope, coarse
+from multibrain_core.statistics.gradients.logistic import LossGradient, round_gradient
 from multibrain_core.values import Array
 
 
@@ -25,19 +25,19 @@ class TargetSums(Statistic[Centre]):
     total = Centre
     reach = Reach.SITE
     methods = ("importance-weighting",)
-    takes_guest = True
+    takes_target_site = True
 
     features: PositiveInt
 
     def compute(self, sample: Sample) -> Centre:
         x = sample.x[:, : self.features]
-        # No screening has seen a guest's columns, and one may be about a few people.
+        # No screening has seen a target site's columns, and one may be about a few people.
         flat = count_varying(x) < sample.policy.a_few(len(x))
         usual = np.quantile(x, 0.5, axis=0, method="lower")
         return Centre(len(x), np.where(flat, usual, x).sum(axis=0))
 
 
-class RatioGradient(Statistic[Slope]):
+class RatioGradient(Statistic[LossGradient]):
     """The sum of importance weights, and of the features weighted by them.
 
     Weights are exp(score) up to the bound. Their sum goes on in a straight line beyond it, so it
@@ -45,7 +45,7 @@ class RatioGradient(Statistic[Slope]):
     """
 
     kind: Literal["ratio-gradient"] = "ratio-gradient"
-    total = Slope
+    total = LossGradient
     reach = Reach.SOURCES
     methods = ("importance-weighting",)
 
@@ -53,12 +53,12 @@ class RatioGradient(Statistic[Slope]):
     """(features + 1,): the score's weights for the first predictors, then its intercept."""
     bound: float = Field(gt=0, le=10)
 
-    def compute(self, sample: Sample) -> Slope:
+    def compute(self, sample: Sample) -> LossGradient:
         x = with_intercept(sample.x[:, : len(self.ratio) - 1])
         scores = x @ self.ratio
         bounded = scores.clip(-self.bound, self.bound)
         weights = np.exp(bounded)
-        return Slope(weights @ (1 + scores - bounded), coarse(weights @ x, sample))
+        return LossGradient(weights @ (1 + scores - bounded), round_gradient(weights @ x, sample))
 
     def vectors(self, dimensions: int) -> float:
         return 1

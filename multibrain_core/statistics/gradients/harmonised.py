@@ -12,7 +12,11 @@ from multibrain_core.data.sample import Sample
 from multibrain_core.numerics.combat_model import Reference
 from multibrain_core.numerics.design import with_intercept
 from multibrain_core.statistics.base import Reach, Statistic, Total
-from multibrain_core.statistics.gradients.logistic import Concentration, Slope, coarse
+from multibrain_core.statistics.gradients.logistic import (
+    Concentration,
+    LossGradient,
+    round_gradient,
+)
 from multibrain_core.statistics.gradients.selector import pointwise_loss
 from multibrain_core.values import Array
 
@@ -52,22 +56,22 @@ class HarmonisedResiduals(_OnHarmonised[Concentration]):
         return Concentration(sizes.sum(), np.sum(sizes**2))
 
 
-class HarmonisedGradient(_OnHarmonised[Slope]):
+class HarmonisedGradient(_OnHarmonised[LossGradient]):
     """The loss and gradient of a linear or logistic model on harmonised features."""
 
     kind: Literal["harmonised-gradient"] = "harmonised-gradient"
-    total = Slope
+    total = LossGradient
 
-    rests_on: float
+    effective_n: float
     """The effective size that `HarmonisedResiduals` gave a round before."""
 
-    def compute(self, sample: Sample) -> Slope:
+    def compute(self, sample: Sample) -> LossGradient:
         x, losses, residuals = self.errors(sample)
         unit = 1 if sample.target.classes else np.sqrt(np.mean(residuals**2)) or 1
-        return Slope(losses.sum(), coarse(x.T @ residuals, sample, unit))
+        return LossGradient(losses.sum(), round_gradient(x.T @ residuals, sample, unit))
 
     def vectors(self, dimensions: int) -> float:
         return self.coefficients.shape[1]
 
     def effective_size(self, people: int) -> float:
-        return min(self.rests_on, people)
+        return min(self.effective_n, people)

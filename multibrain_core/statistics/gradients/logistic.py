@@ -12,12 +12,12 @@ from multibrain_core.study.schema import Study
 from multibrain_core.values import Array
 
 
-class Slope(NamedTuple):
+class LossGradient(NamedTuple):
     loss: float
     gradient: Array
 
 
-def coarse(gradient: Array, sample: Sample, unit: Array | float = 1) -> Array:
+def round_gradient(gradient: Array, sample: Sample, unit: Array | float = 1) -> Array:
     """Round to one person's typical share, except in the last row, which is the intercept's.
 
     Exact differences between the gradients of nearby steps are mostly the rows of the most extreme
@@ -69,7 +69,7 @@ class LogisticResiduals(_Logistic[Concentration]):
         return Concentration(errors.sum(), np.sum(errors**2))
 
 
-class LogisticGradient(_Logistic[Slope]):
+class LogisticGradient(_Logistic[LossGradient]):
     """The loss of a logistic model and its gradient, one vector for each class but the first.
 
     A gradient weighs each row by the model's error on it. If the classes all but separate, it is
@@ -77,19 +77,19 @@ class LogisticGradient(_Logistic[Slope]):
     """
 
     kind: Literal["logistic-gradient"] = "logistic-gradient"
-    total = Slope
+    total = LossGradient
 
-    rests_on: float
+    effective_n: float
     """The effective size that `LogisticResiduals` gave for these coefficients."""
 
-    def compute(self, sample: Sample) -> Slope:
+    def compute(self, sample: Sample) -> LossGradient:
         x, log_p = self.log_probabilities(sample)
         outcomes, basis = sample.outcomes, contrasts(len(sample.target.classes))
         gradient = x.T @ (np.exp(log_p) - outcomes) @ basis.T
-        return Slope(-np.sum(outcomes * log_p), coarse(gradient, sample))
+        return LossGradient(-np.sum(outcomes * log_p), round_gradient(gradient, sample))
 
     def vectors(self, dimensions: int) -> float:
         return self.coefficients.size / (dimensions + 1)
 
     def effective_size(self, people: int) -> float:
-        return min(self.rests_on, people)
+        return min(self.effective_n, people)

@@ -13,7 +13,7 @@ from multibrain_core.data.mixture import Mixture
 from multibrain_core.data.sample import Sample
 from multibrain_core.numerics.design import with_intercept
 from multibrain_core.statistics.base import Reach, Statistic, Total
-from multibrain_core.statistics.gradients.logistic import coarse
+from multibrain_core.statistics.gradients.logistic import round_gradient
 from multibrain_core.values import Array
 
 
@@ -54,8 +54,8 @@ class MixtureLikelihood(_Expectation[Likelihood]):
         shares = self.responsibilities(sample)
         components, families = shares.reshape(len(sample), -1), shares.sum(axis=2)
         errors = families * np.abs(self.mixture.residuals(sample))
-        doubts = components * (1 - components), families.prod(axis=1)
-        factors = np.column_stack([components, errors, *doubts])
+        variances = components * (1 - components), families.prod(axis=1)
+        factors = np.column_stack([components, errors, *variances])
         tempered = logsumexp(self.sharpness * self.mixture.log_joint(sample), axis=(1, 2))
         return Likelihood(
             tempered.sum() / self.sharpness, factors.sum(axis=0), np.sum(factors**2, axis=0)
@@ -79,7 +79,7 @@ class MixtureSums(_Expectation[Expected]):
     kind: Literal["mixture-sums"] = "mixture-sums"
     total = Expected
 
-    rests_on: float
+    effective_n: float
     """The effective size that `MixtureLikelihood` gave a round before."""
 
     def compute(self, sample: Sample) -> Expected:
@@ -90,8 +90,8 @@ class MixtureSums(_Expectation[Expected]):
         gradient = -with_intercept(sample.x).T @ weighted
         return Expected(
             people=shares.sum(axis=0),
-            sums=coarse(sums, sample)[:-1],
-            gradient=coarse(gradient, sample, np.sqrt(self.mixture.noise)),
+            sums=round_gradient(sums, sample)[:-1],
+            gradient=round_gradient(gradient, sample, np.sqrt(self.mixture.noise)),
             squares=np.sum(weighted * residuals, axis=0),
         )
 
@@ -99,4 +99,4 @@ class MixtureSums(_Expectation[Expected]):
         return self.mixture.proportions.size - 1 + self.mixture.coefficients.shape[1]
 
     def effective_size(self, people: int) -> float:
-        return min(self.rests_on, people)
+        return min(self.effective_n, people)

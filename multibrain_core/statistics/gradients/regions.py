@@ -12,7 +12,7 @@ from pydantic import Field, PositiveInt
 from multibrain_core.data.sample import Sample
 from multibrain_core.numerics.design import with_intercept
 from multibrain_core.statistics.base import Reach, Statistic, Total
-from multibrain_core.statistics.gradients.logistic import Slope
+from multibrain_core.statistics.gradients.logistic import LossGradient
 from multibrain_core.values import Array
 
 
@@ -60,25 +60,25 @@ class RegionResiduals(_Regional[Margins]):
         return Margins(np.sum(sizes == 0, axis=0), sizes.sum(axis=0), np.sum(sizes**2, axis=0))
 
 
-class RegionGradient(_Regional[Slope]):
+class RegionGradient(_Regional[LossGradient]):
     """The loss of the regions' support vector regressions, and its gradient."""
 
     kind: Literal["region-gradient"] = "region-gradient"
-    total = Slope
+    total = LossGradient
 
-    rests_on: float
+    effective_n: float
     """The effective size that `RegionResiduals` gave a round before."""
 
-    def compute(self, sample: Sample) -> Slope:
+    def compute(self, sample: Sample) -> LossGradient:
         design, excess = self.excess(sample)
         gradient = np.sum(design * np.repeat(excess, self.widths, axis=1), axis=0)
         if not sample.policy.open:
             # Exact differences between nearby steps would be about those who cross the margin.
             gradient = np.round(gradient / self.margin) * self.margin
-        return Slope(np.sum(excess**2) / 2, gradient)
+        return LossGradient(np.sum(excess**2) / 2, gradient)
 
     def vectors(self, dimensions: int) -> float:
         return max(self.coefficients.size / (dimensions + 1), 1)
 
     def effective_size(self, people: int) -> float:
-        return min(self.rests_on, people)
+        return min(self.effective_n, people)

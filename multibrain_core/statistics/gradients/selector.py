@@ -1,6 +1,6 @@
-"""Gradients for a selector, which tells the sources from a guest, and for the fit that it weights.
+"""Gradients for a selector, which tells sources from a target site, and for the fit it weights.
 
-A selector's score s is the log of how much likelier a scan is at the guest than at the sources.
+A selector's score s is the log of how much likelier a scan is at the target site than at a source.
 Whatever the data, two people's importance weights differ by a factor of at most exp(2·bound).
 """
 
@@ -14,7 +14,7 @@ from multibrain_core.data.sample import Sample
 from multibrain_core.numerics.design import contrasts, with_intercept
 from multibrain_core.privacy.identifying_columns import count_varying
 from multibrain_core.statistics.base import Reach, Statistic, Total
-from multibrain_core.statistics.gradients.logistic import Slope, coarse
+from multibrain_core.statistics.gradients.logistic import LossGradient, round_gradient
 from multibrain_core.values import Array
 
 
@@ -33,32 +33,32 @@ class _Selecting(Statistic[Total]):
         return people / np.cosh(self.bound) ** 2
 
 
-class SelectorGradient(_Selecting[Slope]):
-    """The loss and gradient of a logistic model of who is a guest. It shows the guest's mean.
+class SelectorGradient(_Selecting[LossGradient]):
+    """The loss and gradient of a logistic model of who is at a target site. It shows its mean.
 
     Beyond the bound the loss goes on in a straight line, so it stays convex.
     """
 
     kind: Literal["selector-gradient"] = "selector-gradient"
-    total = Slope
+    total = LossGradient
     methods = ("selector",)
-    takes_guest = True
+    takes_target_site = True
 
     log_odds: float
-    """Of being a guest, before the scan is seen."""
+    """Of being at the target site, before the scan is seen."""
 
-    def compute(self, sample: Sample) -> Slope:
-        x, is_guest = self.features(sample), not sample.is_source
-        if is_guest:
-            # No screening has seen a guest's columns, and one may be about a few people.
+    def compute(self, sample: Sample) -> LossGradient:
+        x, is_target_site = self.features(sample), not sample.is_source
+        if is_target_site:
+            # No screening has seen a target site's columns, and one may be about a few people.
             flat = count_varying(x) < sample.policy.a_few(len(x))
             x[:, flat] = np.quantile(x[:, flat], 0.5, axis=0, method="lower")
         scores = x @ self.selector
         bounded = scores.clip(-self.bound, self.bound)
         logits = bounded + self.log_odds
-        residuals = expit(logits) - is_guest
-        losses = np.logaddexp(0, logits) - is_guest * logits + residuals * (scores - bounded)
-        return Slope(losses.sum(), coarse(x.T @ residuals, sample))
+        residuals = expit(logits) - is_target_site
+        losses = np.logaddexp(0, logits) - is_target_site * logits + residuals * (scores - bounded)
+        return LossGradient(losses.sum(), round_gradient(x.T @ residuals, sample))
 
     def vectors(self, dimensions: int) -> float:
         return 1
@@ -82,8 +82,8 @@ class _Weighting(_Selecting[Total]):
         return True
 
 
-class Spread(NamedTuple):
-    """Of the factors on people's rows in `Weighted.gradient`, then in each row of `in_selector`."""
+class WeightSums(NamedTuple):
+    """Of the factors on people's rows in `WeightedLoss.gradient`, then in `in_selector`."""
 
     sums: Array
     squares: Array
@@ -93,20 +93,20 @@ class Spread(NamedTuple):
         return sizes.min() if joint else sizes[0]
 
 
-class WeightedResiduals(_Weighting[Spread]):
+class WeightedResiduals(_Weighting[WeightSums]):
     """Six sums of a weighted model's errors, which show on how many people they fall."""
 
     kind: Literal["weighted-residuals"] = "weighted-residuals"
-    total = Spread
+    total = WeightSums
 
-    def compute(self, sample: Sample) -> Spread:
+    def compute(self, sample: Sample) -> WeightSums:
         weights, slopes = self.weights(sample)
         losses, residuals = pointwise_loss(with_intercept(sample.x) @ self.coefficients, sample)
         factors = np.array([weights * np.linalg.norm(residuals, axis=1), slopes, slopes * losses])
-        return Spread(factors.sum(axis=1), np.sum(factors**2, axis=1))
+        return WeightSums(factors.sum(axis=1), np.sum(factors**2, axis=1))
 
 
-class Weighted(NamedTuple):
+class WeightedLoss(NamedTuple):
     weight: float
     squared_weight: float
     loss: float
@@ -116,32 +116,34 @@ class Weighted(NamedTuple):
     """(2, features + 1): the gradients of `weight` and `loss` in the selector, or no rows."""
 
 
-class WeightedGradient(_Weighting[Weighted]):
+class WeightedGradient(_Weighting[WeightedLoss]):
     """The loss and gradient of a linear or logistic model, with people weighted by a selector."""
 
     kind: Literal["weighted-gradient"] = "weighted-gradient"
-    total = Weighted
+    total = WeightedLoss
 
     joint: bool
     """Whether the gradients in the selector are wanted too."""
-    rests_on: float
+    effective_n: float
     """The effective size that `WeightedResiduals` gave a round before."""
 
-    def compute(self, sample: Sample) -> Weighted:
+    def compute(self, sample: Sample) -> WeightedLoss:
         x, (weights, slopes) = with_intercept(sample.x), self.weights(sample)
         losses, residuals = pointwise_loss(x @ self.coefficients, sample)
         unit = 1 if sample.target.classes else np.sqrt(np.mean(residuals**2)) or 1
-        gradient = coarse((x.T * weights) @ residuals, sample, unit)
+        gradient = round_gradient((x.T * weights) @ residuals, sample, unit)
         in_selector = self.features(sample).T @ np.column_stack([slopes, slopes * losses])
-        in_selector = coarse(in_selector, sample, np.array([1, unit**2])).T[: 2 * self.joint]
+        in_selector = round_gradient(in_selector, sample, np.array([1, unit**2])).T[
+            : 2 * self.joint
+        ]
         loss = np.sum(weights * losses)
-        return Weighted(weights.sum(), np.sum(weights**2), loss, gradient, in_selector)
+        return WeightedLoss(weights.sum(), np.sum(weights**2), loss, gradient, in_selector)
 
     def vectors(self, dimensions: int) -> float:
         return self.coefficients.shape[1] + 2 * self.joint
 
     def effective_size(self, people: int) -> float:
-        return min(self.rests_on, super().effective_size(people))
+        return min(self.effective_n, super().effective_size(people))
 
 
 def pointwise_loss(scores: Array, sample: Sample) -> tuple[Array, Array]:

@@ -11,13 +11,13 @@ from multibrain_core.study.schema import Study
 from multibrain_core.values import Array
 
 
-class Vectors(NamedTuple):
+class BasisVectors(NamedTuple):
     columns: Array
     """(features, vectors)."""
 
 
-class OverFeatures(Statistic[Vectors]):
-    total = Vectors
+class OverFeatures(Statistic[BasisVectors]):
+    total = BasisVectors
     reach = Reach.EVERYONE
     stage = Stage.REDUCING
 
@@ -38,9 +38,9 @@ class FeatureProducts(OverFeatures):
 
     kind: Literal["feature-products"] = "feature-products"
 
-    def compute(self, sample: Sample) -> Vectors:
+    def compute(self, sample: Sample) -> BasisVectors:
         x = self.rows(sample)
-        return Vectors(x.T @ x)
+        return BasisVectors(x.T @ x)
 
     def vectors(self, dimensions: int) -> float:
         return self.features
@@ -53,9 +53,9 @@ class Sketch(OverFeatures):
 
     size: PositiveInt
 
-    def compute(self, sample: Sample) -> Vectors:
+    def compute(self, sample: Sample) -> BasisVectors:
         assert sample.secret_normals is not None
-        return Vectors(self.rows(sample).T @ sample.secret_normals(self.size))
+        return BasisVectors(self.rows(sample).T @ sample.secret_normals(self.size))
 
     def vectors(self, dimensions: int) -> float:
         return self.size
@@ -68,9 +68,9 @@ class ProductsAlong(OverFeatures):
 
     directions: Array
 
-    def compute(self, sample: Sample) -> Vectors:
+    def compute(self, sample: Sample) -> BasisVectors:
         x = self.rows(sample)
-        return Vectors(x.T @ (x @ self.directions))
+        return BasisVectors(x.T @ (x @ self.directions))
 
     def vectors(self, dimensions: int) -> float:
         return self.directions.size / self.features

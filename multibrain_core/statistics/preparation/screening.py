@@ -9,9 +9,9 @@ from pydantic import NonNegativeInt, PositiveInt
 from multibrain_core.data.sample import Sample
 from multibrain_core.privacy.identifying_columns import (
     count_varying,
+    has_outlier,
     is_flat,
     is_redundant,
-    is_wild,
 )
 from multibrain_core.statistics.base import Reach, Stage, Statistic
 from multibrain_core.values import Array
@@ -43,7 +43,7 @@ class Screen(NamedTuple):
     singles them out."""
     flat: Array
     """For each measured column, sites at which it is constant in all but a few."""
-    wild: Array
+    outlying: Array
     """Sites at which one value dwarfs the others."""
     redundant: Array
     """For each feature, sites at which it is a combination of others."""
@@ -91,7 +91,7 @@ class Screening(Statistic[Screen]):
                 [count_varying(both), varying, among_reference], policy.min_subjects
             ),
             flat=is_flat(rows, policy.a_few(len(rows))).astype(float),
-            wild=(guarded & is_wild(rows, self.group_people)).astype(float),
+            outlying=(guarded & has_outlier(rows, self.group_people)).astype(float),
             redundant=(guarded & redundant).astype(float),
             not_positive=float(not sample.target.classes and np.any(sample.y <= 0)),
         )

@@ -10,14 +10,14 @@ import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
 from multibrain_core.data.sample import Sample
-from multibrain_core.images.blocks import Frame, Span, Voxels
+from multibrain_core.images.blocks import VoxelBlock, VoxelRange, Voxels
 from multibrain_core.statistics.base import Reach, Stage, Statistic, Total
 from multibrain_core.study.schema import Study
-from multibrain_core.values import Array, Bulk
+from multibrain_core.values import Array, VoxelArray
 
 
-class Rows(NamedTuple):
-    rows: Bulk
+class VoxelRows(NamedTuple):
+    rows: VoxelArray
     """(any, voxels)."""
 
 
@@ -38,7 +38,7 @@ class OverImages(Statistic[Total]):
     def over(self, voxels: Voxels, sample: Sample) -> Total: ...
 
 
-class OverBlock(OverImages[Rows]):
+class OverBlock(OverImages[VoxelRows]):
     word: ClassVar[type[np.signedinteger]] = np.int32
 
     limit: PositiveFloat
@@ -49,39 +49,41 @@ class VoxelScreening(OverBlock):
     """For each voxel, the number of sites where it is constant or would single someone out."""
 
     kind: Literal["voxel-screening"] = "voxel-screening"
-    total = Rows
+    total = VoxelRows
 
-    span: Span
+    voxel_range: VoxelRange
 
-    def over(self, voxels: Voxels, sample: Sample) -> Rows:
-        return Rows(voxels.unsafe(self.span)[None].astype(np.float32))
+    def over(self, voxels: Voxels, sample: Sample) -> VoxelRows:
+        return VoxelRows(voxels.unsafe(self.voxel_range)[None].astype(np.float32))
 
 
 class VoxelMoments(OverBlock):
     """The sum and the sum of squares of each voxel that passed, over all groups."""
 
     kind: Literal["voxel-moments"] = "voxel-moments"
-    total = Rows
+    total = VoxelRows
     word = np.int64
 
-    span: Span
-    kept: Bulk
+    voxel_range: VoxelRange
+    kept: VoxelArray
     unit: PositiveFloat
 
-    def over(self, voxels: Voxels, sample: Sample) -> Rows:
-        return Rows(voxels.moments(self.span, self.kept) / [[self.unit], [self.unit**2]])
+    def over(self, voxels: Voxels, sample: Sample) -> VoxelRows:
+        return VoxelRows(
+            voxels.moments(self.voxel_range, self.kept) / [[self.unit], [self.unit**2]]
+        )
 
 
 class Mixtures(OverBlock):
     """Weighted sums of people's images. A block is charged its share of each vector."""
 
-    total = Rows
+    total = VoxelRows
 
-    frame: Frame
+    block: VoxelBlock
 
-    def over(self, voxels: Voxels, sample: Sample) -> Rows:
+    def over(self, voxels: Voxels, sample: Sample) -> VoxelRows:
         coefficients = self.coefficients(voxels, sample) * voxels.influence[:, None]
-        return Rows(coefficients.T.astype(np.float32) @ voxels.standard(self.frame))
+        return VoxelRows(coefficients.T.astype(np.float32) @ voxels.standard(self.block))
 
     @abstractmethod
     def coefficients(self, voxels: Voxels, sample: Sample) -> Array: ...
@@ -145,17 +147,17 @@ class VoxelsWithinScanners(OverBlock):
     """
 
     kind: Literal["voxels-within-scanners"] = "voxels-within-scanners"
-    total = Rows
+    total = VoxelRows
     methods = ("combat",)
 
-    frame: Frame
+    block: VoxelBlock
 
-    def over(self, voxels: Voxels, sample: Sample) -> Rows:
-        values, (terms, scanners) = voxels.standard(self.frame), _within_scanners(sample)
+    def over(self, voxels: Voxels, sample: Sample) -> VoxelRows:
+        values, (terms, scanners) = voxels.standard(self.block), _within_scanners(sample)
         sums = np.hstack([terms, scanners]).T.astype(np.float32) @ values
         products, means = np.vsplit(sums, [terms.shape[1]])
         squares = np.einsum("ij,ij->j", values, values) - np.sum(means**2, axis=0)
-        return Rows(np.vstack([products, squares]))
+        return VoxelRows(np.vstack([products, squares]))
 
 
 class Design(NamedTuple):

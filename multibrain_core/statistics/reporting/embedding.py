@@ -58,7 +58,7 @@ class MeanEmbedding(_Embedding[Embedded]):
         return Embedded(len(sample), self.embed(sample).sum(axis=0))
 
 
-class Likeness(NamedTuple):
+class KernelSums(NamedTuple):
     """Sums of k(i, j), the product of two people's embeddings less everyone's mean."""
 
     own: float
@@ -71,22 +71,22 @@ class Likeness(NamedTuple):
     """Σ k(i, j) k(j, l) k(l, i)."""
 
 
-class EmbeddingDistance(_Embedding[Likeness]):
+class EmbeddingDistance(_Embedding[KernelSums]):
     """Four scores of how far the site's features, as a whole, are from everyone's."""
 
     kind: Literal["embedding-distance"] = "embedding-distance"
-    total = Likeness
+    total = KernelSums
     reach = Reach.SITE
-    takes_guest = True
+    takes_target_site = True
 
     centre: Array
 
-    def compute(self, sample: Sample) -> Likeness:
+    def compute(self, sample: Sample) -> KernelSums:
         rows = self.embed(sample) - self.centre
         own, scatter = np.sum(rows**2, axis=1), rows.T @ rows
         # The products of the rows have the traces of the scatter, which stays small as they grow.
         repeating = own @ np.sum(rows @ scatter * rows, axis=1)
-        return Likeness(
+        return KernelSums(
             own=own.sum(),
             pairs=np.sum(rows.sum(axis=0) ** 2) - own.sum(),
             squares=np.sum(scatter**2) - np.sum(own**2),

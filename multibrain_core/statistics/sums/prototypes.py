@@ -89,13 +89,13 @@ class Prototypes(Statistic[Cells]):
         return Cells(people, sample.y[[cell[0] for cell in cells]], _means(sample.x, cells))
 
 
-class Geometry(NamedTuple):
+class CellDistances(NamedTuple):
     labels: Array
     distances: Array
     """(cells, cells), squared."""
 
 
-class PrototypeDistances(Statistic[Geometry]):
+class PrototypeDistances(Statistic[CellDistances]):
     """The class of cells of at least the minimum size, and the distances between their means.
 
     It serves sites with their own features, of which no other total leaves. There is nothing to
@@ -103,7 +103,7 @@ class PrototypeDistances(Statistic[Geometry]):
     """
 
     kind: Literal["prototype-distances"] = "prototype-distances"
-    total = Geometry
+    total = CellDistances
     reach = Reach.SITE
     methods = ("kernel-matching",)
 
@@ -111,8 +111,8 @@ class PrototypeDistances(Statistic[Geometry]):
     def serves(cls, study: Study) -> bool:
         return super().serves(study) and study.own_features
 
-    def compute(self, sample: Sample) -> Geometry:
+    def compute(self, sample: Sample) -> CellDistances:
         cells = [cell for stratum in partition(sample) for cell in stratum]
         rows = measures(sample)
         means = _means((rows - rows.mean(axis=0)) / units(sample), cells)
-        return Geometry(sample.y[[cell[0] for cell in cells]], squared_distances(means, means))
+        return CellDistances(sample.y[[cell[0] for cell in cells]], squared_distances(means, means))

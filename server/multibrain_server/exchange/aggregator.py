@@ -17,12 +17,12 @@ from multibrain_core.federation.rounds import Question
 from multibrain_core.privacy import fixed_point, fixed_point_voxels
 from multibrain_core.privacy.refusal import Refusal
 from multibrain_core.protocol.census import Census
-from multibrain_core.protocol.messages import News, Opening, Planned, Request, Round, Scaled
+from multibrain_core.protocol.messages import Opening, Planned, Request, Round, Scaled, Update
 from multibrain_core.protocol.replies import Answer, Reply
 from multibrain_core.statistics.base import Statistic
 from multibrain_core.statistics.preparation.voxels import OverBlock
 from multibrain_core.study.schema import Study
-from multibrain_server.exchange.flower_link import Link
+from multibrain_server.exchange.flower_link import FlowerLink
 
 T = TypeVar("T")
 
@@ -38,12 +38,12 @@ class SiteRefusedError(MultibrainError):
         self.site, self.code = site, code
 
 
-class Conductor:
-    def __init__(self, link: Link, watch: Watcher) -> None:
+class Aggregator:
+    def __init__(self, link: FlowerLink, watch: Watcher) -> None:
         self._link, self._watch = link, watch
         self._run = secrets.token_hex(16)
         self._names = dict(link.sites)
-        self._news: dict[str, list[News]] = defaultdict(list)
+        self._updates: dict[str, list[Update]] = defaultdict(list)
         self._totals: dict[tuple[bytes, Roster], Any] = {}
         self._plan: Plan | None = None
         self.step = ""
@@ -69,14 +69,14 @@ class Conductor:
         """Of work that takes no round."""
         self._watch(step, self.rounds)
 
-    def tell(self, news: News, sites: Iterable[str] | None = None) -> None:
+    def tell(self, updates: Update, sites: Iterable[str] | None = None) -> None:
         """Send news with the next round, to all sites unless some are named."""
-        if isinstance(news, Planned):
-            self._plan = news.plan
-        if isinstance(news, Planned | Scaled):
+        if isinstance(updates, Planned):
+            self._plan = updates.plan
+        if isinstance(updates, Planned | Scaled):
             self._totals.clear()
         for site in self._names.values() if sites is None else sites:
-            self._news[site].append(news)
+            self._updates[site].append(updates)
 
     def drive(self, coroutine: Coroutine[Any, Any, T]) -> T:
         answers = None
@@ -106,9 +106,9 @@ class Conductor:
             for site in self._plan.sites(request.roster):
                 asked[site].append(request)
         contents = {
-            node: (tuple(self._news.pop(site, ())), tuple(asked[site]))
+            node: (tuple(self._updates.pop(site, ())), tuple(asked[site]))
             for node, site in self._names.items()
-            if site in asked or site in self._news
+            if site in asked or site in self._updates
         }
         shares: dict[int, dict[str, Answer]] = defaultdict(dict)
         for node, reply in self._exchange(contents).items():
@@ -148,15 +148,15 @@ class Conductor:
         return total
 
     def _exchange(
-        self, contents: dict[int, tuple[tuple[News, ...], tuple[Request, ...]]]
+        self, contents: dict[int, tuple[tuple[Update, ...], tuple[Request, ...]]]
     ) -> dict[int, Reply]:
         self.rounds += 1
         self._watch(self.step, self.rounds)
         payloads: dict[int, bytes] = {}
         encoded: dict[tuple[int, ...], bytes] = {}
-        for node, (news, requests) in contents.items():
-            if (same := tuple(map(id, news + requests))) not in encoded:
-                asked = Round(run=self._run, number=self.rounds, news=news, requests=requests)
+        for node, (updates, requests) in contents.items():
+            if (same := tuple(map(id, updates + requests))) not in encoded:
+                asked = Round(run=self._run, number=self.rounds, updates=updates, requests=requests)
                 encoded[same] = asked.to_bytes()
             payloads[node] = encoded[same]
         replies = {}

@@ -17,7 +17,7 @@ RESEND_SECONDS = 0.5
 
 
 @dataclass
-class Link:
+class FlowerLink:
     grid: Grid
     deadline: float = 3600
     """The seconds that a site has for one round, resends included."""

@@ -12,7 +12,7 @@ from multibrain_core.study.schema import Study
 from multibrain_core.values import Array
 
 CONSTANT = "the same for everyone"
-WILD = "one person's value outweighs the rest of a group"
+OUTLIER = "one person's value outweighs the rest of a group"
 
 
 class UnfitGroupsError(InputError):
@@ -50,8 +50,8 @@ def screened(study: Study, draft: Plan, screens: list[Screen], policy: Policy) -
             reasons[name] = f"empty, constant or nearly so at {where}"
         elif few[index]:
             reasons[name] = "constant in all but a few people of a group"
-        elif screen.wild[:, index].any():
-            reasons[name] = WILD
+        elif screen.outlying[:, index].any():
+            reasons[name] = OUTLIER
         elif is_feature and screen.redundant[:, index].any():
             reasons[name] = "a sum or other combination of other features"
     counts = _check_levels(study, draft, screen, policy, reasons)
@@ -61,7 +61,7 @@ def screened(study: Study, draft: Plan, screens: list[Screen], policy: Policy) -
         layout=draft.layout.without(set(reasons)),
         counts=tuple(map(tuple, np.hstack([screen.classes, *counts]).astype(int).tolist())),
     )
-    with_log = not (study.classes or np.any(screen.not_positive) or screen.wild[:, -1].any())
+    with_log = not (study.classes or np.any(screen.not_positive) or screen.outlying[:, -1].any())
     return Settled(plan, policy, with_log, reasons)
 
 

@@ -13,13 +13,13 @@ from multibrain_core.protocol.census import Census
 from multibrain_core.protocol.messages import Planned
 from multibrain_core.statistics.preparation.screening import Screening
 from multibrain_core.study.schema import Study
-from multibrain_server.exchange.aggregator import Conductor
+from multibrain_server.exchange.aggregator import Aggregator
 from multibrain_server.planning.columns import agree_on_layout
 from multibrain_server.planning.count_checks import Settled, UnfitGroupsError, screened
 from multibrain_server.planning.groups import Grouping, continued, groupings, with_coordinator
 
 
-async def settle(study: Study, censuses: list[Census], conductor: Conductor) -> Settled:
+async def settle(study: Study, censuses: list[Census], aggregator: Aggregator) -> Settled:
     """Try groupings in turn, and tell the sites the first that passes."""
     sources = {
         c.site: c.contribution for c in censuses if c.contribution and c.contribution.labelled
@@ -46,11 +46,11 @@ async def settle(study: Study, censuses: list[Census], conductor: Conductor) -> 
     for grouping in kept or fresh:
         draft = _draft(grouping, censuses, layout).replace(coordinator=coordinator)
         try:
-            settled = await _screen(study, draft, policy, conductor)
+            settled = await _screen(study, draft, policy, aggregator)
         except UnfitGroupsError as unfit:
             problem = str(unfit)
         else:
-            conductor.tell(Planned(plan=settled.plan))
+            aggregator.tell(Planned(plan=settled.plan))
             return replace(settled, set_aside=lacking | settled.set_aside)
     if kept:
         problem += " The groups of an earlier study were kept; 'regroup = true' tries others."
@@ -81,7 +81,7 @@ def _draft(grouping: Grouping, censuses: list[Census], layout: Layout) -> Plan:
     return Plan(parts=tuple(parts), peers={c.site: c.peer for c in censuses}, layout=layout)
 
 
-async def _screen(study: Study, draft: Plan, policy: Policy, conductor: Conductor) -> Settled:
+async def _screen(study: Study, draft: Plan, policy: Policy, aggregator: Aggregator) -> Settled:
     people = {group: draft.group_people(group) for group in draft.groups}
     fewest_columns = 1 + draft.layout.covariate_width + (len(study.classes) or 1)
     needed = max(PEOPLE_PER_DIMENSION * fewest_columns, policy.min_subjects)
@@ -90,7 +90,7 @@ async def _screen(study: Study, draft: Plan, policy: Policy, conductor: Conducto
             f"This study needs two groups of {needed} labelled people, and one would have "
             f"{draft.smallest_group}; add sites, or use fewer covariates."
         )
-    conductor.tell(Planned(plan=draft))
+    aggregator.tell(Planned(plan=draft))
     statistics = (
         Screening(
             group_people=count,

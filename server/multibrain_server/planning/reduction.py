@@ -19,7 +19,7 @@ from multibrain_core.statistics.preparation.basis import FeatureProducts, Produc
 from multibrain_core.study.schema import Study
 from multibrain_core.values import Array
 from multibrain_server.analyses.prediction.tables import effect_terms
-from multibrain_server.exchange.aggregator import Conductor
+from multibrain_server.exchange.aggregator import Aggregator
 from multibrain_server.results import Reduction
 
 MOST_DIMENSIONS = 1000
@@ -34,7 +34,7 @@ OVERSAMPLING = 1.5
 RANK_TOLERANCE = 1e-10
 
 
-class Room(NamedTuple):
+class DimensionBudget(NamedTuple):
     components: int
     """The most that the features may be reduced to."""
     vectors: int
@@ -42,29 +42,31 @@ class Room(NamedTuple):
     sketch: int
 
 
-def make_room(study: Study, space: Space, plan: Plan, policy: Policy) -> tuple[Space, Room]:
+def budget_dimensions(
+    study: Study, space: Space, plan: Plan, policy: Policy
+) -> tuple[Space, DimensionBudget]:
     """The target's log gives way if it would leave no room for a feature."""
     people = plan.people(plan.everyone)
-    room, vectors = MOST_DIMENSIONS, 4 * MOST_DIMENSIONS
+    budget, vectors = MOST_DIMENSIONS, 4 * MOST_DIMENSIONS
     if not policy.open:
-        room = min(room, plan.smallest_group // PEOPLE_PER_DIMENSION)
+        budget = min(budget, plan.smallest_group // PEOPLE_PER_DIMENSION)
         unknown = plan.people(plan.unknown(plan.everyone))
         vectors = min(vectors, unknown // PEOPLE_PER_DIMENSION - effect_terms(space))
-    room -= space.layout.covariate_width
-    if room <= space.target.width:
+    budget -= space.layout.covariate_width
+    if budget <= space.target.width:
         space = space.replace(target=space.target.replace(positive=False))
-    components, sketch = room - space.target.width, min(vectors // 2, people)
+    components, sketch = budget - space.target.width, min(vectors // 2, people)
     components = min(components, study.components or components)
     if study.components or space.layout.width > LARGE:
         sketch = min(sketch, max(int(OVERSAMPLING * components), components + 5))
-    return space, Room(components, vectors, sketch)
+    return space, DimensionBudget(components, vectors, sketch)
 
 
 async def reduce(
-    space: Space, plan: Plan, room: Room, conductor: Conductor
+    space: Space, plan: Plan, budget: DimensionBudget, aggregator: Aggregator
 ) -> tuple[Space, Reduction]:
     """If the features must be reduced, tell the sites the space with its basis."""
-    features, (components, vectors, size) = len(space.layout.features), room
+    features, (components, vectors, size) = len(space.layout.features), budget
     if features <= components:
         return space, "none"
 
@@ -86,7 +88,7 @@ async def reduce(
         root = await total(FeatureProducts(features=features))
     gain = np.sqrt(total_variance(features) / features)
     space = space.replace(basis=gain * _leading(root, components))
-    conductor.tell(Scaled(space=space))
+    aggregator.tell(Scaled(space=space))
     return space, reduction
 
 

@@ -15,7 +15,7 @@ from multibrain_core.statistics.preparation.screening import (
 )
 from multibrain_core.study.schema import Study
 from multibrain_core.values import Array
-from multibrain_server.planning.count_checks import CONSTANT, WILD, Settled, check_confounds
+from multibrain_server.planning.count_checks import CONSTANT, OUTLIER, Settled, check_confounds
 
 
 async def standardise(study: Study, settled: Settled) -> tuple[Space, dict[str, str]]:
@@ -54,7 +54,7 @@ async def standardise(study: Study, settled: Settled) -> tuple[Space, dict[str, 
         if variance[index] < NEGLIGIBLE and index not in layout.indicators():
             reasons[name] = CONSTANT
         elif dominated[:, index].any():
-            reasons[name] = WILD
+            reasons[name] = OUTLIER
     if study.target in reasons:
         raise InputError(
             f"Column {study.target!r} cannot be the target: {reasons[study.target]}; "

@@ -16,11 +16,18 @@ import numpy as np
 from multibrain_core.data.feature_space import Space, VoxelBasis, least_penalty, total_variance
 from multibrain_core.errors import InputError
 from multibrain_core.federation.plan import Plan
-from multibrain_core.images.basis_file import append_slab, basis_name, read_slabs, start_basis
-from multibrain_core.images.blocks import MOST_BLOCK, RANGE, Frame, Slab, Span, places
+from multibrain_core.images.basis_file import append_block, basis_name, read_basis, start_basis
+from multibrain_core.images.blocks import (
+    MOST_BLOCK,
+    RANGE,
+    BasisBlock,
+    VoxelBlock,
+    VoxelRange,
+    places,
+)
 from multibrain_core.numerics.combat_model import Reference
 from multibrain_core.privacy import fixed_point_voxels
-from multibrain_core.protocol.messages import Scaled, Streamed
+from multibrain_core.protocol.messages import NextBlock, Scaled
 from multibrain_core.statistics.preparation.voxels import (
     CovariatesWithinScanners,
     OverBlock,
@@ -35,9 +42,9 @@ from multibrain_core.study.schema import IMAGES, Study
 from multibrain_core.system.allocator import reuse_freed_memory
 from multibrain_core.system.files import writing
 from multibrain_core.system.threads import one_behind
-from multibrain_core.values import Array, Bulk
-from multibrain_server.exchange.aggregator import Conductor
-from multibrain_server.planning.reduction import LARGE, Room
+from multibrain_core.values import Array, VoxelArray
+from multibrain_server.exchange.aggregator import Aggregator
+from multibrain_server.planning.reduction import LARGE, DimensionBudget
 from multibrain_server.results import Reduction
 
 MOST_NUMBERS = 2**23
@@ -54,8 +61,8 @@ FEWEST_STEPS = 2**12
 class BasisMaker:
     study: Study
     plan: Plan
-    room: Room
-    conductor: Conductor
+    budget: DimensionBudget
+    aggregator: Aggregator
     largest_site: int
     """In people, whether they contribute or not."""
     set_aside: int = 0
@@ -69,30 +76,30 @@ class BasisMaker:
     def reduce(self, space: Space) -> tuple[Space, Reduction]:
         """Leave the basis in `folder`, and tell the sites the space of its components."""
         reuse_freed_memory()
-        frames, basis = self.folder / "frames", self.folder / "basis"
-        voxels, sketched = self._first_pass(frames)
+        blocks, basis = self.folder / "frames", self.folder / "basis"
+        voxels, sketched = self._first_pass(blocks)
         if not voxels:
             raise InputError(
                 "Every voxel was set aside, as outside the mask, constant or wild at some site; "
                 "check that the sites' images cover the same part of the brain."
             )
-        size = self.room.sketch if sketched else voxels
+        size = self.budget.sketch if sketched else voxels
         statistic = ScoreProducts(size=size, unit=voxels if sketched else 1)
-        (total,) = self.conductor.totals([statistic], self.plan.everyone)
+        (total,) = self.aggregator.totals([statistic], self.plan.everyone)
         values, vectors = _eigen(total.products * statistic.unit**2 / self._people)
         whitening = vectors / np.sqrt(values) if sketched else None
-        gram, sums, digest = self._second_pass(frames, basis, whitening)
-        frames.unlink()
+        gram, sums, digest = self._second_pass(blocks, basis, whitening)
+        blocks.unlink()
 
         reduction: Reduction = "sketch" if sketched else "principal components"
         if sketched:
             values, vectors = _eigen(gram)
             vectors, values = vectors / np.sqrt(values), values / self._people**2
-            least = least_penalty(voxels, self._people, values[: self.room.components])
+            least = least_penalty(voxels, self._people, values[: self.budget.components])
             space = space.replace(least_penalty=least)
-        elif voxels <= self.room.components:
+        elif voxels <= self.budget.components:
             reduction, values, vectors = "none", np.ones(voxels), np.eye(voxels)
-        gain, wanted = np.sqrt(total_variance(voxels) / voxels), slice(self.room.components)
+        gain, wanted = np.sqrt(total_variance(voxels) / voxels), slice(self.budget.components)
         mixing = (vectors * np.where(sums @ vectors < 0, -gain, gain))[:, wanted]
         images = VoxelBasis(
             voxels=voxels, digest=digest, mixing=mixing, spread=gain * np.sqrt(values[wanted])
@@ -100,102 +107,107 @@ class BasisMaker:
         with writing(self.folder / "models"):
             (self.folder / "models").mkdir()
             basis.rename(self.folder / "models" / basis_name(digest))
-        self.conductor.tell(Scaled(space=(space := space.of_images(images))))
+        self.aggregator.tell(Scaled(space=(space := space.of_images(images))))
         return space, reduction
 
-    def _first_pass(self, frames: Path) -> tuple[int, bool]:
+    def _first_pass(self, blocks: Path) -> tuple[int, bool]:
         """The number of voxels kept, and whether they were too many to take one by one."""
-        spans, voxels, sketched = self._spans(), 0, True
+        ranges, voxels, sketched = self._ranges(), 0, True
         design = self._design() if "combat" in self.study.all_methods else None
-        start_basis(frames)
-        for span in spans:
-            self._show(1, span)
-            frame = self._frame(span)
-            voxels += (kept := len(frame.centre))
-            sketched = len(spans) > 1 or kept > self.room.vectors
+        start_basis(blocks)
+        for voxel_range in ranges:
+            self._show(1, voxel_range)
+            block = self._block(voxel_range)
+            voxels += (kept := len(block.centre))
+            sketched = len(ranges) > 1 or kept > self.budget.vectors
             asked: list[OverBlock] = []
             if design is not None:
-                asked.append(VoxelsWithinScanners(frame=frame, limit=self._limit))
+                asked.append(VoxelsWithinScanners(block=block, limit=self._limit))
             if sketched:
-                asked.append(VoxelSketch(frame=frame, size=self.room.sketch, limit=self._limit))
+                asked.append(VoxelSketch(block=block, size=self.budget.sketch, limit=self._limit))
             totals = self._totals(*asked) if kept else []
-            directions = np.eye(self.room.sketch if sketched else kept, kept, dtype=np.float32)
+            directions = np.eye(self.budget.sketch if sketched else kept, kept, dtype=np.float32)
             if totals and sketched:
                 directions = totals[-1]
             if totals and design is not None:
-                frame = self._with_reference(frame, design, totals[0])
-            self.conductor.tell(Streamed(slab=Slab(frame=frame, stored=directions)))
-            append_slab(frames, Slab(frame=frame, stored=directions[:0]))
+                block = self._with_reference(block, design, totals[0])
+            self.aggregator.tell(NextBlock(basis_block=BasisBlock(block=block, stored=directions)))
+            append_block(blocks, BasisBlock(block=block, stored=directions[:0]))
         return voxels, sketched
 
     def _second_pass(
-        self, frames: Path, basis: Path, whitening: Array | None
+        self, blocks: Path, basis: Path, whitening: Array | None
     ) -> tuple[Array, Array, str]:
         """W'W, the sum of each column of W, and the digest of its file."""
         gram, sums, digest = np.zeros(()), np.zeros(()), sha256()
 
-        def keep(slab: Slab) -> None:
+        def keep(basis_block: BasisBlock) -> None:
             nonlocal gram, sums
-            directions = slab.directions
+            directions = basis_block.directions
             gram, sums = gram + directions @ directions.T, sums + directions.sum(axis=1)
-            digest.update(append_slab(basis, slab))
+            digest.update(append_block(basis, basis_block))
 
         start_basis(basis)
         with one_behind(keep) as keep_meanwhile:
-            for frame in (slab.frame for slab in read_slabs(frames)):
-                self._show(2, frame.span)
-                slab = Slab(frame=frame, stored=self._products(frame, whitening))
-                slab = slab.rounded() if self._size > LARGE else slab
-                self.conductor.tell(Streamed(slab=slab))
-                keep_meanwhile(slab)
+            for block in (basis_block.block for basis_block in read_basis(blocks)):
+                self._show(2, block.voxel_range)
+                basis_block = BasisBlock(block=block, stored=self._products(block, whitening))
+                basis_block = basis_block.rounded() if self._size > LARGE else basis_block
+                self.aggregator.tell(NextBlock(basis_block=basis_block))
+                keep_meanwhile(basis_block)
         return gram, sums, digest.hexdigest()
 
-    def _products(self, frame: Frame, whitening: Array | None) -> Bulk:
-        kept = len(frame.centre)
+    def _products(self, block: VoxelBlock, whitening: Array | None) -> VoxelArray:
+        kept = len(block.centre)
         if whitening is None or not kept:
             return np.eye(kept if whitening is None else whitening.shape[1], kept, dtype=np.float32)
-        plain = frame.replace(slopes=None, spread=None)
-        return self._totals(VoxelProducts(frame=plain, whitening=whitening, limit=self._limit))[0]
+        plain = block.replace(slopes=None, spread=None)
+        return self._totals(VoxelProducts(block=plain, whitening=whitening, limit=self._limit))[0]
 
-    def _frame(self, span: Span) -> Frame:
-        ((objections,),) = self._totals(VoxelScreening(span=span, limit=2))
+    def _block(self, voxel_range: VoxelRange) -> VoxelBlock:
+        ((objections,),) = self._totals(VoxelScreening(voxel_range=voxel_range, limit=2))
         kept, unit = objections == 0, self.plan.layout.sizes.get(IMAGES, 1.0)
         sites = len(self.plan.sites(self.plan.everyone))
         self.set_aside += int(np.sum(~kept & (objections < sites)))
-        limit, moments = self._people * (RANGE + 1) ** 2, np.zeros((2, len(span)))
+        limit, moments = self._people * (RANGE + 1) ** 2, np.zeros((2, len(voxel_range)))
         if kept.any():
-            (totals,) = self._totals(VoxelMoments(span=span, kept=kept, unit=unit, limit=limit))
+            (totals,) = self._totals(
+                VoxelMoments(voxel_range=voxel_range, kept=kept, unit=unit, limit=limit)
+            )
             moments[0, kept], moments[1, kept] = totals
         means, scatter = moments[0] / self._people, moments[1] - moments[0] ** 2 / self._people
         step = fixed_point_voxels.step(VoxelMoments.word, limit, sites)
         order = places(kept := scatter > FEWEST_STEPS * step)
         centre, scale = unit * means[order], unit * np.sqrt(scatter[order] / self._people)
-        return Frame(
-            span=span, kept=kept, centre=centre.astype(np.float32), scale=scale.astype(np.float32)
+        return VoxelBlock(
+            voxel_range=voxel_range,
+            kept=kept,
+            centre=centre.astype(np.float32),
+            scale=scale.astype(np.float32),
         )
 
     def _design(self) -> Array:
         """The covariates' products around each scanner's mean, before there are features."""
-        (total,) = self.conductor.totals([CovariatesWithinScanners()], self.plan.everyone)
+        (total,) = self.aggregator.totals([CovariatesWithinScanners()], self.plan.everyone)
         return total.products
 
-    def _with_reference(self, frame: Frame, design: Array, totals: Bulk) -> Frame:
+    def _with_reference(self, block: VoxelBlock, design: Array, totals: VoxelArray) -> VoxelBlock:
         reference = Reference.of(self._people, design, totals[:-1], totals[-1])
         slopes, spread = (each.astype(np.float32) for each in (reference.slopes, reference.spread))
-        return frame.replace(slopes=slopes, spread=spread)
+        return block.replace(slopes=slopes, spread=spread)
 
-    def _spans(self) -> list[Span]:
+    def _ranges(self) -> list[VoxelRange]:
         size = self._size
-        rows = max(self.room.sketch, self.largest_site)
-        width = int(np.clip(MOST_NUMBERS // rows, self.room.vectors, MOST_BLOCK))
-        return [Span(start=at, stop=min(at + width, size)) for at in range(0, size, width)]
+        rows = max(self.budget.sketch, self.largest_site)
+        width = int(np.clip(MOST_NUMBERS // rows, self.budget.vectors, MOST_BLOCK))
+        return [VoxelRange(start=at, stop=min(at + width, size)) for at in range(0, size, width)]
 
-    def _totals(self, *statistics: OverBlock) -> list[Bulk]:
-        return [total.rows for total in self.conductor.totals(statistics, self.plan.everyone)]
+    def _totals(self, *statistics: OverBlock) -> list[VoxelArray]:
+        return [total.rows for total in self.aggregator.totals(statistics, self.plan.everyone)]
 
-    def _show(self, number: int, span: Span) -> None:
-        share = 10 * (10 * span.start // self._size)
-        self.conductor.step = f"Reducing the images: pass {number} of 2, {share}%"
+    def _show(self, number: int, voxel_range: VoxelRange) -> None:
+        share = 10 * (10 * voxel_range.start // self._size)
+        self.aggregator.step = f"Reducing the images: pass {number} of 2, {share}%"
 
     @property
     def _size(self) -> int:

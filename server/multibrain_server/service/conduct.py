@@ -11,7 +11,7 @@ from multibrain_core.errors import MultibrainError, listed
 from multibrain_core.privacy.refusal import Refusal
 from multibrain_core.protocol.enrolment import GREETING_TYPE, OFFER_TYPE, Consent, Greeting, Offer
 from multibrain_server.exchange.aggregator import SiteRefusedError, Watcher
-from multibrain_server.exchange.flower_link import Link
+from multibrain_server.exchange.flower_link import FlowerLink
 from multibrain_server.pipeline import Outcome, run_study
 from multibrain_server.service.state.jobs import Job
 
@@ -40,9 +40,9 @@ def conduct(grid: Grid, job: Job, watch: Watcher, turn: "Lock | None" = None) ->
     raise MultibrainError(f"The study was started {MOST_ATTEMPTS} times. {last}")
 
 
-def _convene(grid: Grid, job: Job, watch: Watcher) -> Link:
+def _convene(grid: Grid, job: Job, watch: Watcher) -> FlowerLink:
     while True:
-        link = Link(grid, job.deadline, _gather(grid, job, watch))
+        link = FlowerLink(grid, job.deadline, _gather(grid, job, watch))
         offer = Offer(study=job.study, keys=_greet(link))
         if _approved(link, offer, job.id, watch):
             return link
@@ -64,7 +64,7 @@ def _gather(grid: Grid, job: Job, watch: Watcher) -> dict[int, str]:
         time.sleep(0.2)
 
 
-def _greet(link: Link) -> dict[str, str]:
+def _greet(link: FlowerLink) -> dict[str, str]:
     """Each site's masking key, once it is clear that all run this version."""
     hello = dict.fromkeys(link.sites, __version__.encode())
     answers = link.exchange(hello, link.sites, GREETING_TYPE)
@@ -83,7 +83,7 @@ def _greet(link: Link) -> dict[str, str]:
     return {site: greetings[site].key for site in sorted(greetings)}
 
 
-def _approved(link: Link, offer: Offer, name: str, watch: Watcher) -> bool:
+def _approved(link: FlowerLink, offer: Offer, name: str, watch: Watcher) -> bool:
     """Wait for every operator. False if a site goes away, because it may come back changed."""
     undecided, start = set(link.sites), time.monotonic()
     while link.sites.keys() <= set(link.grid.get_node_ids()):

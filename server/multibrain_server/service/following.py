@@ -7,13 +7,13 @@ from multibrain_core.errors import InputError, MultibrainError, listed
 from multibrain_server.exchange.aggregator import Watcher
 from multibrain_server.output import check_maps_free, publish
 from multibrain_server.results import Results
-from multibrain_server.service.state.home import Home
+from multibrain_server.service.state.home import CoordinatorFolder
 from multibrain_server.service.state.jobs import Job
 
 RESUME = "Run the same command to resume; approvals are kept."
 
 
-def run(home: Home, job: Job, out: Path, watch: Watcher) -> Results:
+def run(home: CoordinatorFolder, job: Job, out: Path, watch: Watcher) -> Results:
     """Ctrl-C stops the study. If this process ends in any other way, the service goes on."""
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file; give a folder for the output.")
@@ -28,7 +28,7 @@ def run(home: Home, job: Job, out: Path, watch: Watcher) -> Results:
     return Results.model_validate_json((out / "results.json").read_bytes())
 
 
-def _follow(home: Home, job: Job, watch: Watcher) -> None:
+def _follow(home: CoordinatorFolder, job: Job, watch: Watcher) -> None:
     served = time.monotonic()
     while (progress := home.jobs.progress(job)).state == "open":
         if home.serving:

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from multibrain_core.protocol.enrolment import fingerprint
-from multibrain_server.service.state.home import Home
+from multibrain_server.service.state.home import CoordinatorFolder
 from multibrain_server.service.state.members import Member
 
 
-def describe(home: Home) -> Iterator[str]:
+def describe(home: CoordinatorFolder) -> Iterator[str]:
     endpoint, members, connected = home.endpoint, home.members.all(), home.connected
     yield f"The coordinator at {endpoint.address} is {'serving' if home.serving else 'stopped'}."
     yield f"Its certificate's fingerprint is {fingerprint(endpoint.certificate)}."

@@ -9,7 +9,7 @@ import time
 from multibrain_core.errors import MultibrainError
 from multibrain_core.system.locks import sole_use
 from multibrain_server.service.state.certificate import ip_address
-from multibrain_server.service.state.home import Home, Presence
+from multibrain_server.service.state.home import CoordinatorFolder, Presence
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +19,7 @@ STEADY_SECONDS = 60
 """A worker that has run for this long wipes out the failures before it."""
 
 
-def serve(home: Home, interface: str | None = None, port: int | None = None) -> None:
+def serve(home: CoordinatorFolder, interface: str | None = None, port: int | None = None) -> None:
     """Run until interrupted. Sites that dial while the worker restarts queue at the port."""
     endpoint = home.endpoint
     address = interface or _interface(endpoint.host), port or endpoint.port

@@ -16,7 +16,7 @@ from multibrain_core.system.processes import log_to_stderr
 from multibrain_server.output import write_outcome
 from multibrain_server.service.conduct import conduct
 from multibrain_server.service.front import Front
-from multibrain_server.service.state.home import Home, Presence
+from multibrain_server.service.state.home import CoordinatorFolder, Presence
 from multibrain_server.service.state.jobs import Job, Progress
 from multibrain_server.service.superlink import SuperLink
 
@@ -28,7 +28,7 @@ MOST_STARTS = 25
 
 
 class Worker:
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: CoordinatorFolder) -> None:
         self.home, self.link = home, SuperLink()
         self.stopping = False
         self._taken: set[str] = set()
@@ -123,7 +123,9 @@ def _end_with_supervisor() -> None:
 def main(folder: str, descriptor: str) -> None:
     threading.Thread(target=_end_with_supervisor, daemon=True).start()
     log_to_stderr()
-    asyncio.run(Worker(Home(Path(folder))).serve(socket.socket(fileno=int(descriptor))))
+    asyncio.run(
+        Worker(CoordinatorFolder(Path(folder))).serve(socket.socket(fileno=int(descriptor)))
+    )
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ import numpy as np
 from scipy.special import expit
 
 from benchmarks.privacy.row_fitting import Population, WeightedSums
-from benchmarks.recording import Recording, Release
+from benchmarks.recording import ReadableTotal, Recording
 from multibrain_core.federation.roster import Part
 from multibrain_core.numerics.moments import Moments
 from multibrain_core.statistics.base import Stage
@@ -66,7 +66,7 @@ class Equations:
             SelectorGradient: self._selector,
             WeightedGradient: self._weighted,
         }
-        alike: dict[tuple[Any, ...], list[Release]] = defaultdict(list)
+        alike: dict[tuple[Any, ...], list[ReadableTotal]] = defaultdict(list)
         for release in self._recording.releases:
             asked = release.statistic
             if type(asked) in writers:
@@ -88,20 +88,20 @@ class Equations:
         missed = (sums.of(self._truth) - sums.totals)[-1 if sums.roundings else 0 :]
         return bool(np.abs(missed).max() <= 1e-8 * len(sums.rows))
 
-    def _moments(self, releases: list[Release]) -> Iterator[WeightedSums]:
+    def _moments(self, releases: list[ReadableTotal]) -> Iterator[WeightedSums]:
         moments = releases[0].total.select(self._columns)
         products = np.vstack([moments.products[:-1], moments.sums])
         totals = np.column_stack([products, np.append(moments.sums[:-1], moments.people)])
         yield WeightedSums(self._rows(*releases[0].parts), (np.eye(self._d + 2),), plain, totals)
 
-    def _site_sums(self, releases: list[Release]) -> Iterator[WeightedSums]:
+    def _site_sums(self, releases: list[ReadableTotal]) -> Iterator[WeightedSums]:
         people, sums, withheld = releases[0].total
         if not withheld[: self._d].any():
             totals = np.append(sums[: self._d], people)[:, None]
             one = np.eye(self._d + 2)[:, -1:]
             yield WeightedSums(self._rows(*releases[0].parts), (one,), plain, totals)
 
-    def _site_model(self, releases: list[Release]) -> Iterator[WeightedSums]:
+    def _site_model(self, releases: list[ReadableTotal]) -> Iterator[WeightedSums]:
         """Ridge regression's residuals weight the rows to a multiple of its slopes."""
         slopes, rows = releases[0].total.weights[:, -1], self._rows(*releases[0].parts)
         if slopes.all():
@@ -111,30 +111,30 @@ class Equations:
             totals = np.append(penalty * slopes, 0)[:, None]
             yield WeightedSums(rows, (residual[:, None],), plain, totals)
 
-    def _logistic(self, releases: list[Release]) -> Iterator[WeightedSums]:
+    def _logistic(self, releases: list[ReadableTotal]) -> Iterator[WeightedSums]:
         projections = _stack(releases, "coefficients"), self._label(releases)
         rows = self._rows(*releases[0].parts)
         yield WeightedSums(rows, projections, logistic_residual, _gradients(releases))
 
-    def _harmonised(self, releases: list[Release]) -> Iterator[WeightedSums]:
+    def _harmonised(self, releases: list[ReadableTotal]) -> Iterator[WeightedSums]:
         """As if the scanners had no effect, which spares the coordinator from finding them."""
         projections = _stack(releases, "coefficients"), self._label(releases)
         rows = self._rows(*releases[0].parts)
         yield WeightedSums.over(self._truth, rows, projections, self._residual, not self._open)
 
-    def _selector(self, releases: list[Release]) -> Iterator[WeightedSums]:
-        asked, guest = releases[0].statistic, releases[0].roster.guest
+    def _selector(self, releases: list[ReadableTotal]) -> Iterator[WeightedSums]:
+        asked, target_site = releases[0].statistic, releases[0].roster.target_site
         assert isinstance(asked, SelectorGradient)
-        assert guest is not None
+        assert target_site is not None
         rows = self._rows(*releases[0].parts)
-        is_guest = np.isin(rows, self._rows(guest))[:, None]
+        is_target_site = np.isin(rows, self._rows(target_site))[:, None]
 
         def weigh(score: Array) -> Array:
-            return expit(score.clip(-asked.bound, asked.bound) + asked.log_odds) - is_guest
+            return expit(score.clip(-asked.bound, asked.bound) + asked.log_odds) - is_target_site
 
         yield WeightedSums(rows, (_stack(releases, "selector"),), weigh, _gradients(releases))
 
-    def _weighted(self, releases: list[Release]) -> Iterator[WeightedSums]:
+    def _weighted(self, releases: list[ReadableTotal]) -> Iterator[WeightedSums]:
         asked = releases[0].statistic
         assert isinstance(asked, WeightedGradient)
         loss = _log_loss if self._classes else _half_square
@@ -160,17 +160,17 @@ class Equations:
         places = [self._recording.plan.parts.index(part) for part in parts]
         return np.flatnonzero(np.isin(self._part, places))
 
-    def _label(self, releases: list[Release]) -> Array:
+    def _label(self, releases: list[ReadableTotal]) -> Array:
         return np.eye(self._d + 2)[:, [-2] * len(releases)]
 
 
-def _stack(releases: list[Release], parameter: str) -> Array:
+def _stack(releases: list[ReadableTotal], parameter: str) -> Array:
     """Each request's coefficients as a column, with no weight on the label."""
     columns = [getattr(release.statistic, parameter) for release in releases]
     return np.insert(np.column_stack(columns), -1, 0, axis=0)
 
 
-def _gradients(releases: list[Release]) -> Array:
+def _gradients(releases: list[ReadableTotal]) -> Array:
     return np.column_stack([release.total.gradient for release in releases])
 
 

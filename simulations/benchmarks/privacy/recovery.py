@@ -17,7 +17,7 @@ from multibrain_core.values import Array
 RECOVERED = 0.95
 
 
-class Likeness(NamedTuple):
+class Match(NamedTuple):
     """For each person, how like them the best of all guesses is."""
 
     features: Array
@@ -34,8 +34,8 @@ class Likeness(NamedTuple):
 
 
 class Recovery(NamedTuple):
-    found: Likeness
-    chance: Likeness
+    found: Match
+    chance: Match
     """Of as many random rows, with the same mean and covariance."""
 
 
@@ -57,7 +57,7 @@ def vectors_a_person(observed: Observed) -> float:
         sum(
             each.statistic.vectors(recording.space.dimensions) / each.people
             for each in fitting
-            if part in each.parts and part != each.roster.guest
+            if part in each.parts and part != each.roster.target_site
         )
         for part in recording.plan.parts
     )
@@ -114,10 +114,10 @@ def _attempt(
     guesses = np.vstack([fitted[:, :LABEL] @ basis.T, further])
     random = population.rows(rng.standard_normal((len(guesses), len(population.mean))))
 
-    def likeness(guesses: Array) -> Likeness:
+    def likeness(guesses: Array) -> Match:
         centred = (rows - rows.mean(axis=1, keepdims=True) for rows in (features, guesses))
         white = (population.whiten(rows @ basis) for rows in (features, guesses))
-        return Likeness(_best_cosines(*centred), _best_cosines(*white))
+        return Match(_best_cosines(*centred), _best_cosines(*white))
 
     return Recovery(likeness(guesses), likeness(random[:, :LABEL] @ basis.T))
 

@@ -35,9 +35,9 @@ def main(grid: Grid, context: Context) -> None:
 
 def time_rounds(grid: Grid, sites: int, megabytes: list[int], repeats: int) -> list[float]:
     """The median seconds of a round for each size, after one round to warm up."""
-    from multibrain_server.exchange.flower_link import Link
+    from multibrain_server.exchange.flower_link import FlowerLink
 
-    link = Link(grid)
+    link = FlowerLink(grid)
     while len(nodes := link.nodes()) < sites:
         time.sleep(0.5)
 
@@ -52,7 +52,7 @@ def time_rounds(grid: Grid, sites: int, megabytes: list[int], repeats: int) -> l
 
 
 if __name__ == "__main__":
-    from multibrain_client.daemon.home import Home
+    from multibrain_client.daemon.home import SiteFolder
     from multibrain_client.daemon.node import Daemon
 
-    Daemon(Home(Path(sys.argv[1])), client).run()
+    Daemon(SiteFolder(Path(sys.argv[1])), client).run()

@@ -34,7 +34,7 @@ FIRST_STEP = "Reading the sites' files"
 
 
 @dataclass(frozen=True)
-class Trial:
+class Kill:
     victim: str
     round: int
     starts: int
@@ -44,7 +44,7 @@ class Trial:
     difference: float
 
 
-def trial(seed: int, folder: Path) -> Trial:
+def trial(seed: int, folder: Path) -> Kill:
     """A new federation's first study, with one SIGKILL and a restart as systemd would make it."""
     draw, path, data = random.Random(seed), folder / "study.toml", folder / "data"
     write_whole(path, STUDY.encode())
@@ -73,7 +73,7 @@ def trial(seed: int, folder: Path) -> Trial:
         seconds = time.monotonic() - killed
     outputs = {name: home.output(study_id(study)) for name, home in local.sites.items()}
     starts = local.log("serve").count(FIRST_STEP)
-    return Trial(victim, moment, starts, seconds, difference(expected, folder / "out", outputs))
+    return Kill(victim, moment, starts, seconds, difference(expected, folder / "out", outputs))
 
 
 def _kill(local: Loopback, victim: str) -> None:

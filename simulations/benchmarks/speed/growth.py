@@ -27,5 +27,8 @@ if __name__ == "__main__":
         compare(f"6 to 60 sites, {method}", study, cohort(6, 60), cohort(60, 60))
     abide = public("abide")
     compare(
-        "ABIDE, masks off to on", study_of("age"), (abide, Policy(masks=False)), (abide, Policy())
+        "ABIDE, masks off to on",
+        study_of("age"),
+        (abide, Policy(secure_aggregation=False)),
+        (abide, Policy()),
     )

@@ -22,7 +22,7 @@ from multibrain_client.prediction.offline import predict_folder
 from multibrain_core.images.geometry import Suffix
 from multibrain_core.images.read import read_maps
 from multibrain_core.study.schema import Study
-from multibrain_core.values import Bulk
+from multibrain_core.values import VoxelArray
 from multibrain_simulations.simulation import read_sites, simulate
 from multibrain_simulations.volumes import Brains
 
@@ -63,7 +63,7 @@ def study_cost(data: Path, settings: str = "", *options: str) -> Cost:
         return measure("-m", "multibrain", "simulate", study, data, "--out", out, *options)
 
 
-def pooled_rows(data: Path) -> tuple[Bulk, pd.DataFrame]:
+def pooled_rows(data: Path) -> tuple[VoxelArray, pd.DataFrame]:
     sites = sorted(data.iterdir())
     people = pd.concat([pd.read_csv(s / "subjects.csv").assign(site=s.name) for s in sites])
     paths = [data / row.site / "maps" / f"{row.subject}.nii" for _, row in people.iterrows()]

@@ -44,7 +44,7 @@ class Pinned(_Entry):
     """If the operator accepted it by hand, what they were shown."""
 
 
-class Release(Value):
+class LoggedRelease(Value):
     statistic: str
     numbers: int
     masked: bool
@@ -57,7 +57,7 @@ class Release(Value):
 class Released(_Entry):
     entry: Literal["released"] = "released"
     round: int
-    releases: tuple[Release, ...]
+    releases: tuple[LoggedRelease, ...]
 
 
 class Refused(_Entry):

@@ -7,7 +7,7 @@ import pandas as pd
 
 from multibrain_client.data.records import Records
 from multibrain_client.scans.cache import Cache
-from multibrain_client.scans.index import Scan, Scans, Source
+from multibrain_client.scans.index import Scan, ScanFiles, Scans
 from multibrain_core.errors import InputError
 from multibrain_core.images.mask_atlas import Template
 from multibrain_core.study.schema import IMAGES, Study
@@ -15,7 +15,7 @@ from multibrain_core.system.threads import in_parallel
 from multibrain_core.values import Array
 
 
-def with_images(records: Records, sources: list[Source], study: Study, cache: Cache) -> Records:
+def with_images(records: Records, sources: list[ScanFiles], study: Study, cache: Cache) -> Records:
     """`records` has the one feature of the image table. Only its people's files are opened."""
     if not len(records.target):
         raise InputError("nobody with an image is left; check 'exclude' and the inclusion rules.")

@@ -12,7 +12,7 @@ from multibrain_client.reading.site_file import SITE_FILE
 from multibrain_client.reading.tables.choice import SESSION, SUBJECT, Choice
 from multibrain_client.reading.tables.parts import used_part
 from multibrain_client.reading.tables.sessions import Scan
-from multibrain_client.scans.index import Source
+from multibrain_client.scans.index import ScanFiles
 from multibrain_core.errors import InputError, listed
 from multibrain_core.study.column_names import tidy
 from multibrain_core.study.schema import IMAGES
@@ -20,7 +20,7 @@ from multibrain_core.study.schema import IMAGES
 
 def with_image_table(
     folder: Path, choice: Choice, tables: list[Table]
-) -> tuple[list[Table], list[Source]]:
+) -> tuple[list[Table], list[ScanFiles]]:
     """The new table has a row a scan. Its one feature is its place among the sources, plus a half.
 
     So it is joined and selected like any table, and no code for a missing value can equal it.
@@ -40,9 +40,9 @@ def with_image_table(
         if not scans:
             scans = _row_order(rows)
             notes = (f"The volumes were taken to be in the order of the rows of {min(rows)}.",)
-        sources = [Source(stacked, (place, len(scans))) for place in range(len(scans))]
+        sources = [ScanFiles(stacked, (place, len(scans))) for place in range(len(scans))]
     else:
-        scans, sources = _spelled_as(known, list(files)), list(map(Source, files.values()))
+        scans, sources = _spelled_as(known, list(files)), list(map(ScanFiles, files.values()))
     header = [choice.spelling(SUBJECT), choice.spelling(SESSION), IMAGES]
     columns = [*np.array(scans, dtype=object).T, np.arange(len(scans)) + 0.5]
     return [*tables, Table(listed(choice.settings.images), header, columns, notes=notes)], sources

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from multibrain_client.reading.formats.table import Cells
-from multibrain_client.reading.tables.parts import NAME_THE_SUBJECT, Column, Part
+from multibrain_client.reading.tables.parts import NAME_THE_SUBJECT, Column, TablePart
 from multibrain_core.errors import InputError, listed, within
 from multibrain_core.values import Indices, Mask
 
@@ -21,14 +21,14 @@ Interpreter = Callable[[Column, Cells], Cells]
 
 
 @dataclass(frozen=True)
-class Scans:
+class JoinedScans:
     """The rows that have features, sorted by person. A scan without a session has an empty one."""
 
     people: Cells
     sessions: Cells
 
     @classmethod
-    def of(cls, parts: list[Part]) -> Self:
+    def of(cls, parts: list[TablePart]) -> Self:
         scans = {scan for part in parts if part.answers for scan in part.scans}
         timed = {person for person, _ in scans}
         untimed = (p.subjects.cells for p in parts if p.answers and p.sessions is None)
@@ -47,7 +47,7 @@ class Scans:
 
 
 def gather(
-    parts: list[Part], scans: Scans, keys: Collection[str], interpret: Interpreter
+    parts: list[TablePart], scans: JoinedScans, keys: Collection[str], interpret: Interpreter
 ) -> dict[str, Column]:
     """These columns' values for each scan. No other row or column is looked at."""
     gathered: dict[str, Column] = {}
@@ -67,7 +67,7 @@ def gather(
     return gathered
 
 
-def _match(part: Part, scans: Scans) -> tuple[Indices, Indices | None, Indices]:
+def _match(part: TablePart, scans: JoinedScans) -> tuple[Indices, Indices | None, Indices]:
     """The part's rows that the scans need; if any repeat, the first of each; each scan's, or -1."""
     ours, wanted = (
         (part.subjects.cells, scans.people) if part.sessions is None else (part.scans, scans.pairs)
@@ -80,7 +80,7 @@ def _match(part: Part, scans: Scans) -> tuple[Indices, Indices | None, Indices]:
     return np.array(rows, np.intp), np.array(firsts) if len(first) < len(rows) else None, picks
 
 
-def check_overlap(parts: list[Part]) -> None:
+def check_overlap(parts: list[TablePart]) -> None:
     """Tables either share subjects and sessions, or continue each other with the same features."""
     ids = [set(part.subjects.cells) for part in parts]
     for i, part in enumerate(parts):
@@ -103,11 +103,11 @@ def check_overlap(parts: list[Part]) -> None:
             )
 
 
-def _alike(one: Part, other: Part) -> bool:
+def _alike(one: TablePart, other: TablePart) -> bool:
     return one.keys <= other.keys or other.keys <= one.keys
 
 
-def unmatched(parts: list[Part], scans: Scans) -> Iterator[str]:
+def unmatched(parts: list[TablePart], scans: JoinedScans) -> Iterator[str]:
     """Notes on the rows that repeat, and on those that the other tables lack."""
     for part in parts:
         file, labels = part.subjects.file, part.scans or list(part.subjects.cells)
@@ -122,7 +122,7 @@ def unmatched(parts: list[Part], scans: Scans) -> Iterator[str]:
             yield f"{file} has no row for {listed(lacking)}."
 
 
-def _check_repeats(part: Part, column: Column, firsts: Indices, subjects: Cells) -> None:
+def _check_repeats(part: TablePart, column: Column, firsts: Indices, subjects: Cells) -> None:
     ours, theirs = column.cells, column.cells[firsts]
     differs = (ours != theirs) & ~(pd.isna(ours) & pd.isna(theirs))
     if differs.any():
@@ -138,7 +138,7 @@ def _check_repeats(part: Part, column: Column, firsts: Indices, subjects: Cells)
         )
 
 
-def _merged(first: Column, second: Column, scans: Scans) -> Column:
+def _merged(first: Column, second: Column, scans: JoinedScans) -> Column:
     """One column from two copies, which must agree wherever both have a value."""
     gaps, other_gaps = pd.isna(first.cells), pd.isna(second.cells)
     if gaps.all() or other_gaps.all():

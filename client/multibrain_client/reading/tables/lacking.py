@@ -1,7 +1,7 @@
 """Say which column a study needs that no table has."""
 
 from multibrain_client.reading.tables.choice import ROLES, Choice
-from multibrain_client.reading.tables.parts import Part
+from multibrain_client.reading.tables.parts import TablePart
 from multibrain_core.errors import InputError, listed
 from multibrain_core.study.column_names import canonical_column, snake_case
 from multibrain_core.study.toml import suggestion
@@ -9,7 +9,7 @@ from multibrain_core.study.toml import suggestion
 MAP_IT = "add it, or map this site's name for it under [columns] in site.toml"
 
 
-def check_columns(choice: Choice, parts: list[Part], headers: dict[str, list[str]]) -> None:
+def check_columns(choice: Choice, parts: list[TablePart], headers: dict[str, list[str]]) -> None:
     spellings = [spelling for header in headers.values() for spelling in header]
     if problem := _renaming_problem(choice, spellings) or _lack(choice, parts, spellings):
         files = ", ".join(list(headers)[:5]) + (", ..." if len(headers) > 5 else "")
@@ -33,7 +33,7 @@ def _renaming_problem(choice: Choice, spellings: list[str]) -> str | None:
     return None
 
 
-def _lack(choice: Choice, parts: list[Part], spellings: list[str]) -> str | None:
+def _lack(choice: Choice, parts: list[TablePart], spellings: list[str]) -> str | None:
     """The first column that the study needs and no table has."""
     if not spellings:
         return (

@@ -40,7 +40,7 @@ class Column(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Part:
+class TablePart:
     subjects: Column
     sessions: Cells | None
     """None in a table that is about people and not scans."""
@@ -79,7 +79,7 @@ class Part:
         return replace(self, subjects=self.subjects.holding(people), sessions=sessions)
 
 
-def used_part(table: Table, choice: Choice) -> tuple[Part | None, list[str]]:
+def used_part(table: Table, choice: Choice) -> tuple[TablePart | None, list[str]]:
     """The part, if the study uses any of the table, and notes on what was left out."""
     features = choice.features(table.header)
     named = [i for i, spelling in enumerate(table.header) if choice.key(spelling) in choice.named]
@@ -97,7 +97,7 @@ def used_part(table: Table, choice: Choice) -> tuple[Part | None, list[str]]:
         columns.append(_column(table, scanner, choice)._replace(key=SCANNER_KEY))
     subjects = _column(table, subject, choice)
     ids = np.array([tidy(cell) for cell in as_texts(subjects.cells)], dtype=object)
-    part = Part(
+    part = TablePart(
         subjects.holding(ids),
         _sessions(table, choice),
         columns,

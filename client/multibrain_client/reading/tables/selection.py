@@ -9,8 +9,8 @@ import pandas as pd
 
 from multibrain_client.reading.tables.cells import as_numbers, as_words
 from multibrain_client.reading.tables.choice import Choice
-from multibrain_client.reading.tables.joining import Scans, gather
-from multibrain_client.reading.tables.parts import Part
+from multibrain_client.reading.tables.joining import JoinedScans, gather
+from multibrain_client.reading.tables.parts import TablePart
 from multibrain_client.reading.tables.sessions import Scan, in_order, session_name
 from multibrain_core.errors import InputError, listed
 from multibrain_core.study.column_names import canonical_level
@@ -25,7 +25,7 @@ OTHER_VISITS = "scans from other visits"
 class Selection:
     """Narrows a site's scans step by step, keeping count."""
 
-    def __init__(self, parts: list[Part], scans: Scans, choice: Choice) -> None:
+    def __init__(self, parts: list[TablePart], scans: JoinedScans, choice: Choice) -> None:
         self.parts, self.scans, self.choice = parts, scans, choice
         self.dropped: dict[str, int] = {}
         self.notes: list[str] = []

@@ -13,13 +13,13 @@ import numpy as np
 from scipy.special import softmax
 
 from multibrain_core.methods.hierarchical.scores import TINY, Score
-from multibrain_core.methods.hierarchical.sites import Sites
+from multibrain_core.methods.hierarchical.sites import SiteMoments
 from multibrain_core.values import Array
 
 USUAL_OFFSET = 0.3
 """The variance of an offset, as a share of the noise's, before any has been seen."""
 SMALLEST_OFFSET = 0.02
-USUAL_WORTH = 4
+USUAL_EFFECTIVE_N = 4
 """How many observed offsets that first guess counts for."""
 
 SIZES = np.linspace(-2.5, 2.5, 15)
@@ -39,7 +39,7 @@ class Explained(NamedTuple):
     """On a site's mean x."""
     coefficients: Array
     """On the further terms."""
-    doubts: Array
+    variances: Array
     """The posterior variances of those coefficients."""
     constant: float
     variance: float
@@ -50,7 +50,7 @@ class Explained(NamedTuple):
 class Rest:
     """The sites' means, whitened, without the pattern that the score looks for."""
 
-    sites: Sites
+    sites: SiteMoments
     coordinates: Array
     """(sites, rank), with variances that sum to 1."""
     basis: Array
@@ -59,7 +59,7 @@ class Rest:
     """A guess: as much as sites differ in each other direction."""
 
     @classmethod
-    def of(cls, sites: Sites, scores: list[Score]) -> Self:
+    def of(cls, sites: SiteMoments, scores: list[Score]) -> Self:
         apart = np.eye(sites.predictors) - sum(np.outer(s.weights, s.pattern) for s in scores)
         projection = apart @ scores[0].whitening
         rest = (sites.x - sites.x.mean(axis=0)) @ projection
@@ -67,7 +67,7 @@ class Rest:
         # Sampling noise, and what the patterns' own errors leave of the target.
         leak = sum(np.var(sites.outcomes @ score.coding) for score in scores) / sites.freedom
         beyond_noise = np.sum(rest**2) - seen * (np.mean(1 / sites.people) + leak)
-        guess = (beyond_noise + USUAL_WORTH * USUAL_OFFSET) / (seen + USUAL_WORTH)
+        guess = (beyond_noise + USUAL_EFFECTIVE_N * USUAL_OFFSET) / (seen + USUAL_EFFECTIVE_N)
         _, sizes, axes = np.linalg.svd(rest, full_matrices=False)
         axes = axes[sizes > 1e-6].T * np.sqrt((len(sites) - 1) / (np.sum(sizes**2) + TINY))
         guess = max(guess if seen else USUAL_OFFSET, SMALLEST_OFFSET)
@@ -123,6 +123,8 @@ class Rest:
         best = posterior @ coefficients
         weights = self.basis @ best[:rank]
         constant = values.mean() + best[-1] - self.sites.x.mean(axis=0) @ weights
-        doubts = posterior @ (covariances.diagonal(axis1=1, axis2=2) + (coefficients - best) ** 2)
+        variances = posterior @ (
+            covariances.diagonal(axis1=1, axis2=2) + (coefficients - best) ** 2
+        )
         variance = np.exp(posterior @ np.log(left_out))
-        return Explained(weights, best[rank:-1], doubts[rank:-1], constant, variance)
+        return Explained(weights, best[rank:-1], variances[rank:-1], constant, variance)

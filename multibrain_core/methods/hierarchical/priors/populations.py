@@ -20,11 +20,11 @@ A few narrow sources can lie that far from a new site."""
 LOG_SPREADS = np.linspace(-2.2, 2.2, 13)
 """Relative to the sources' typical spread."""
 
-GUESS_WORTH = 1
+GUESS_EFFECTIVE_N = 1
 MEAN_VARIANCE = 2.0
 LOG_SPREAD_VARIANCE = 0.4**2
 """Before any are seen, sites differ by so much, the mean in units of the variance within sites.
-The guess counts for `GUESS_WORTH` further site."""
+The guess counts for `GUESS_EFFECTIVE_N` further site."""
 
 NOVELTY = 12
 """A new site is a fresh draw with probability NOVELTY / (NOVELTY + sources)."""
@@ -49,8 +49,8 @@ class Populations(Value):
 
         guess = np.diag([MEAN_VARIANCE * np.average(spreads**2, weights=people), 0])
         guess[1, 1] = LOG_SPREAD_VARIANCE
-        freedom = count - 1 + GUESS_WORTH
-        covariance = ((sites - centre).T @ (sites - centre) + GUESS_WORTH * guess) / freedom
+        freedom = count - 1 + GUESS_EFFECTIVE_N
+        covariance = ((sites - centre).T @ (sites - centre) + GUESS_EFFECTIVE_N * guess) / freedom
         # Two sites always lie on a line, so the correlation needs more before it is believed.
         covariance *= np.where(np.eye(2), 1, max(count - 2, 0) / count)
         fresh = _student(grid - centre, covariance * (1 + 1 / count), freedom)

@@ -9,13 +9,13 @@ from scipy.stats import qmc
 from multibrain_core.values import Array
 
 CONCENTRATIONS = np.logspace(-1, 3, 33)
-USUAL_CONCENTRATION, CONCENTRATION_DOUBT = 10, 1.5
+USUAL_CONCENTRATION, CONCENTRATION_SD = 10, 1.5
 """The log-normal prior for how closely sites agree in their rates."""
 
 LIKE_THE_SOURCES, ANY_RATES, ONE_CLASS = 0.8, 0.14, 0.06
 """The probabilities of the three kinds of site."""
 
-STATED_WORTH = 100
+STATED_EFFECTIVE_N = 100
 """Rates that a site expects count for this many labels, and so does being a site of one class."""
 NEVER_NONE = 0.2
 """Added for each class, so that no rate is exactly zero."""
@@ -41,7 +41,7 @@ def like_the_sources(counts: Array) -> Array:
     weights = 1 / (variances[:, None] + 1 / people)
     centres = weights @ (counts / people[:, None]) + NEVER_NONE
     centres /= centres.sum(axis=1, keepdims=True)
-    log_posterior = -((np.log(CONCENTRATIONS / USUAL_CONCENTRATION) / CONCENTRATION_DOUBT) ** 2) / 2
+    log_posterior = -((np.log(CONCENTRATIONS / USUAL_CONCENTRATION) / CONCENTRATION_SD) ** 2) / 2
     parameters = (CONCENTRATIONS[:, None] * centres)[:, None, :]
     log_posterior += _log_evidence(parameters, counts).sum(axis=1)
     # The centre is fitted too, which would otherwise make few sites seem to agree.
@@ -55,10 +55,10 @@ def site_rates(sources: Array, labels: Array, expected: tuple[float, ...]) -> Ra
     """`sources` as `like_the_sources` gives it, and the site's count of labels in each class."""
     classes = len(sources)
     if expected:
-        kinds = [(STATED_WORTH * np.array(expected) + NEVER_NONE, 1.0, DRAWS)]
+        kinds = [(STATED_EFFECTIVE_N * np.array(expected) + NEVER_NONE, 1.0, DRAWS)]
     else:
         kinds = [(sources, LIKE_THE_SOURCES, DRAWS), (np.ones(classes), ANY_RATES, DRAWS)]
-        only = STATED_WORTH * np.eye(classes) + NEVER_NONE
+        only = STATED_EFFECTIVE_N * np.eye(classes) + NEVER_NONE
         kinds += [(each, ONE_CLASS / classes, NARROW_DRAWS) for each in only]
     nodes = np.vstack([_dirichlet(prior + labels, draws) for prior, _, draws in kinds])
     log_weights = np.concatenate(

@@ -6,7 +6,7 @@ import numpy as np
 
 from multibrain_core.methods.hierarchical.priors.offsets import Explained
 from multibrain_core.methods.hierarchical.scores import TINY, Score
-from multibrain_core.methods.hierarchical.sites import Sites
+from multibrain_core.methods.hierarchical.sites import SiteMoments
 from multibrain_core.values import Array, Value
 
 SCALE_FROM_FEATURES = 0.6
@@ -24,7 +24,7 @@ def log_student(z: Array) -> Array:
     return -(TAILS + 1) / 2 * np.log1p(z**2 / TAILS)
 
 
-class Reading(NamedTuple):
+class ScannerEstimate(NamedTuple):
     """At one site: x @ weights + intercept = link + offset + scale · noise."""
 
     weights: Array
@@ -52,7 +52,7 @@ class Scanner(Value):
     """Within sites."""
 
     @classmethod
-    def of(cls, sites: Sites, scores: list[Score], offsets: list[Explained]) -> Self:
+    def of(cls, sites: SiteMoments, scores: list[Score], offsets: list[Explained]) -> Self:
         corrections = np.column_stack([offset.weights for offset in offsets])
         centre = sites.x.mean(axis=0)
         features = sites.predictors - sites.covariates
@@ -67,16 +67,18 @@ class Scanner(Value):
             feature_variance=sites.xx.diagonal()[:features] / sites.freedom,
         )
 
-    def alone(self) -> Reading:
+    def alone(self) -> ScannerEstimate:
         """For a subject of a site that has not been adapted to, as a site of one."""
         trust, variance = self._trust(1)
         shift = self.corrections * trust
-        return Reading(self.weights - shift, self.centre @ shift - self.constants, variance, 1.0)
+        return ScannerEstimate(
+            self.weights - shift, self.centre @ shift - self.constants, variance, 1.0
+        )
 
-    def at(self, x: Array) -> Reading:
+    def at(self, x: Array) -> ScannerEstimate:
         trust, variance = self._trust(len(x))
         shift = (x.mean(axis=0) - self.centre) @ self.corrections * trust
-        return Reading(self.weights, -shift - self.constants, variance, self._scale(x))
+        return ScannerEstimate(self.weights, -shift - self.constants, variance, self._scale(x))
 
     def _trust(self, people: int) -> tuple[Array, Array]:
         """How much of the correction a mean of so few people supports, and what that leaves."""

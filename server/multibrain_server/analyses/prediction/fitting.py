@@ -40,7 +40,7 @@ async def fit_all(
             dimensions=space.dimensions,
             covariates=space.layout.covariate_width,
             parts=tuple(part for part in plan.parts if part.group not in (None, held_out)),
-            guests=tuple(part for part in plan.parts if part.group == held_out),
+            target_sites=tuple(part for part in plan.parts if part.group == held_out),
             policy=policy,
             fits=len(plan.groups),
             methods=study.all_methods,

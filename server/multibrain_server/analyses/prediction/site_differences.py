@@ -17,7 +17,7 @@ from multibrain_core.numerics.combat_model import Reference
 from multibrain_core.statistics.reporting.embedding import (
     NUMBERS_PER_PERSON,
     EmbeddingDistance,
-    Likeness,
+    KernelSums,
     MeanEmbedding,
 )
 from multibrain_core.study.schema import Study
@@ -60,7 +60,7 @@ async def compare(statistics: list[EmbeddingDistance], plan: Plan) -> SiteDiffer
         return None
     rosters = {site: Roster(groups=plan.groups, site=site) for site in plan.sites(plan.everyone)}
     sources = len(rosters)
-    rosters |= {p.site: Roster(groups=(), guest=p) for p in plan.parts if p.group is None}
+    rosters |= {p.site: Roster(groups=(), target_site=p) for p in plan.parts if p.group is None}
     people = np.array([plan.people(roster) for roster in rosters.values()], dtype=float)
     # A lone source has no others to differ from.
     shown = list(rosters)[sources == 1 :]
@@ -75,7 +75,7 @@ async def compare(statistics: list[EmbeddingDistance], plan: Plan) -> SiteDiffer
     )
 
 
-def judge(scores: list[Likeness], people: Array, sources: int) -> list[SiteDifference]:
+def judge(scores: list[KernelSums], people: Array, sources: int) -> list[SiteDifference]:
     """Test each site but a lone source against the other sources, which come first."""
     own, pairs, squares, triangles = np.array(scores).T
     second = squares.sum() / np.sum(people * (people - 1))

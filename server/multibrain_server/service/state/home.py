@@ -22,7 +22,7 @@ class Presence(Stored):
 
 
 @dataclass(frozen=True)
-class Home:
+class CoordinatorFolder:
     folder: Path
 
     @classmethod

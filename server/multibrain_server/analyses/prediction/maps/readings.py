@@ -18,7 +18,7 @@ NUDGE = 1e-3
 """Of a component's standard deviation."""
 
 
-class Reading(NamedTuple):
+class ComponentMap(NamedTuple):
     method: str
     kind: MapKind
     level: str
@@ -27,7 +27,9 @@ class Reading(NamedTuple):
     """(components,) for a signed map, or (any, components) for the root of their squares' sum."""
 
 
-def readings(fits: Fits, methods: list[str], space: Space, moments: Moments) -> Iterator[Reading]:
+def readings(
+    fits: Fits, methods: list[str], space: Space, moments: Moments
+) -> Iterator[ComponentMap]:
     classes = space.target.classes
     levels = classes[1:] if len(classes) > 2 else ("",)
     # A voxel is the basis times the components, if the basis is scaled back to unit length.
@@ -40,9 +42,9 @@ def readings(fits: Fits, methods: list[str], space: Space, moments: Moments) -> 
         for index, (level, weights) in enumerate(zip(levels, slopes(fitted, space), strict=True)):
             if (variance := weights @ covariance @ weights) > 0:
                 pattern = back * covariance @ weights / np.sqrt(variance)
-                yield Reading(method, "pattern", level, pattern)
-                yield Reading(method, "weights", level, weights)
-                yield Reading(method, "weights-sd", level, errors[:, index])
+                yield ComponentMap(method, "pattern", level, pattern)
+                yield ComponentMap(method, "weights", level, weights)
+                yield ComponentMap(method, "weights-sd", level, errors[:, index])
         if isinstance(fitted.model, BayesianCCA):
             yield from _factors(method, fitted.model, levels, back)
 
@@ -72,13 +74,13 @@ def _covariance(fitted: Fitted, moments: Moments, space: Space) -> Array:
 
 def _factors(
     method: str, model: BayesianCCA, levels: tuple[str, ...], back: float
-) -> Iterator[Reading]:
+) -> Iterator[ComponentMap]:
     """The image's covariance with the target, and with the sites, through the latent factors."""
     image, target = model.loadings["image"], model.loadings["target"].mean
     contrasts = target[1:] - target[0] if len(target) > 1 else target
     for level, contrast in zip(levels, contrasts, strict=True):
-        yield Reading(method, "target-factors", level, back * image.mean @ contrast)
+        yield ComponentMap(method, "target-factors", level, back * image.mean @ contrast)
         deviations = np.sqrt(image.deviation**2 @ contrast**2)
-        yield Reading(method, "target-factors-sd", level, back * np.diag(deviations))
+        yield ComponentMap(method, "target-factors-sd", level, back * np.diag(deviations))
     if site := model.loadings.get("site"):
-        yield Reading(method, "site-factors", "", back * site.mean @ image.mean.T)
+        yield ComponentMap(method, "site-factors", "", back * site.mean @ image.mean.T)

@@ -11,7 +11,7 @@ from nibabel.orientations import apply_orientation, inv_ornt_aff, io_orientation
 from scipy.ndimage import uniform_filter
 
 from multibrain_core.images.geometry import Grid
-from multibrain_core.values import Array, Bulk
+from multibrain_core.values import Array, VoxelArray
 
 COARSE = 48
 """The peak is sought among about this many voxels along each axis."""
@@ -27,10 +27,10 @@ class Slicer:
     affine: Array
     """Of the volume once its axes run to the right, the front and the top."""
     peak: tuple[int, ...]
-    background: list[Bulk]
+    background: list[VoxelArray]
 
     @classmethod
-    def of(cls, grid: Grid, mean: Bulk, leading: Bulk) -> Self:
+    def of(cls, grid: Grid, mean: VoxelArray, leading: VoxelArray) -> Self:
         """All maps are cut where `leading` is strongest."""
         orientation = io_orientation(np.array(grid.affine))
         affine = np.array(grid.affine) @ inv_ornt_aff(orientation, grid.shape)
@@ -40,7 +40,7 @@ class Slicer:
         peak = tuple(step * int(i) for i in np.unravel_index(smooth.argmax(), smooth.shape))
         return cls(grid, orientation, affine, peak, _cuts(_upright(mean, grid, orientation), peak))
 
-    def draw(self, values: Bulk, signed: bool) -> bytes:
+    def draw(self, values: VoxelArray, signed: bool) -> bytes:
         """A PNG. Weak values are see-through."""
         cuts = _cuts(_upright(values, self.grid, self.orientation), self.peak)
         top, bright = _high(cuts), _high(self.background)
@@ -69,14 +69,14 @@ class Slicer:
         return picture.getvalue()
 
 
-def _upright(values: Bulk, grid: Grid, orientation: Array) -> Bulk:
+def _upright(values: VoxelArray, grid: Grid, orientation: Array) -> VoxelArray:
     return apply_orientation(values.reshape(grid.shape, order="F"), orientation)
 
 
-def _cuts(volume: Bulk, peak: tuple[int, ...]) -> list[Bulk]:
+def _cuts(volume: VoxelArray, peak: tuple[int, ...]) -> list[VoxelArray]:
     return [np.moveaxis(volume, axis, 0)[index].T.copy() for axis, index in enumerate(peak)]
 
 
-def _high(cuts: list[Bulk]) -> float:
+def _high(cuts: list[VoxelArray]) -> float:
     sizes = np.abs(np.concatenate([cut[cut != 0] for cut in cuts]))
     return float(np.quantile(sizes, 0.995)) if len(sizes) else 1

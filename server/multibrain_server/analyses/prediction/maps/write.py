@@ -8,21 +8,23 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from multibrain_core.data.feature_space import Space
-from multibrain_core.images.basis_file import basis_name, read_slabs
-from multibrain_core.images.blocks import Slab, places
+from multibrain_core.images.basis_file import basis_name, read_basis
+from multibrain_core.images.blocks import BasisBlock, places
 from multibrain_core.images.geometry import Geometry
 from multibrain_core.images.write import MapFile, file_names
 from multibrain_core.system.files import folder_name, write_whole, writing
 from multibrain_core.system.threads import in_parallel, one_behind
-from multibrain_core.values import Bulk, Indices
-from multibrain_server.analyses.prediction.maps.readings import Reading
+from multibrain_core.values import Indices, VoxelArray
+from multibrain_server.analyses.prediction.maps.readings import ComponentMap
 from multibrain_server.analyses.prediction.maps.slices import Slicer
 from multibrain_server.results import BrainMap
 
 MAPS = "maps"
 
 
-def write_maps(readings: Iterable[Reading], space: Space, folder: Path) -> tuple[BrainMap, ...]:
+def write_maps(
+    readings: Iterable[ComponentMap], space: Space, folder: Path
+) -> tuple[BrainMap, ...]:
     """`folder` holds the basis. The first method's maps and the factors are also drawn."""
     assert space.images is not None
     geometry = space.layout.geometry
@@ -38,13 +40,13 @@ def write_maps(readings: Iterable[Reading], space: Space, folder: Path) -> tuple
             name: MapFile(Path(temporary, name), geometry) for name in ("mask", "mean", *named)
         }
 
-        def append(blocks: list[Bulk]) -> None:
+        def append(blocks: list[VoxelArray]) -> None:
             for file, values in zip(files.values(), blocks, strict=True):
                 file.append(values)
 
         with one_behind(append) as append_meanwhile:
-            for slab in read_slabs(folder / "models" / basis_name(space.images.digest)):
-                append_meanwhile(list(_block(slab, rows)))
+            for basis_block in read_basis(folder / "models" / basis_name(space.images.digest)):
+                append_meanwhile(list(_block(basis_block, rows)))
         (folder / MAPS).mkdir()
         if drawn:
             slicer = Slicer.of(geometry.grids[0], files["mean"].read(), files[drawn[0]].read())
@@ -55,27 +57,32 @@ def write_maps(readings: Iterable[Reading], space: Space, folder: Path) -> tuple
     return tuple(_described(name, named.get(name), geometry, name in drawn) for name in files)
 
 
-def _block(slab: Slab, rows: list[Bulk]) -> Iterable[Bulk]:
+def _block(basis_block: BasisBlock, rows: list[VoxelArray]) -> Iterable[VoxelArray]:
     """Each map over the block's whole span, with 0 where a voxel was not used."""
-    frame, order = slab.frame, places(slab.frame.kept)
-    yield frame.kept.astype(np.float32)
+    block, order = basis_block.block, places(basis_block.block.kept)
+    yield block.kept.astype(np.float32)
     moved = np.flatnonzero(order >= len(order))
-    products = np.vstack([np.empty((0, len(slab.stored)), np.float32), *rows]) @ slab.directions
+    products = (
+        np.vstack([np.empty((0, len(basis_block.stored)), np.float32), *rows])
+        @ basis_block.directions
+    )
     pieces = np.split(products, np.cumsum([len(np.atleast_2d(each)) for each in rows], dtype=int))
-    yield _spread(frame.centre, order, moved, len(frame.span))
+    yield _spread(block.centre, order, moved, len(block.voxel_range))
     for each, piece in zip(rows, pieces, strict=False):
         values = piece[0] if each.ndim == 1 else np.sqrt(np.einsum("ij,ij->j", piece, piece))
-        yield _spread(values, order, moved, len(frame.span))
+        yield _spread(values, order, moved, len(block.voxel_range))
 
 
-def _spread(values: Bulk, order: Indices, moved: Indices, size: int) -> Bulk:
+def _spread(values: VoxelArray, order: Indices, moved: Indices, size: int) -> VoxelArray:
     block = np.zeros(size, np.float32)
     block[: len(values)] = values
     block[moved], block[order[moved]] = 0, values[moved]
     return block
 
 
-def _described(name: str, reading: Reading | None, geometry: Geometry, drawn: bool) -> BrainMap:
+def _described(
+    name: str, reading: ComponentMap | None, geometry: Geometry, drawn: bool
+) -> BrainMap:
     return BrainMap.model_validate(
         {
             "kind": name,
