@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: install demo test lint lock
+.PHONY: install demo quick test lint lock
 
 install: $(READY)
 
@@ -15,6 +15,9 @@ $(READY): pyproject.toml requirements.lock
 
 demo: $(READY)
 	$(BIN)/multibrain demo --out demo
+
+quick: $(READY)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --dist worksteal -m "not slow"
 
 test: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --dist worksteal
