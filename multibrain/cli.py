@@ -12,7 +12,10 @@ from multibrain_core.errors import InputError, MultibrainError
 
 
 class Commands(TyperGroup):
-    """Ends an expected failure with its sentence, and status 2 if the input was at fault."""
+    """The group of commands, which ends an expected failure with its sentence.
+
+    The status is 2 if the input was at fault, and 1 otherwise.
+    """
 
     def invoke(self, ctx: Any) -> Any:
         if isinstance(sys.stdout, TextIOWrapper):

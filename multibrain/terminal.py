@@ -29,7 +29,7 @@ NAMES = {
 
 @contextmanager
 def progress() -> Iterator[Watcher]:
-    """A live line on a terminal, and a line for each step in a log."""
+    """Show a study's progress: a live line on a terminal, or a line for each step in a log."""
     console = Console(stderr=True)
     columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
     steps: set[str] = set()
@@ -48,6 +48,7 @@ def progress() -> Iterator[Watcher]:
 
 
 def show_results(results: Results, folder: Path) -> None:
+    """Print a study's scores, verdict and caveats, and where its report is."""
     console = Console(markup=False, highlight=False, emoji=False)
     study = results.study
     columns = ("brier", "auc", "balanced_accuracy") if study.classes else ("mae", "r", "coverage")
@@ -63,7 +64,7 @@ def show_results(results: Results, folder: Path) -> None:
         console.print(study.title, style="bold")
     console.print(
         f"Predicting {study.target} for {sum(sources)} held-out people at {len(sources)} "
-        f"site{'s' * (len(sources) > 1)}, validated {results.validation}:"
+        f"{'sites' if len(sources) > 1 else 'site'}, validated {results.validation}:"
     )
     console.print(table)
     console.print(results.verdict.sentence)
@@ -73,6 +74,7 @@ def show_results(results: Results, folder: Path) -> None:
 
 
 def show_evaluation(evaluation: Evaluation) -> None:
+    """Print a saved model's scores at one site."""
     console = Console(markup=False, highlight=False, emoji=False)
     console.print(f"{evaluation.method}, SHA-256 {evaluation.sha256}", soft_wrap=True)
     table = Table("score", "value", box=box.SIMPLE_HEAD)

@@ -13,6 +13,7 @@ StudyName = Annotated[
 
 
 def register(site_app: typer.Typer) -> None:
+    """Add the daemon's commands to `multibrain site`."""
     for command in (join, start, approve, revoke):
         site_app.command()(command)
 

@@ -8,6 +8,8 @@ import typer
 
 
 class DataName(StrEnum):
+    """The public data sets that `fetch` knows."""
+
     ABIDE = "abide"
     FCON1000 = "fcon1000"
 

@@ -40,6 +40,7 @@ def check(
 
 
 def show_check(found: "Check") -> None:
+    """Print what a check found, section by section."""
     for heading, sentences in found.sections.items():
         typer.secho(f"\n{heading}", bold=True)
         for sentence in sentences:

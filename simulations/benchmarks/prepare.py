@@ -16,6 +16,7 @@ def _regions(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def abide(downloads: Path) -> pd.DataFrame:
+    """ABIDE's downloads as one table, a row a person."""
     people = pd.read_csv(downloads / "Phenotypic_V1_0b_preprocessed1.csv", na_values=["-9999"])
     table = pd.DataFrame(
         {
@@ -34,11 +35,13 @@ def abide(downloads: Path) -> pd.DataFrame:
 
 
 def fcon1000(downloads: Path) -> pd.DataFrame:
+    """FCON1000's downloads as one table, a row a person."""
     table = pd.read_csv(downloads / "fcon1000.csv").rename(columns={"sub_id": "subject"})
     return table[["subject", "site", "age", "sex"]].join(_regions(table).round(3))
 
 
 def main(abide_downloads: Path, fcon1000_downloads: Path, folder: Path) -> None:
+    """Write the joined tables into a folder."""
     (folder / "abide").mkdir(parents=True)
     for destrieux in abide_downloads.glob("?h.aparc.a2009s_table_thickness.tsv"):
         shutil.copy(destrieux, folder / "abide")

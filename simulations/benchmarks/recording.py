@@ -34,6 +34,8 @@ N = TypeVar("N")
 
 @dataclass(frozen=True)
 class Exchange:
+    """One message to a site, and its reply."""
+
     site: str
     sent: Message
     received: Message
@@ -63,6 +65,8 @@ class ReadableTotal:
 
 @dataclass(frozen=True)
 class Recording:
+    """Every exchange of a study, and how the study ended."""
+
     exchanges: list[Exchange]
     outcome: Outcome | MultibrainError
 
@@ -116,6 +120,8 @@ def record(study: Study, sites: list[Site]) -> Recording:
 
 
 class _TappedGrid(LocalGrid):
+    """A local Grid that keeps every exchange."""
+
     def __init__(self, apps: dict[str, ClientApp]) -> None:
         super().__init__(apps.values())
         self._sites = dict(zip(self.get_node_ids(), apps, strict=True))

@@ -22,6 +22,8 @@ LINK = "local"
 
 
 class StockFlower(Processes):
+    """A stock SuperLink and its SuperNodes, as processes on loopback."""
+
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
         self._keys = CoordinatorFolder.create(folder / "keys", HOST, free_port())

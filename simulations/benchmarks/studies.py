@@ -25,11 +25,14 @@ def public(name: str) -> Tables:
 
 
 def study_of(target: str, **settings: Any) -> Study:
+    """A study of a target from regional thickness."""
     return Study.model_validate({"target": target, "features": ["*_thickness"], **settings})
 
 
 @dataclass(frozen=True)
 class Timed:
+    """A study's outcome and predictions, and the time that it took."""
+
     outcome: Outcome
     seconds: float
     """Of the processor, from the first round to the sites' written predictions."""
@@ -41,6 +44,7 @@ class Timed:
 
 
 def run(study: Study, tables: Tables, policy: Policy | None = None) -> Timed:
+    """Run and time a study in this process, with a table for each site."""
     records = (read_frame(table, study, site) for site, table in tables.items())
     with TemporaryDirectory() as folder:
         sites = [

@@ -56,6 +56,8 @@ class Disease:
 
 @dataclass(frozen=True)
 class SiteTruth:
+    """The parameters from which one site's people were drawn."""
+
     offset: Array
     scale: Array
     mean_age: float
@@ -68,6 +70,8 @@ class SiteTruth:
 
 @dataclass(frozen=True)
 class Cohort:
+    """Generated tables, one a site, with the truth behind each."""
+
     tables: dict[str, pd.DataFrame]
     """For each site: subject, age, sex, diagnosis, and a column ending in _thickness a region."""
     truth: dict[str, SiteTruth]
@@ -89,7 +93,10 @@ def generate(
     seed: int = 0,
     disease: Disease | None = None,
 ) -> Cohort:
-    """Switching one shift changes nothing else: every draw is made whether it is used or not."""
+    """Generate regional thickness, age and diagnosis at sites that differ by `shifts`.
+
+    Switching one shift changes nothing else: every draw is made whether it is used or not.
+    """
     if not isinstance(sizes, dict):
         sizes = {f"site{index:02}": size for index, size in enumerate(sizes)}
     rng = np.random.default_rng([seed, 0])

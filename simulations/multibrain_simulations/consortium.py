@@ -32,7 +32,7 @@ def consortium(
     regions: int = 24,
     sizes: Mapping[str, int] = SCANNERS,
 ) -> Cohort:
-    """One table a hospital with a row a scan, and the truth for each scanner."""
+    """Generate the consortium: a table a hospital, a row a scan, and each scanner's truth."""
     disease = Disease(
         severity=(0, severity, severity / 2),
         years_older=(0, years_older, years_older / 2),

@@ -57,7 +57,7 @@ class Role(Stored):
 def federate(
     data: Path, site_column: str | None, study: Study, sites: list[Site], watch: Watcher
 ) -> Outcome:
-    """As `simulation.federate`, for sites that were read from `data`."""
+    """Run a study with a daemon for each site on loopback, as read from `data`."""
     with interruptible(), TemporaryDirectory() as temporary, Loopback(Path(temporary)) as local:
         watch("Starting the coordinator and the sites", 0)
         local.coordinator("serve")

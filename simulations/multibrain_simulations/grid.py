@@ -16,11 +16,15 @@ Mapper = Callable[[Callable[[Message], str], Iterable[Message]], Iterable[str]]
 
 
 def new_context(node: int) -> Context:
+    """An empty Flower context for one node."""
     return Context(RUN, node, node_config={}, state=RecordDict(), run_config={})
 
 
 class LocalGrid(Grid):
-    """Messages are not copied: all that our apps put in one is bytes, which cannot be changed."""
+    """A Flower Grid that hands each message straight to its node's ClientApp.
+
+    Messages are not copied: all that our apps put in one is bytes, which cannot be changed.
+    """
 
     def __init__(self, apps: Iterable[ClientApp], each: Mapper = map) -> None:
         """`each` has the nodes answer, by default one after another."""

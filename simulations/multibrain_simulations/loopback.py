@@ -37,7 +37,7 @@ PATIENCE = 600
 
 
 def free_port() -> int:
-    """One below the ports of outgoing connections, which could take it before it is used."""
+    """A free port below those of outgoing connections, which could take it before its use."""
     while True:
         port = random.SystemRandom().randrange(15000, 32000)
         with suppress(OSError), socket.create_server((HOST, port)):
@@ -45,7 +45,10 @@ def free_port() -> int:
 
 
 def answers(endpoint: Endpoint) -> bool:
-    """An open port is not enough, because `serve` opens it before the SuperLink has loaded."""
+    """Whether the coordinator's service answers a request yet.
+
+    An open port is not enough, because `serve` opens it before the SuperLink has loaded.
+    """
     route = Route(coordinator=endpoint, nonce="", proxy=NO_PROXY)
     with route.client() as client, suppress(httpx.TransportError):
         client.get(route.url, timeout=5)
@@ -174,7 +177,7 @@ def serving_here(home: CoordinatorFolder) -> Iterator["SuperLink"]:
 
 
 def approve_everywhere(study: Study, homes: Iterable[site_home.SiteFolder]) -> None:
-    """Whoever runs all sites on one machine is the operator of each."""
+    """Approve a study at each of these sites, as whoever runs them on one machine may."""
     sites = {home.name: home for home in homes}
     offer = Offer(study=study, keys={name: home.secret.public_key for name, home in sites.items()})
     for home in sites.values():

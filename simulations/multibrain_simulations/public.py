@@ -69,6 +69,8 @@ def _cells(path: Path, separator: str) -> pd.DataFrame:
 
 
 class DataSet(NamedTuple):
+    """A public data set: its title, its terms of use, and how its files split into sites."""
+
     title: str
     terms: str
     split: Callable[[dict[str, Path]], Contents]

@@ -1,4 +1,4 @@
-"""Run a study with every site in this process: the apps, gate and masks of a deployment."""
+"""Run a study with every site in this process: the apps, gate and bytes of a deployment."""
 
 import os
 import shutil
@@ -31,7 +31,7 @@ from multibrain_simulations.grid import COORDINATOR, LocalGrid, new_context
 
 
 def read_sites(data: Path, study: Study, site_column: str | None = None) -> list[Records]:
-    """Tables split by a column, or a folder that holds a folder a site."""
+    """Read all sites, from tables split by a column or from a folder of site folders."""
     if not data.exists():
         raise InputError(f"{data} does not exist; give a table, or a folder of site folders.")
     if site_column is not None:
@@ -46,13 +46,17 @@ def read_sites(data: Path, study: Study, site_column: str | None = None) -> list
 
 
 def simulated_site(records: Records, folder: Path) -> Site:
-    """Its secret follows from its name, so that a simulation repeats. A real one is random."""
+    """A site that answers from these records, and writes under `folder`.
+
+    Its secret follows from its name, so that a simulation repeats. A real one is random.
+    """
     secret = Secret(sha256(records.site.encode()).digest())
     output = folder / "sites" / folder_name(records.site)
     return Site(records.site, lambda study: records, secret, output / STATE, output)
 
 
 def federate(study: Study, sites: list[Site], watch: Watcher = lambda *_: None) -> Outcome:
+    """Run a study through the ServerApp and the sites' ClientApps, in this process."""
     outcomes: list[Outcome] = []
     try:
         # Threads gain nothing on tables, whose arithmetic is too short to leave Python.

@@ -32,6 +32,8 @@ MODES = 8
 
 @dataclass(frozen=True)
 class Brains:
+    """A generator of brain-like volumes, with atrophy planted in one region."""
+
     shape: tuple[int, int, int] = (40, 48, 38)
     seed: int = 0
     atrophy: float = 0.08

@@ -15,13 +15,15 @@ CURRENT_SECONDS = 30
 
 
 class Pins(Stored):
-    """Each site's masking key, as last approved in any study."""
+    """Each site's public key for secure aggregation, as last approved in any study."""
 
     keys: dict[str, str] = Field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Approvals:
+    """The studies that a site has been offered, and those that its operator has approved."""
+
     folder: Path
 
     @property

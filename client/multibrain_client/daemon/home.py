@@ -14,11 +14,15 @@ from multibrain_core.system.stored import Stored
 
 
 class Identity(Stored):
+    """The name under which a site has joined."""
+
     name: str
 
 
 @dataclass(frozen=True)
 class SiteFolder:
+    """A deployed site's folder, with its secret, route, approvals and output."""
+
     folder: Path
 
     @classmethod

@@ -13,7 +13,10 @@ from multibrain_core.protocol.enrolment import JOIN_PATH, Application, Invitatio
 
 
 def join(invitation: Invitation, home: SiteFolder, proxy: str | None = None) -> None:
-    """Joining again keeps the site's secret, ledger and approvals."""
+    """Enrol a site with the coordinator that an invitation names.
+
+    Joining again keeps the site's secret, ledger and approvals.
+    """
     if home.named and home.name != invitation.site:
         raise InputError(
             f"{home.folder.resolve()} is site {home.name!r}, and the invitation is for "

@@ -34,15 +34,17 @@ def usable(records: Records) -> Mask:
 
 
 def as_levels(column: "pd.Series[float] | pd.Series[str]") -> "pd.Series[str]":
+    """A column's values as the names of levels, so that 1 and 1.0 are one level."""
     return column.map(lambda v: v if isinstance(v, str) else f"{v:g}", na_action="ignore")
 
 
 def is_text(column: "pd.Series[float] | pd.Series[str]") -> bool:
+    """Whether a column holds words and not numbers."""
     return not pd.api.types.is_numeric_dtype(column) and bool(column.notna().any())
 
 
 def arrange(records: Records, layout: Layout) -> Array:
-    """(people, the layout's columns), with NaN where a cell is missing."""
+    """The records as a matrix, (people, the layout's columns), with NaN for a missing cell."""
     if absent := [name for name in layout.features if name not in records.features]:
         more = f", like {len(absent) - 1} more" if len(absent) > 1 else ""
         raise records.fault(
@@ -61,12 +63,13 @@ def arrange(records: Records, layout: Layout) -> Array:
 
 
 def covariate_columns(records: Records, layout: Layout) -> Array:
+    """The covariates alone as a matrix, (people, their columns in the layout)."""
     none = np.empty((len(records.target), 0))
     return np.hstack([none, *(_covariate(records, c) for c in layout.covariates)])
 
 
 def on_grid(records: Records, layout: Layout) -> Records:
-    """With any images in the order of the study's voxels."""
+    """The records with any images in the order of the study's voxels."""
     if not (records.scans and layout.geometry):
         return records
     with within(f"Site {records.site!r}", ", "):
@@ -109,7 +112,7 @@ def typical(columns: Array, layout: Layout) -> Array:
 
 
 def own_typical(records: Records, study: Study, rows: Mask) -> dict[str, float]:
-    """In a study of sites' own features: those that vary among these people, and their means."""
+    """The means of the features that vary among these people, in a study of sites' own."""
     if not study.own_features:
         return {}
     own = records.features[rows]
@@ -117,11 +120,13 @@ def own_typical(records: Records, study: Study, rows: Mask) -> dict[str, float]:
 
 
 def own_features(records: Records, fill: dict[str, float]) -> Array:
+    """The site's own features that `fill` names, with its values in the missing cells."""
     layout = Layout(features=tuple(fill), covariates=(), sizes={})
     return filled(arrange(records, layout), np.array(list(fill.values())))
 
 
 def filled(columns: Array, fill: Array) -> Array:
+    """The columns with each missing cell replaced by its column's value in `fill`."""
     return np.where(np.isnan(columns), fill, columns)
 
 

@@ -15,7 +15,7 @@ OUTLIER = 10
 
 
 def failed(columns: Array, space: Space) -> Mask:
-    """Features that are 0 where no source's is near it. FreeSurfer writes that for a failure."""
+    """Cells whose feature is 0 where no source's is near it, as FreeSurfer marks a failure."""
     is_feature = np.arange(len(space.centre)) < len(space.layout.features)
     return (columns == 0) & is_feature & (np.abs(space.centre) > FAR * space.scale)
 
@@ -29,7 +29,10 @@ def outlying(columns: Array, space: Space) -> Mask:
 
 
 def without_outliers(columns: Array, space: Space) -> Array:
-    """For totals: failed and wild cells get their column's median, or else the sources' mean."""
+    """The columns with failed and outlying cells replaced, for use in totals.
+
+    They get their column's median, or else the sources' mean.
+    """
     columns = np.where(failed(columns, space), space.centre, columns)
     if not (cells := outlying(columns, space)).any():
         return columns
@@ -37,13 +40,13 @@ def without_outliers(columns: Array, space: Space) -> Array:
 
 
 def remarks(columns: Array, space: Space, subjects: NDArray[np.object_], cells: Mask) -> list[str]:
-    """`cells` are the wild ones."""
+    """What the operator should be told of unusual values. `cells` marks the outliers."""
     found, names, standard = [], np.array(space.layout.columns, object), _standard(columns, space)
     if cells.any():
         found.append(
             f"Check {listed(subjects[cells.any(axis=1)], 20)} in {listed(names[cells.any(axis=0)])}"
-            f": a value is over {OUTLIER} of the sources' standard deviations out. Such subjects did "
-            "not guide the adaptation, and their own predictions may be far off."
+            f": a value is over {OUTLIER} of the sources' standard deviations out. Such subjects "
+            "did not guide the adaptation, and their own predictions may be far off."
         )
     if far := np.sum(np.sum(np.abs(standard) > FAR, axis=1) > len(names) / 10):
         found.append(

@@ -15,7 +15,10 @@ from multibrain_core.values import Array, Mask, VoxelArray
 
 @dataclass(frozen=True)
 class Records:
-    """One row a person. The frames share their index: the subject IDs, as text, sorted."""
+    """A site's features, covariates and target for one study, with one row a person.
+
+    The frames share their index: the subject IDs, as text, sorted.
+    """
 
     site: str
     features: pd.DataFrame

@@ -11,4 +11,5 @@ _PAGES = Environment(
 
 
 def render(page: str, **values: object) -> str:
+    """Fill in one of the site's HTML templates, escaping every value."""
     return _PAGES.get_template(page).render(values)

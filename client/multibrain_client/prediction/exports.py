@@ -30,6 +30,8 @@ CAVEATS = {
 
 
 class _Table(NamedTuple):
+    """One table to export."""
+
     name: str
     columns: list[str]
     values: Array

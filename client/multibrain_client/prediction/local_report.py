@@ -11,6 +11,8 @@ from multibrain_core.study.schema import Study
 
 
 class _Line(NamedTuple):
+    """One subject's line on the page."""
+
     subject: str
     label: str
     cells: list[str]
@@ -28,6 +30,7 @@ def local_report(
     validation: PredictionRows,
     notes: list[str],
 ) -> str:
+    """The HTML page of a site's own predictions and validation."""
     classes, labels = study.classes, dict(zip(records.target.index, records.y, strict=True))
     drawn = np.concatenate(
         [predictions.predictions.ravel(), validation.predictions.ravel(), records.y]

@@ -68,6 +68,8 @@ def export_folder(model: Path, folder: Path, out: Path) -> list[str]:
 
 @dataclass(frozen=True)
 class Evaluation:
+    """A saved model's scores on one site's labels, with the digest of its file."""
+
     method: str
     sha256: str
     scores: Scores

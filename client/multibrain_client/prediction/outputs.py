@@ -16,12 +16,14 @@ from multibrain_core.system.files import write_table, write_whole
 
 
 def write_predictions(path: Path, methods: list[PredictionRows], classes: tuple[str, ...]) -> None:
+    """Write the methods' predictions as one CSV table."""
     write_table(path, *tabulate(methods, classes))
 
 
 def tabulate(
     methods: list[PredictionRows], classes: tuple[str, ...]
 ) -> tuple[list[str], list[list[str | float]]]:
+    """The header and lines of a table of predictions, a line a subject and method."""
     spread = [f"p_{name}" for name in classes] or ["lower", "upper"]
     header = ["subject", "method", "prediction", *spread]
     if any(rows.unadapted is not None for rows in methods):
@@ -43,7 +45,9 @@ def write_results(
     notes: list[str],
     method: str,
 ) -> None:
-    """At a site that was not learned from, the final models stand in for the held-out ones.
+    """Write a site's predictions, validation, adapted models, exports and report.
+
+    At a site that was not learned from, the final models stand in for the held-out ones.
 
     The site's report shows `method`, the one that the study's verdict is about.
     """

@@ -25,6 +25,8 @@ from multibrain_core.values import Array, Mask
 
 @dataclass(frozen=True)
 class Predicted:
+    """One model's predictions for a site's people, and the model as adapted to them."""
+
     subjects: NDArray[np.object_]
     sample: Sample
     labelled: Mask
@@ -128,6 +130,7 @@ def _sample(file: ModelFile, records: Records, rows: Mask, columns: Array) -> Sa
 
 
 def blank_predictions(sample: Sample) -> Array:
+    """An array of NaN in the shape of a sample's predictions."""
     return np.full((len(sample), len(sample.target.classes) or 3), np.nan)
 
 

@@ -24,6 +24,8 @@ MOST_LABELS_SHARE = 0.8
 
 @dataclass(frozen=True)
 class Turns:
+    """The order in which a held-out site's people give their labels and are predicted."""
+
     order: Indices
     labels: int
     turn: Indices

@@ -30,6 +30,8 @@ from multibrain_core.study.toml import suggestion
 
 @dataclass(frozen=True)
 class Contents:
+    """The parts of a site's tables that a study uses, checked to fit together."""
+
     choice: Choice
     parts: list[TablePart]
     excluded: frozenset[str | Scan]

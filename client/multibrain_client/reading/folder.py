@@ -35,11 +35,13 @@ def settings_file(source: Path) -> Path | None:
 
 
 def site_settings(source: Path) -> SiteFile:
+    """The settings in a folder's site.toml, or the defaults if it has none."""
     path = settings_file(source)
     return read_settings(path, SiteFile) if path else SiteFile()
 
 
 def table_files(source: Path, settings: SiteFile) -> list[Path]:
+    """The files that hold a site's tables: those that site.toml lists, or else all found."""
     if source.is_file():
         return [source]
     if not source.is_dir():
@@ -52,11 +54,15 @@ def table_files(source: Path, settings: SiteFile) -> list[Path]:
 
 
 def id_files(folder: Path, settings: SiteFile) -> dict[str, Path]:
+    """The files of subject IDs that site.toml names, by the key that names them."""
     return {key: folder / name.replace("\\", "/") for key, name in settings.id_files.items()}
 
 
 def with_ids_read(folder: Path, settings: SiteFile) -> SiteFile:
-    """Put each file's IDs in place of its name: the first cell of each line, but for comments."""
+    """The settings with each file's IDs in place of its name.
+
+    An ID is the first cell of a line that is not a comment.
+    """
     for key, path in id_files(folder, settings).items():
         if not path.is_file():
             raise InputError(

@@ -19,6 +19,7 @@ def data_folder(folder: Path) -> Path:
 
 
 def frozen_name(folder: Path) -> str | None:
+    """The name of the frozen copy that studies use, if any."""
     marker = _marker(folder)
     return marker.read_text(encoding="utf-8") if marker.exists() else None
 

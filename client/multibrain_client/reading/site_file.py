@@ -39,10 +39,14 @@ Share = Annotated[float, Field(ge=0, le=1, strict=True)]
 
 
 class SitePolicy(Value):
+    """The `[policy]` table of site.toml, by which a site tightens the disclosure rules."""
+
     min_subjects: int = Field(default=FEWEST_SUBJECTS, ge=FEWEST_SUBJECTS, strict=True)
 
 
 class SiteFile(Value):
+    """The keys of site.toml."""
+
     tables: Names = ()
     """Files, folders or patterns. None means the site's folder."""
     images: Annotated[Names, Field(max_length=2)] = ()

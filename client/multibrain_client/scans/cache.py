@@ -10,12 +10,14 @@ from multibrain_core.system.files import writing
 
 
 def stamp(path: Path) -> str:
-    """Changes whenever the file does."""
+    """A token of a file's state, which changes whenever the file does."""
     status = path.stat()
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
 class Cache:
+    """A private folder with a place for each image file's unpacked copy and survey."""
+
     def __init__(self, folder: Path | None = None) -> None:
         """Without a folder to keep it in, it lasts as long as this object."""
         self._lasting = folder is not None

@@ -34,6 +34,8 @@ class ScanFiles(NamedTuple):
 
 @dataclass(frozen=True)
 class Scan:
+    """One person's image: its files, its geometry and where its voxels are stored."""
+
     source: ScanFiles
     geometry: Geometry
     """Of its own files."""
@@ -60,6 +62,8 @@ class Scan:
 
 @dataclass(frozen=True)
 class Scans:
+    """A site's scans on one grid, read a block of voxels at a time."""
+
     scans: tuple[Scan, ...]
     geometry: Geometry
     cache: Cache

@@ -63,6 +63,8 @@ class StoredMap(Value):
 
 
 class Map(Value):
+    """One checked volume or surface map: where it is stored, its checksum and brightness."""
+
     stored_map: StoredMap
     checksum: str
     size: float
@@ -70,12 +72,17 @@ class Map(Value):
 
 
 class Survey(Stored):
+    """What one reading of an image file found: its grid and its maps."""
+
     grid: Grid
     maps: tuple[Map, ...]
 
 
 def survey(path: Path, cache: Cache) -> Survey:
-    """Errors leave it to the caller to name the file."""
+    """Check an image file and unpack it if need be, unless the cache has its survey.
+
+    Errors leave it to the caller to name the file.
+    """
     place = cache.place(path)
     for known in Survey.load_readable([place / "survey.json"]):
         if all(_is_current(each.stored_map) for each in known.maps):

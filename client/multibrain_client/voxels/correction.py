@@ -13,7 +13,7 @@ Rows = slice | np.ndarray
 
 
 def rows_of(chosen: Mask) -> Rows:
-    """A slice where that will do, since it spares a copy of the block."""
+    """An index of the chosen rows: a slice where that will do, which spares a copy."""
     rows = np.flatnonzero(chosen)
     if len(rows) and rows[-1] - rows[0] == len(rows) - 1:
         return slice(rows[0], rows[-1] + 1)

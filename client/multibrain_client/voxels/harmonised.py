@@ -26,7 +26,10 @@ def write_harmonised(
     blocks: Iterable[VoxelBlock],
     folder: Path,
 ) -> str:
-    """Returns a note for the operator. Blocks are gathered on disk, a file a subject."""
+    """Write each subject's harmonised image, and return a note for the operator.
+
+    Blocks are gathered on disk, a file a subject.
+    """
     scans, done = records.scans, np.zeros(len(records.target), dtype=bool)
     assert scans is not None
     for batch in projector.batches:

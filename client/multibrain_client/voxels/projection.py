@@ -19,7 +19,7 @@ NOTHING = np.zeros(())
 
 
 class RunningSums(Value):
-    """Sums over the blocks so far. The images are gone through twice."""
+    """A site's sums over the voxel blocks so far, in two passes through its images."""
 
     voxels: int = 0
     sketch: Array = NOTHING
@@ -33,6 +33,8 @@ class RunningSums(Value):
 
 @dataclass(frozen=True)
 class Projector:
+    """The projection of a site's voxel blocks onto a basis, with and without ComBat."""
+
     terms: Array
     """(people, any): the standardised covariates, whose effects ComBat keeps."""
     batches: list[Batch]

@@ -1,4 +1,4 @@
-"""Reduce a new site's images with a saved model's basis."""
+"""Reduce a target site's images with a saved model's basis."""
 
 import shutil
 from collections.abc import Iterator
@@ -22,6 +22,8 @@ from multibrain_core.values import VoxelArray
 
 @dataclass(frozen=True)
 class Reducer:
+    """A target site's images and the saved basis that reduces them to components."""
+
     file: ModelFile
     basis: Path
     records: Records

@@ -23,7 +23,10 @@ CURABLE = (Refusal.LOST, Refusal.UNAPPROVED)
 
 
 def conduct(grid: Grid, job: Job, watch: Watcher, turn: "Lock | None" = None) -> Outcome:
-    """`turn` is held while the study computes, and not while it waits for approval."""
+    """Carry out a job once its sites have approved, starting again after a curable fault.
+
+    `turn` is held while the study computes, and not while it waits for approval.
+    """
     turn = turn or Lock()
     for _ in range(MOST_ATTEMPTS):
         link = _convene(grid, job, watch)
@@ -65,7 +68,7 @@ def _gather(grid: Grid, job: Job, watch: Watcher) -> dict[int, str]:
 
 
 def _greet(link: FlowerLink) -> dict[str, str]:
-    """Each site's masking key, once it is clear that all run this version."""
+    """Each site's key for secure aggregation, once it is clear that all run this version."""
     hello = dict.fromkeys(link.sites, __version__.encode())
     answers = link.exchange(hello, link.sites, GREETING_TYPE)
     greetings = {link.sites[node]: Greeting.from_bytes(answer) for node, answer in answers.items()}

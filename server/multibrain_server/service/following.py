@@ -14,7 +14,10 @@ RESUME = "Run the same command to resume; approvals are kept."
 
 
 def run(home: CoordinatorFolder, job: Job, out: Path, watch: Watcher) -> Results:
-    """Ctrl-C stops the study. If this process ends in any other way, the service goes on."""
+    """Submit a study to the service, show its progress, and collect its output.
+
+    Ctrl-C stops the study. If this process ends in any other way, the service goes on.
+    """
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file; give a folder for the output.")
     check_maps_free(job.study, out)

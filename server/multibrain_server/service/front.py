@@ -47,7 +47,10 @@ HOLD_SECONDS = 20
 
 
 class Front:
-    """An ASGI app. Make it in the event loop that will serve it."""
+    """The ASGI app before the SuperLink, which passes enrolment and the Fleet API alone.
+
+    Make it in the event loop that will serve it.
+    """
 
     def __init__(self, link: SuperLink, members: Members) -> None:
         self._link, self._members = link, members

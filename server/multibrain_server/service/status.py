@@ -9,6 +9,7 @@ from multibrain_server.service.state.members import Member
 
 
 def describe(home: CoordinatorFolder) -> Iterator[str]:
+    """The lines that `coordinator status` prints."""
     endpoint, members, connected = home.endpoint, home.members.all(), home.connected
     yield f"The coordinator at {endpoint.address} is {'serving' if home.serving else 'stopped'}."
     yield f"Its certificate's fingerprint is {fingerprint(endpoint.certificate)}."

@@ -20,6 +20,7 @@ app = ServerApp()
 
 @app.main()
 def main(grid: Grid, context: Context) -> None:
+    """Run the study that Flower's run configuration names, and write its output."""
     config = context.run_config
     study, out = Path(str(config["study"])), Path(str(config["out"]))
     sites = {name.strip() for name in str(config["sites"]).split(",")} - {""}

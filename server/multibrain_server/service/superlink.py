@@ -58,6 +58,8 @@ HEADERS = ("content-type", KEY_HEADER, FLEET_HTTP_SIGNATURE_HEADER, TIMESTAMP_HE
 
 
 class SuperLink:
+    """Flower's SuperLink in memory, with the nodes that it admits."""
+
     def __init__(self) -> None:
         logging.getLogger("flwr").setLevel(logging.CRITICAL)
         memory = FLWR_IN_MEMORY_DB_NAME  # With a database, every reply would go to disk.
@@ -131,7 +133,10 @@ def _fleet_api(factory: LinkStateFactory) -> FastAPI:
 
 
 def is_own_reply(body: bytes, node: int) -> bool:
-    """The Fleet API would also let a node push in another's name, or in the coordinator's."""
+    """Whether a push holds only replies from the node that sent it.
+
+    The Fleet API would also let a node push in another's name, or in the coordinator's.
+    """
     try:
         messages = PushMessagesRequest.FromString(body).messages_list
     except DecodeError:

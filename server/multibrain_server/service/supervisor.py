@@ -20,7 +20,10 @@ STEADY_SECONDS = 60
 
 
 def serve(home: CoordinatorFolder, interface: str | None = None, port: int | None = None) -> None:
-    """Run until interrupted. Sites that dial while the worker restarts queue at the port."""
+    """Hold the port and keep a worker running behind it, until interrupted.
+
+    Sites that dial while the worker restarts queue at the port.
+    """
     endpoint = home.endpoint
     address = interface or _interface(endpoint.host), port or endpoint.port
     with sole_use(home.lock, "The coordinator") as lock, _listen(*address) as listener:

@@ -28,6 +28,8 @@ MOST_STARTS = 25
 
 
 class Worker:
+    """The service's working process, which serves the sites and runs the open jobs."""
+
     def __init__(self, home: CoordinatorFolder) -> None:
         self.home, self.link = home, SuperLink()
         self.stopping = False
@@ -121,6 +123,7 @@ def _end_with_supervisor() -> None:
 
 
 def main(folder: str, descriptor: str) -> None:
+    """Run a worker on the listening socket that the supervisor hands down."""
     threading.Thread(target=_end_with_supervisor, daemon=True).start()
     log_to_stderr()
     asyncio.run(

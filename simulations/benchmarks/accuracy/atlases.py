@@ -55,6 +55,7 @@ BASELINES: dict[str, Callable[[], Alone]] = {
 
 
 def two_atlases() -> Tables:
+    """ABIDE's tables, with the sites on alternate atlases."""
     folder = Path(os.environ["MULTIBRAIN_DATA"]) / "abide"
     halves = (folder / f"{side}.aparc.a2009s_table_thickness.tsv" for side in ("lh", "rh"))
     destrieux = pd.concat([pd.read_csv(half, sep="\t", index_col=0) for half in halves], axis=1)
@@ -77,6 +78,7 @@ def errors_alone(model: Alone, table: pd.DataFrame, study: Study) -> Array:
 
 
 def main() -> None:
+    """Print each method's error when the sites' features differ."""
     tables = two_atlases()
     people = np.array([len(table) for table in tables.values()])
     errors: dict[str, list[list[float]]] = {name: [] for name in ("kema", "mean", *BASELINES)}

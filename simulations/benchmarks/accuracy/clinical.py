@@ -24,17 +24,19 @@ BY_SCANNER = dict(zip(SCANNERS, [(0.8, 0.2, 0), (0.2, 0.8, 0), (0.3, 0.7, 0)] * 
 
 
 def clinical_study(**settings: Any) -> Study:
+    """The study of Alzheimer's disease against controls that every trap uses."""
     return study_of(
         "diagnosis", classes=["control", "alzheimers"], predict_only=["MCI"], **settings
     )
 
 
 def hospitals(**settings: Any) -> Tables:
+    """The tables of a generated consortium's source hospitals."""
     return {site: t for site, t in consortium(**settings).tables.items() if site != NEWCOMER}
 
 
 def traps() -> None:
-    """Each trap without a real effect, and with a planted one."""
+    """Print what studies claim under each trap, without a real effect and with a planted one."""
     settings: dict[str, tuple[dict[str, Any], list[str]]] = {
         "repeated scans": ({"years_older": 0, "rates": EVEN, "shifts": Shifts()}, []),
         "diagnosis tied to age": ({"years_older": 8, "rates": EVEN}, ["age"]),

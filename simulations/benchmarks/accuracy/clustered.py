@@ -33,12 +33,12 @@ def _tables(sites: Iterable[tuple[Array, Array | Indices]]) -> Tables:
 
 
 def _classes(rng: np.random.Generator, count: int) -> Indices:
-    """The first subjects, whose labels a new site gives, have every class."""
+    """The first subjects, whose labels a target site gives, have every class."""
     return np.append(np.arange(count), rng.integers(count, size=PEOPLE - count))
 
 
 def lost_markers(seed: int) -> Tables:
-    """Two classes differ in 15 of 20 features. At the new site 5 of them are high in everyone."""
+    """Two classes differ in 15 of 20 features. At the target site 5 are high in everyone."""
     rng = np.random.default_rng(seed)
     sites = []
     for site in range(SOURCES + 1):
@@ -92,7 +92,10 @@ CASES: tuple[tuple[str, Callable[[int], Tables]], ...] = (
 
 
 class Trial(NamedTuple):
-    """At the new site. An error is the share misclassified, or the mean absolute error."""
+    """One method's result at the target site, beside its baseline's.
+
+    An error is the share misclassified, or the mean absolute error.
+    """
 
     baseline: float
     error: float
@@ -102,7 +105,10 @@ class Trial(NamedTuple):
 
 
 def trial(method: str, tables: Tables) -> Trial:
-    """Against `pooled`, or if the method needs labels against a linear model of those alone."""
+    """Run one method on one cohort, and score it at the target site.
+
+    Against `pooled`, or if the method needs labels against a linear model of those alone.
+    """
     new, given = tables[NEW], LABELS * TRAITS[method].needs_labels
     classes = [name for name in CLASSES if name in set(new["outcome"])]
     study = study_of(
@@ -132,6 +138,7 @@ def trial(method: str, tables: Tables) -> Trial:
 
 
 def main(seeds: int = 20) -> None:
+    """Print each method's results over the seeds of its case."""
     row("method", "shift", "baseline's error", "its error", "claimed", "right", f"wins of {seeds}")
     for method, case in CASES:
         trials = [trial(method, case(seed)) for seed in range(seeds)]

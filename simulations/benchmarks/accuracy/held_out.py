@@ -17,6 +17,7 @@ DRAWS = 24
 
 
 def age() -> None:
+    """Print each method's error and coverage for age, under both policies."""
     row("data", "policy", "method", "error", "coverage")
     for name in ("abide", "fcon1000"):
         for policy in (None, OPEN):
@@ -47,6 +48,7 @@ def exactness() -> None:
 
 
 def classes() -> None:
+    """Print each method's Brier score and AUC, for autism and for sex."""
     row("data", "method", "Brier", "over mean's", "AUC")
     for name, study in {
         "abide": study_of("diagnosis", classes=["control", "autism"]),
@@ -58,6 +60,7 @@ def classes() -> None:
 
 
 def labels() -> None:
+    """Print the error for age as held-out sites give more of their own labels."""
     row("labels at each held-out ABIDE site", *PAIR)
     for count in (0, 5, 20):
         done = run(study_of("age", methods=PAIR, validation={"labels": count}), public("abide"))

@@ -49,13 +49,14 @@ Classifier = Callable[[str, str, Mask], Indices | None]
 
 @cache
 def domain(letter: str) -> tuple[Array, Indices]:
-    """Each row divided by its sum, and each column standardised. Then the classes."""
+    """One domain's features and classes. Rows are divided by their sums, then standardised."""
     file = loadmat(Path(os.environ["MULTIBRAIN_DATA"], "office_caltech", f"{DOMAINS[letter]}.mat"))
     x = file["fts"] / file["fts"].sum(axis=1, keepdims=True)
     return (x - x.mean(axis=0)) / x.std(axis=0), file["labels"].ravel().astype(int) - 1
 
 
 def table(letter: str, given: Mask | bool) -> pd.DataFrame:
+    """One domain as a site's table, with only the given labels."""
     x, y = domain(letter)
     people = {
         "subject": [f"{letter}{number:04}" for number in range(len(x))],
@@ -66,16 +67,19 @@ def table(letter: str, given: Mask | bool) -> pd.DataFrame:
 
 
 def nearest_neighbour(source: str, target: str, given: Mask) -> Indices:
+    """The target domain's classes by the nearest labelled row."""
     x, y = domain(source)
     return y[squared_distances(domain(target)[0], x).argmin(axis=1)]
 
 
 def labels_alone(source: str, target: str, given: Mask) -> Indices:
+    """The target domain's classes by logistic regression on its given labels alone."""
     x, y = domain(target)
     return LogisticRegression().fit(x[given], y[given]).predict(x)
 
 
 def federated(method: str, policy: Policy) -> Classifier:
+    """A classifier that runs a study of the source domain, and adapts its model."""
     settings: dict[str, Any] = {"target": "object", "classes": CLASSES, "features": "word*"}
     if TRAITS[method].needs_labels:
         labels = LABELS_PER_CLASS * len(CLASSES)
@@ -122,6 +126,7 @@ def cells_of_ten(source: str, target: str, given: Mask) -> Indices:
 
 
 def draws(target: str, labelled: bool) -> Iterator[Mask]:
+    """The seeded choices of which target rows give their labels."""
     y = domain(target)[1]
     if not labelled:
         yield np.zeros(len(y), dtype=bool)
@@ -142,11 +147,13 @@ def accuracies(classify: Classifier, labelled: bool = False) -> Array:
 
 
 def show(name: str, cells: Array) -> None:
+    """Print one line of accuracies, with their means."""
     numbers = (*cells, cells[:6].mean(), cells.mean())
     row(name, *("–" if np.isnan(number) else f"{number:.1f}" for number in numbers))
 
 
 def main() -> None:
+    """Print the accuracies of the baselines and of each method."""
     row("", *(f"{source}→{target}" for source, target in PAIRS), "from C, A", "mean")
     show("nearest neighbour, published", np.array(PUBLISHED))
     show("nearest neighbour", accuracies(nearest_neighbour))

@@ -39,6 +39,7 @@ TASKS: dict[str, tuple[str, str, list[str]]] = {
 
 
 def column(data: str, target: str, classes: list[str]) -> dict[str, str]:
+    """One task's column of the table: a cell for each method and peer."""
     tables = {site: table.dropna(subset=target) for site, table in public(data).items()}
     tables = {site: table for site, table in tables.items() if len(table)}
     study = study_of(target, classes=classes, methods="all")
@@ -54,7 +55,10 @@ def column(data: str, target: str, classes: list[str]) -> dict[str, str]:
 
 
 def peers(study: Study, tables: Tables, results: Results) -> Iterator[tuple[str, Scores]]:
-    """Each site is predicted from the other groups, with all its scans and none of its labels."""
+    """Each peer's scores, predicting every site from the other site groups.
+
+    A peer sees all of the target site's scans and none of its labels.
+    """
     groups = {site: its.groups[0] for site, its in results.sites.items() if its.groups}
     frame = pd.concat({site: tables[site] for site in groups})
     names = frame.index.get_level_values(0)
@@ -127,6 +131,7 @@ def _cell(scores: Scores) -> str:
 
 
 def main() -> None:
+    """Print the table of methods and peers against tasks."""
     columns = [column(*task) for task in TASKS.values()]
     names = dict.fromkeys(name for each in columns for name in each)
     print("Mean absolute error, or AUC within sites / Brier score.\n")

@@ -1,4 +1,4 @@
-"""Each method against `pooled` at a new site, on the kind of shift that it was made for.
+"""Each method against `pooled` at a target site, on the kind of shift that it was made for.
 
 python -m benchmarks.accuracy.shifts [METHOD ...]
 """
@@ -19,7 +19,7 @@ SIZES = (150, 150, 150, 150, 150, 150, 100)
 
 
 def tables_of(sites: Iterable[tuple[Array, Array]]) -> Tables:
-    """From each site's features and target. The target is called age."""
+    """Tables from each site's features and target, which is called age."""
     tables = {}
     for number, (x, y) in enumerate(sites):
         names = [f"region{column:03}_thickness" for column in range(x.shape[1])]
@@ -87,6 +87,7 @@ def errors(method: str, tables: Tables) -> tuple[float, float]:
 
 
 def main() -> None:
+    """Print each method's error beside `pooled`'s, over the seeds of its case."""
     row("method", "shift", "pooled", "method", "ratio", f"wins of {SEEDS}")
     for method in sys.argv[1:] or CASES:
         case = CASES[method]

@@ -20,6 +20,7 @@ LIKENESS = ("features", "predictors", "features by chance", "predictors by chanc
 
 
 def guesses() -> None:
+    """Print how well membership and diagnosis can be guessed from a study's totals."""
     abide = public("abide")
     row("data", "policy", "from", "membership AUC", "diagnosis: members", "non-members")
     _guesses("ABIDE", abide, AUTISM, None, draws=3)
@@ -47,6 +48,7 @@ def _guesses(
 
 
 def rows() -> None:
+    """Print how many people's rows can be fitted to a study's totals."""
     abide = public("abide")
     three = {site: abide[site] for site in THREE_SITES}
     row("data", "target", "policy", "dimensions", "vectors a person", *LIKENESS)
@@ -64,12 +66,14 @@ def rows() -> None:
 
 
 def matrices() -> None:
+    """Print how many rows many weighted matrices would give away."""
     row("people", "dimensions", "weighted matrices", *LIKENESS)
     found, chance = _at_nyu(175, 68).from_weighted_matrices(20, iterations=100)
     row(175, 68, 20, *found.cells(), *chance.cells())
 
 
 def sweep() -> None:
+    """Print how the recovery of rows grows with the gradient vectors released a person."""
     people = 120
     dimensions = people // PEOPLE_PER_DIMENSION - 2
     group = _at_nyu(people, dimensions)

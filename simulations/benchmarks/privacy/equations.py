@@ -35,9 +35,10 @@ FORM = ("bound", "log_odds", "power", "joint")
 
 
 class Equations:
-    """`truth` supplies two things that a real coordinator must guess.
+    """A recorded study's released vectors, as weighted sums of its subjects' rows.
 
-    They are each site model's penalty, and the gradients of `combat` without scanners' effects.
+    `truth` supplies two things that a real coordinator must guess: each site model's penalty, and
+    the gradients of `combat` without scanners' effects.
     """
 
     def __init__(self, recording: Recording, truth: Array) -> None:
@@ -181,10 +182,12 @@ def _product(
 
 
 def plain(projected: Array) -> Array:
+    """The identity, as the weight of a sum that is linear in the projection."""
     return projected
 
 
 def logistic_residual(score: Array, label: Array) -> Array:
+    """The weight of a row in a logistic gradient."""
     return LOGIT * (expit(LOGIT * score) - label)
 
 

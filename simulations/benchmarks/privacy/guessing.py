@@ -30,13 +30,15 @@ RIDGE = 1e-6
 
 
 class Clues(NamedTuple):
-    """Each is (people, any)."""
+    """The evidence on each person's membership and diagnosis, both (people, any)."""
 
     membership: Array
     diagnosis: Array
 
 
 class Guesses(NamedTuple):
+    """How well membership and diagnosis were guessed."""
+
     membership: float
     """The AUC of members against non-members."""
     members: float

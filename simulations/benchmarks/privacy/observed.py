@@ -20,6 +20,8 @@ from multibrain_simulations.simulation import simulated_site
 
 @dataclass(frozen=True)
 class Observed:
+    """A study's recording, with the tables that it was run on."""
+
     study: Study
     tables: Tables
     recording: Recording

@@ -34,6 +34,8 @@ class Match(NamedTuple):
 
 
 class Recovery(NamedTuple):
+    """How well fitted rows match the true ones, beside what chance achieves."""
+
     found: Match
     chance: Match
     """Of as many random rows, with the same mean and covariance."""

@@ -69,6 +69,7 @@ class WeightedSums:
 
 
 def without_label(z: Array) -> Array:
+    """Rows without the column of their label."""
     return np.delete(z, LABEL, axis=1)
 
 

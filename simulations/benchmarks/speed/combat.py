@@ -56,6 +56,7 @@ def _timed(features: Array, age: Array, male: Array, site: Indices) -> tuple[Arr
 
 
 def agreement() -> None:
+    """Print the largest difference from neuroCombat on FCON1000."""
     frame = pd.concat({site: table for site, table in public("fcon1000").items() if len(table) > 3})
     features = frame.filter(regex="_thickness$").to_numpy()
     site = pd.factorize(frame.index.get_level_values(0))[0]
@@ -68,6 +69,7 @@ def agreement() -> None:
 
 
 def speed() -> None:
+    """Print the time to harmonise wide data, beside neuroHarmonize's."""
     rng = np.random.default_rng(0)
     site = np.arange(PEOPLE) * SITES // PEOPLE
     age, male = rng.uniform(20, 80, PEOPLE), rng.integers(2, size=PEOPLE).astype(float)

@@ -20,7 +20,7 @@ server = ServerApp()
 
 @client.query("round")
 def echo(message: Message, context: Context) -> Message:
-    """Random, because Flower sends equal pieces only once."""
+    """Reply with random bytes, since Flower sends equal pieces only once."""
     size = int(message.content.array_records["round"]["bytes"].data)
     noise = np.random.default_rng().bit_generator.random_raw(size // 8 + 1)
     array = Array("uint8", (noise.nbytes,), "bytes", noise.tobytes())
@@ -29,6 +29,7 @@ def echo(message: Message, context: Context) -> Message:
 
 @server.main()
 def main(grid: Grid, context: Context) -> None:
+    """Time the rounds that the run configuration plans, and write the seconds to a file."""
     plan = json.loads(Path(str(context.run_config["plan"])).read_text())
     Path(str(context.run_config["out"])).write_text(json.dumps(time_rounds(grid, **plan)))
 

@@ -35,6 +35,8 @@ FIRST_STEP = "Reading the sites' files"
 
 @dataclass(frozen=True)
 class Kill:
+    """One trial: which process was killed in which round, and what followed."""
+
     victim: str
     round: int
     starts: int
@@ -119,6 +121,7 @@ def _gap(first: pd.DataFrame, second: pd.DataFrame) -> float:
 
 
 def main() -> None:
+    """Print a line for each seeded kill."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=10)
     print("| Seed | Killed | In round | Starts | Seconds to the result | Largest difference |")

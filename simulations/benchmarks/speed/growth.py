@@ -1,4 +1,4 @@
-"""How a study's time grows with people and with sites, and what masks add to it."""
+"""How a study's time grows with people and with sites, and what secure aggregation adds."""
 
 from benchmarks.studies import Tables, public, row, run, study_of
 from multibrain_core.privacy.policy import Policy
@@ -16,6 +16,7 @@ def compare(label: str, study: Study, *cases: tuple[Tables, Policy]) -> None:
 
 
 def cohort(sites: int, people: int) -> tuple[Tables, Policy]:
+    """A generated cohort of this size, under the default policy."""
     return generate([people] * sites, regions=30).tables, Policy()
 
 
@@ -27,7 +28,7 @@ if __name__ == "__main__":
         compare(f"6 to 60 sites, {method}", study, cohort(6, 60), cohort(60, 60))
     abide = public("abide")
     compare(
-        "ABIDE, masks off to on",
+        "ABIDE, secure aggregation off to on",
         study_of("age"),
         (abide, Policy(secure_aggregation=False)),
         (abide, Policy()),

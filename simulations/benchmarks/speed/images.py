@@ -31,6 +31,8 @@ TWO_METHODS = 'methods = ["pooled", "hierarchical"]\n'
 
 
 class Cost(NamedTuple):
+    """The time and peak memory of one command."""
+
     seconds: float
     gigabytes: float
     """The peak resident memory of the largest process."""
@@ -40,6 +42,7 @@ class Cost(NamedTuple):
 
 
 def measure(*arguments: str | Path) -> Cost:
+    """The cost of running Python with these arguments in a new process."""
     start = time.perf_counter()
     process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
@@ -49,12 +52,13 @@ def measure(*arguments: str | Path) -> Cost:
 
 
 def generate(data: Path, shape: tuple[int, int, int], people: int, suffix: Suffix = ".nii") -> None:
-    """In another process, since a contender inherits this one's peak memory."""
+    """Write three sites' volumes from another process, as a child inherits our peak memory."""
     with ProcessPoolExecutor(1) as pool:
         pool.submit(Brains(shape, stripped=False).write, data, [people] * 3, suffix).result()
 
 
 def study_cost(data: Path, settings: str = "", *options: str) -> Cost:
+    """The cost of `multibrain simulate` on these images."""
     os.sync()
     with TemporaryDirectory() as temporary:
         study = Path(temporary, "study.toml")
@@ -64,6 +68,7 @@ def study_cost(data: Path, settings: str = "", *options: str) -> Cost:
 
 
 def pooled_rows(data: Path) -> tuple[VoxelArray, pd.DataFrame]:
+    """All sites' voxels as one matrix, and the table of their people."""
     sites = sorted(data.iterdir())
     people = pd.concat([pd.read_csv(s / "subjects.csv").assign(site=s.name) for s in sites])
     paths = [data / row.site / "maps" / f"{row.subject}.nii" for _, row in people.iterrows()]
@@ -86,6 +91,7 @@ def peer(data: str, note: str) -> None:
 
 
 def plain_read(data: Path) -> float:
+    """The seconds that it takes to read every image file once."""
     start, buffer = time.perf_counter(), bytearray(2**20)
     for path in data.glob("*/maps/*"):
         with path.open("rb", buffering=0) as file:
@@ -95,6 +101,7 @@ def plain_read(data: Path) -> float:
 
 
 def speed(repeats: int = 3) -> None:
+    """Print the cost of whole-brain studies beside scikit-learn's."""
     with TemporaryDirectory() as temporary:
         data, note = Path(temporary, "data"), Path(temporary, "final fit")
         generate(data, WHOLE_BRAIN, 40)
@@ -113,6 +120,7 @@ def speed(repeats: int = 3) -> None:
 
 
 def growth() -> None:
+    """Print the cost with ten times the people, and with ten times the voxels."""
     base = (119, 119, 79)
     for name, shape, people in [
         ("base", base, 40),
@@ -125,12 +133,14 @@ def growth() -> None:
 
 
 def deployed() -> None:
+    """Print the cost of a study of images on daemons."""
     with TemporaryDirectory() as temporary:
         generate(data := Path(temporary), (100, 100, 100), 40, ".nii.gz")
         print("10⁶ voxels, deployed:", study_cost(data, "", "--deploy"))
 
 
 def accuracy(seeds: int = 5) -> None:
+    """Print the error beside that of ridge regression on all voxels, for each cohort."""
     kinds = {
         "usual": {},
         "weak atrophy": {"atrophy": 0.03},

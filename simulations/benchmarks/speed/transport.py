@@ -15,6 +15,7 @@ from multibrain_simulations.loopback import PYTHON, Loopback, serving_here
 
 
 def on_daemons(plan: dict[str, Any]) -> list[float]:
+    """The seconds a round on MULTIBRAIN's daemons, for each size of reply."""
     with (
         TemporaryDirectory() as temporary,
         Loopback(Path(temporary)) as local,
@@ -28,6 +29,7 @@ def on_daemons(plan: dict[str, Any]) -> list[float]:
 
 
 def on_stock_nodes(plan: dict[str, Any]) -> list[float]:
+    """The seconds a round on stock SuperNodes, for each size of reply."""
     with TemporaryDirectory() as temporary, StockFlower(Path(temporary)) as flower:
         flower.start_link()
         for name in map(str, range(plan["sites"])):
@@ -40,6 +42,7 @@ def on_stock_nodes(plan: dict[str, Any]) -> list[float]:
 
 
 def main() -> None:
+    """Print both times and their ratio."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sites", type=int, nargs="+", default=[3])
     parser.add_argument("--megabytes", type=int, nargs="+", default=[0, 8, 80])

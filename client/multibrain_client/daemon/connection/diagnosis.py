@@ -17,7 +17,7 @@ NOT_YET_VALID, EXPIRED = 9, 10
 
 
 def diagnose(error: httpx.HTTPError, route: Route) -> str:
-    """One line, whose first word is the cause."""
+    """Why a connection failed, in one line whose first word is the cause."""
     host, port = route.coordinator.host, route.coordinator.port
     if isinstance(error, httpx.HTTPStatusError):
         return _refusal(error.response)

@@ -44,6 +44,8 @@ HEARTBEAT_SECONDS = HEARTBEAT_MIN_INTERVAL / 2
 
 
 class FleetNode:
+    """One authenticated connection to the SuperLink, which receives and sends messages."""
+
     def __init__(self, fleet: FleetHttpClient, node_id: int) -> None:
         self._fleet, self._node = fleet, Node(node_id=node_id)
 

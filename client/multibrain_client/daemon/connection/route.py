@@ -17,6 +17,8 @@ TIMEOUT_SECONDS = 60
 
 
 class Route(Stored):
+    """The stored way to a site's coordinator, which makes HTTPS clients for it."""
+
     coordinator: Endpoint
     nonce: str
     """Gives each enrolment a key of its own."""

@@ -9,6 +9,7 @@ from multibrain_core.study.toml import MOST_SETTINGS_BYTES, read_text
 
 
 def sidecar_of(table: Path) -> Path | None:
+    """The JSON file beside a TSV table, if there is one."""
     sidecar = table.with_suffix(".json")
     return sidecar if table.suffix.lower() == ".tsv" and sidecar.is_file() else None
 

@@ -20,6 +20,8 @@ Cells = NDArray[Any]
 
 @dataclass(frozen=True)
 class Table:
+    """One file's or sheet's header and columns of cells, not yet interpreted."""
+
     file: str
     header: Sequence[str]
     columns: Sequence[Cells]
@@ -30,6 +32,7 @@ class Table:
 
 
 def check_size(rows: int, columns: int) -> None:
+    """Refuse a table with more rows or columns than the limit."""
     if rows > MOST_ROWS or columns > MOST_COLUMNS:
         raise InputError(
             f"it is over the limit of {MOST_ROWS:,} rows and {MOST_COLUMNS:,} columns; "
@@ -38,6 +41,7 @@ def check_size(rows: int, columns: int) -> None:
 
 
 def as_texts(cells: Cells) -> Cells:
+    """Cells as an array of strings."""
     if cells.dtype == object:
         return cells
     texts = ["" if np.isnan(n) else repr(n).removesuffix(".0") for n in cells.tolist()]
@@ -45,6 +49,7 @@ def as_texts(cells: Cells) -> Cells:
 
 
 def from_frame(frame: pd.DataFrame, file: str) -> Table:
+    """A data frame as a table, to be read as a file's would be."""
     if any(frame.index.names) and not set(frame.index.names) & set(frame.columns):
         frame = frame.reset_index()
     with within(file):

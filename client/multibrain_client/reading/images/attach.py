@@ -16,7 +16,10 @@ from multibrain_core.values import Array
 
 
 def with_images(records: Records, sources: list[ScanFiles], study: Study, cache: Cache) -> Records:
-    """`records` has the one feature of the image table. Only its people's files are opened."""
+    """The records with their people's scans, or with the means of the atlas's regions.
+
+    `records` has the one feature of the image table. Only its people's files are opened.
+    """
     if not len(records.target):
         raise InputError("nobody with an image is left; check 'exclude' and the inclusion rules.")
     own = [sources[int(place)] for place in records.features[IMAGES]]
@@ -33,6 +36,7 @@ def with_images(records: Records, sources: list[ScanFiles], study: Study, cache:
 
 
 def mask_of(study: Study, scans: Scans) -> np.ndarray:
+    """Which of the scans' voxels lie in the study's brain mask: all, if it has none."""
     if study.mask is None:
         return np.broadcast_to(True, scans.geometry.size)
     return _content(study.mask).over(scans.geometry) != 0

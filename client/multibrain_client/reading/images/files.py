@@ -21,7 +21,9 @@ from multibrain_core.study.schema import IMAGES
 def with_image_table(
     folder: Path, choice: Choice, tables: list[Table]
 ) -> tuple[list[Table], list[ScanFiles]]:
-    """The new table has a row a scan. Its one feature is its place among the sources, plus a half.
+    """The site's tables with one that lists its scans, and the files of each scan.
+
+    The new table has a row a scan. Its one feature is its place among the sources, plus a half.
 
     So it is joined and selected like any table, and no code for a missing value can equal it.
     """

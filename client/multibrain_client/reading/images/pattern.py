@@ -19,7 +19,7 @@ _ENTITY = re.compile(r"(?:^|[/_])(sub|ses|hemi)-([^\W_]+)")
 
 
 class Whose(NamedTuple):
-    """Each is empty if the path does not tell."""
+    """The subject, session and hemisphere in an image's path, each empty if it does not tell."""
 
     subject: str
     session: str
@@ -28,6 +28,8 @@ class Whose(NamedTuple):
 
 @dataclass(frozen=True)
 class Pattern:
+    """A pattern of image paths, with placeholders for subject, session and hemisphere."""
+
     folder: Path
     text: str
     in_bids: bool

@@ -27,7 +27,10 @@ _NUMBER = re.compile(r"[+-]?(\d+\.?\d*(e[+-]\d+)?|inf|infinity)")
 
 
 def interpret(choice: Choice, column: Column, subjects: Cells) -> Cells:
-    """Floats, or text for a category; NaN where missing. A target's level becomes its index."""
+    """A column's values: floats, or text for a category, with NaN where missing.
+
+    A target's level becomes its index.
+    """
     if column.key == SCANNER_KEY:
         return as_words(choice, column, subjects)
     if levels := choice.levels.get(column.key):
@@ -54,6 +57,7 @@ def as_words(choice: Choice, column: Column, subjects: Cells) -> Cells:
 
 
 def as_numbers(choice: Choice, column: Column, subjects: Cells) -> Array:
+    """A column's cells as floats, with NaN for the codes that mean a missing value."""
     recoded = choice.recoding(column.key, column.spelling)
     if not recoded and (numbers := _plain_numbers(column.cells)) is not None:
         missing = choice.missing(column.key, column.spelling)

@@ -44,7 +44,10 @@ _HEMISPHERE_SUMMARY = re.compile(r"[lr]h_(meanthickness|whitesurfarea)_.*")
 
 
 class Choice:
-    """A column's key is its canonical name, after any renaming in site.toml."""
+    """The role that a study gives each of a site's columns, and how to read its cells.
+
+    A column's key is its canonical name, after any renaming in site.toml.
+    """
 
     def __init__(self, study: Study, settings: SiteFile, site_column: str | None = None) -> None:
         self.study, self.settings = study, settings

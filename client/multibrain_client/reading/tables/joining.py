@@ -81,7 +81,7 @@ def _match(part: TablePart, scans: JoinedScans) -> tuple[Indices, Indices | None
 
 
 def check_overlap(parts: list[TablePart]) -> None:
-    """Tables either share subjects and sessions, or continue each other with the same features."""
+    """Refuse tables that neither share subjects and sessions nor continue the same features."""
     ids = [set(part.subjects.cells) for part in parts]
     for i, part in enumerate(parts):
         others = {j: other for j, other in enumerate(parts) if j != i and other.answers}

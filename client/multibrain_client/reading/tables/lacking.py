@@ -10,6 +10,7 @@ MAP_IT = "add it, or map this site's name for it under [columns] in site.toml"
 
 
 def check_columns(choice: Choice, parts: list[TablePart], headers: dict[str, list[str]]) -> None:
+    """Refuse tables that lack a column which the study or site.toml names."""
     spellings = [spelling for header in headers.values() for spelling in header]
     if problem := _renaming_problem(choice, spellings) or _lack(choice, parts, spellings):
         files = ", ".join(list(headers)[:5]) + (", ..." if len(headers) > 5 else "")

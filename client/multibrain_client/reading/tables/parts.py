@@ -25,6 +25,8 @@ SUMMARY_ROWS = {"total", "totals", "grand total", "sum", "mean", "average", "med
 
 
 class Column(NamedTuple):
+    """One column's cells, with its canonical key and where it came from."""
+
     key: str
     spelling: str
     file: str
@@ -41,6 +43,8 @@ class Column(NamedTuple):
 
 @dataclass(frozen=True)
 class TablePart:
+    """The subject IDs, sessions and columns that a study uses from one table."""
+
     subjects: Column
     sessions: Cells | None
     """None in a table that is about people and not scans."""
@@ -80,7 +84,7 @@ class TablePart:
 
 
 def used_part(table: Table, choice: Choice) -> tuple[TablePart | None, list[str]]:
-    """The part, if the study uses any of the table, and notes on what was left out."""
+    """The part of a table that the study uses, if any, and notes on what was left out."""
     features = choice.features(table.header)
     named = [i for i, spelling in enumerate(table.header) if choice.key(spelling) in choice.named]
     scanner = choice.position(SCANNER, table.header)

@@ -23,7 +23,7 @@ OTHER_VISITS = "scans from other visits"
 
 
 class Selection:
-    """Narrows a site's scans step by step, keeping count."""
+    """The scans that remain as exclusions and inclusion rules apply, with a count of each."""
 
     def __init__(self, parts: list[TablePart], scans: JoinedScans, choice: Choice) -> None:
         self.parts, self.scans, self.choice = parts, scans, choice

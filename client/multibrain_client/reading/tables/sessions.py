@@ -29,11 +29,12 @@ _DAYS = {"d": 1, "day": 1, "w": 7, "week": 7, "m": 30.4, "month": 30.4, "y": 365
 
 
 def session_name(text: str) -> str:
-    """One spelling for `ses-01` and `1`."""
+    """A session's canonical name, which is the same for `ses-01` and `1`."""
     return canonical_level(canonical_level(text).removeprefix("ses-"))
 
 
 def bids_scan(name: str) -> Scan | None:
+    """The subject and session in a name such as `sub-01_ses-2`, if it is one."""
     found = _BIDS.fullmatch(name)
     return (found[1], session_name(found[2])) if found else None
 
@@ -69,7 +70,7 @@ def _plausible(stem: str, scans: int, people: int) -> bool:
 
 
 def in_order(sessions: Collection[str]) -> list[str] | None:
-    """From first to last, or None if their names do not settle it."""
+    """Sessions from first to last, or None if their names do not settle the order."""
     times = {session: _time(session) for session in sessions}
     scales = {scale for scale, _ in times.values()}
     if len(scales - {"early"}) > 1 or "unknown" in scales or len(set(times.values())) < len(times):

@@ -31,6 +31,7 @@ def make_certificate(host: str, start: datetime | None = None) -> tuple[bytes, b
 
 
 def ip_address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    """The host as an IP address, or None if it is a name."""
     try:
         return ipaddress.ip_address(host)
     except ValueError:

@@ -18,11 +18,15 @@ HOST_NAME = re.compile(r"([a-z0-9-]{1,63}\.)*[a-z0-9-]{1,63}", re.IGNORECASE | r
 
 
 class Presence(Stored):
+    """The sites that are connected now, as the service last recorded them."""
+
     connected: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class CoordinatorFolder:
+    """The coordinator's state on disk: its certificate, sites and studies."""
+
     folder: Path
 
     @classmethod

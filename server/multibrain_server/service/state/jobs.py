@@ -14,6 +14,8 @@ from multibrain_core.system.stored import Stored
 
 
 class Job(Stored):
+    """A study as submitted to the service, with the sites that are to take part."""
+
     study: Study
     sites: tuple[str, ...]
     deadline: float = Field(default=3600, gt=0)
@@ -27,6 +29,8 @@ class Job(Stored):
 
 
 class Progress(Stored):
+    """How far a job has come, or how it ended."""
+
     state: Literal["open", "finished", "failed", "stopped"] = "open"
     step: str = "Waiting for the service"
     """What is going on, or why the study failed."""
@@ -38,6 +42,8 @@ class Progress(Stored):
 
 @dataclass(frozen=True)
 class Jobs:
+    """The submitted studies, each a folder with its job, progress and output."""
+
     folder: Path
 
     def all(self) -> list[Job]:

@@ -25,6 +25,8 @@ LONGEST_NAME = 60
 
 
 class Member(Stored):
+    """One invited site, and its public key once it has joined."""
+
     name: str
     token_digest: str
     expires: datetime
@@ -34,6 +36,8 @@ class Member(Stored):
 
 @dataclass(frozen=True)
 class Members:
+    """The invited sites, each a file in the coordinator's folder."""
+
     folder: Path
 
     def all(self) -> dict[str, Member]:
