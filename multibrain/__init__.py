@@ -1,1 +1,41 @@
 """Bayesian models across brain imaging sites, with no subject's data leaving its site."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from multibrain_core import __version__
+from multibrain_core.errors import FitError, InputError, MultibrainError, StorageError
+
+if TYPE_CHECKING:
+    from multibrain.api import FinishedStudy, run_study
+    from multibrain.estimators import MultiSiteClassifier, MultiSiteRegressor
+
+__all__ = [
+    "FinishedStudy",
+    "FitError",
+    "InputError",
+    "MultiSiteClassifier",
+    "MultiSiteRegressor",
+    "MultibrainError",
+    "StorageError",
+    "__version__",
+    "run_study",
+]
+
+_ON_FIRST_USE = {
+    "FinishedStudy": "multibrain.api",
+    "run_study": "multibrain.api",
+    "MultiSiteClassifier": "multibrain.estimators",
+    "MultiSiteRegressor": "multibrain.estimators",
+}
+"""These load Flower, pandas and scikit-learn, for which `multibrain --help` should not wait."""
+
+
+def __getattr__(name: str) -> object:
+    if name not in _ON_FIRST_USE:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_ON_FIRST_USE[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

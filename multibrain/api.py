@@ -28,23 +28,54 @@ PolicyName = Literal["default", "open"]
 
 
 @dataclass(frozen=True)
-class Finished:
+class FinishedStudy:
+    """The scores, models and predictions of a study that `run_study` has run.
+
+    Attributes
+    ----------
+    results : Results
+        All that results.json holds, as attributes.
+    models : dict of str to ModelFile
+        Each method's model, fitted on all sources. `save(path)` writes it for `multibrain predict`.
+    validation : pandas.DataFrame
+        The held-out predictions for labelled people: all sites' validation.csv, with a column
+        `site`.
+    predictions : pandas.DataFrame
+        The predictions for unlabelled people: all sites' predictions.csv, with a column `site`.
+    """
+
     results: Results
-    """What results.json holds."""
     models: dict[str, ModelFile]
     validation: pd.DataFrame
     predictions: pd.DataFrame
-    """All sites' validation.csv and predictions.csv, with a column `site`."""
 
     @property
     def scores(self) -> pd.DataFrame:
-        """A row a method, best first."""
+        """The held-out scores, with a row for each method, best first."""
         scores = {name: dict(result) for name, result in self.results.ranked.items()}
         frame = pd.DataFrame.from_dict(scores, orient="index")
         return frame.select_dtypes("number").dropna(axis="columns", how="all")
 
     def predict(self, frame: pd.DataFrame, method: str | None = None) -> pd.DataFrame:
-        """Adapt to a new site's table and predict it, by default with the verdict's method."""
+        """Adapt a model to a target site's table, and predict its people.
+
+        Parameters
+        ----------
+        frame : pandas.DataFrame
+            One site's table, with subject IDs and the study's features and covariates.
+        method : str, optional
+            Whose model to use. By default that of the method which the verdict is about.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The columns of predictions.csv, with a row for each person who has enough values.
+
+        Raises
+        ------
+        InputError
+            If the method has no model, or the table cannot be used.
+        """
         method = method or self.results.verdict.method
         if method not in self.models:
             raise InputError(
@@ -65,10 +96,38 @@ def run_study(
     out: str | Path | None = None,
     policy: PolicyName = "default",
     **settings: Any,
-) -> Finished:
+) -> FinishedStudy:
     """Simulate a study on one frame with a column of sites, or on a frame for each site.
 
-    `settings` are the keys of a study file. With `out`, the report and all else is written there.
+    The sites run in this process, behind the same gate as deployed ones.
+
+    Parameters
+    ----------
+    data : pandas.DataFrame or mapping of str to pandas.DataFrame
+        The sites' tables, with subject IDs in a column or in a named index.
+    site_column : str, default "site"
+        The column that names each row's site, if `data` is one frame.
+    out : str or pathlib.Path, optional
+        A folder for the report and all other output. Without it no file is kept.
+    policy : {"default", "open"}, default "default"
+        The disclosure rules. "open" is for public data only.
+    **settings
+        The keys of a study file, such as `target`, `features` and `methods`.
+
+    Returns
+    -------
+    FinishedStudy
+        The scores, models and predictions.
+
+    Raises
+    ------
+    InputError
+        If the data or the settings cannot be used. The message names the place and the remedy.
+
+    Examples
+    --------
+    >>> done = run_study(frame, target="age", features="*_thickness")  # doctest: +SKIP
+    >>> done.scores  # doctest: +SKIP
     """
     study = make_study(settings)
     if not isinstance(data, pd.DataFrame | Mapping):
@@ -89,11 +148,11 @@ def run_study(
         validation, predictions = (
             _written(folder, records, name, study) for name in ("validation.csv", "predictions.csv")
         )
-    return Finished(outcome.results, outcome.models, validation, predictions)
+    return FinishedStudy(outcome.results, outcome.models, validation, predictions)
 
 
 def make_study(settings: dict[str, Any]) -> Study:
-    """NumPy's and pandas' numbers and arrays count as Python's."""
+    """A checked study from keyword settings, which may hold NumPy's and pandas' values."""
 
     def plain(value: Any) -> Any:
         if isinstance(value, dict):
@@ -106,7 +165,7 @@ def make_study(settings: dict[str, Any]) -> Study:
 
 
 def predict_records(file: ModelFile, records: Records) -> Predicted:
-    """What `multibrain predict` would remark on becomes a warning."""
+    """Predict one site's records, with a warning for each remark of `multibrain predict`."""
     check_units(records, file.study, file.space.layout)
     predicted = predict_site(file, records)
     for remark in predicted.remarks:
@@ -117,6 +176,7 @@ def predict_records(file: ModelFile, records: Records) -> Predicted:
 def run_records(
     study: Study, records: list[Records], policy: PolicyName, folder: Path, report: bool
 ) -> Outcome:
+    """Run a study on the sites' records. The coordinator writes to `folder` only if `report`."""
     if policy not in ("default", "open"):
         raise InputError(f"The policy is {policy!r}; choose 'default' or 'open'.")
     if policy == "open":

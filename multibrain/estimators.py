@@ -25,10 +25,7 @@ NEW_SITE = "new site"
 
 
 class _MultiSite(BaseEstimator):  # type: ignore[misc]
-    """`fit` runs a whole study. `predict` adapts to each site among the rows that it is given.
-
-    Rows whose y is NaN or None are unlabelled. `labels` is the study's `[validation] labels`.
-    """
+    """What the regressor and the classifier share: a study of one method, and its model."""
 
     __metadata_request__fit: ClassVar = {"sites": True}
 
@@ -42,6 +39,29 @@ class _MultiSite(BaseEstimator):  # type: ignore[misc]
         self.method, self.policy, self.labels, self.seed = method, policy, labels, seed
 
     def fit(self, X: ArrayLike, y: ArrayLike, sites: ArrayLike | None = None) -> Self:
+        """Run a study of these rows, and keep the model that is fitted on all sources.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The features, with NaN for a missing value.
+        y : array-like of shape (n_samples,)
+            The target. Rows with NaN or None are unlabelled.
+        sites : array-like of shape (n_samples,), optional
+            Each row's site. By default all rows are of one site.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Raises
+        ------
+        InputError
+            If the data or the parameters cannot be used.
+        FitError
+            If the method could not be fitted.
+        """
         x = validate_data(self, X, dtype=np.float64, ensure_all_finite="allow-nan")
         classes = self._learn_classes(y)
         settings = {"target": "y", "features": "x*", "classes": classes, "methods": self.method}
@@ -73,23 +93,128 @@ class _MultiSite(BaseEstimator):  # type: ignore[misc]
 
 
 class MultiSiteRegressor(RegressorMixin, _MultiSite):  # type: ignore[misc]
+    """A regressor that learns across sites and adapts to each target site.
+
+    `fit` runs a whole study on simulated sites. Predicting adapts the model to each site among
+    the rows that it is given, so a row's prediction depends on the rows that come with it.
+
+    Parameters
+    ----------
+    method : str, default "hierarchical"
+        The name of one method.
+    policy : {"default", "open"}, default "default"
+        The disclosure rules. "open" is for public data only.
+    labels : int, default 0
+        How many of its own labels each held-out site adapts with in validation.
+    seed : int, default 0
+        Picks those labels.
+
+    Attributes
+    ----------
+    model_ : ModelFile
+        The fitted model. `save(path)` writes it for `multibrain predict`.
+    results_ : Results
+        The study's results, with the scores at held-out sites.
+    n_features_in_ : int
+        The number of features seen in `fit`.
+    """
+
     def predict(
         self, X: ArrayLike, sites: ArrayLike | None = None, y: ArrayLike | None = None
     ) -> Array:
-        """Any labels in `y` sharpen the adaptation for the other rows."""
+        """Predict the target, adapting to each site among the rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The features, with NaN for a missing value.
+        sites : array-like of shape (n_samples,), optional
+            Each row's site. By default all rows are of one target site.
+        y : array-like of shape (n_samples,), optional
+            Any known labels, which sharpen the adaptation for the other rows. NaN for the rest.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The predictions. NaN for a row that lacks over half of its features.
+        """
         return self._predict(X, sites, y)[:, 0]
 
     def predict_interval(
         self, X: ArrayLike, sites: ArrayLike | None = None, y: ArrayLike | None = None
     ) -> Array:
-        """(n, 2): the ends of a 90% interval."""
+        """Predict a 90% interval for the target, adapting to each site among the rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The features, with NaN for a missing value.
+        sites : array-like of shape (n_samples,), optional
+            Each row's site. By default all rows are of one target site.
+        y : array-like of shape (n_samples,), optional
+            Any known labels, which sharpen the adaptation for the other rows. NaN for the rest.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, 2)
+            The lower and upper ends. NaN for a row that lacks over half of its features.
+        """
         return self._predict(X, sites, y)[:, 1:]
 
 
 class MultiSiteClassifier(ClassifierMixin, _MultiSite):  # type: ignore[misc]
+    """A classifier that learns across sites and adapts to each target site.
+
+    `fit` runs a whole study on simulated sites. Predicting adapts the model to each site among
+    the rows that it is given, so a row's prediction depends on the rows that come with it.
+
+    Parameters
+    ----------
+    method : str, default "hierarchical"
+        The name of one method.
+    policy : {"default", "open"}, default "default"
+        The disclosure rules. "open" is for public data only.
+    labels : int, default 0
+        How many of its own labels each held-out site adapts with in validation.
+    seed : int, default 0
+        Picks those labels.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The classes seen in `fit`, sorted.
+    model_ : ModelFile
+        The fitted model. `save(path)` writes it for `multibrain predict`.
+    results_ : Results
+        The study's results, with the scores at held-out sites.
+    n_features_in_ : int
+        The number of features seen in `fit`.
+    """
+
     def predict(
         self, X: ArrayLike, sites: ArrayLike | None = None, y: ArrayLike | None = None
     ) -> NDArray[Any]:
+        """Predict the most probable class, adapting to each site among the rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The features, with NaN for a missing value.
+        sites : array-like of shape (n_samples,), optional
+            Each row's site. By default all rows are of one target site.
+        y : array-like of shape (n_samples,), optional
+            Any known labels, which sharpen the adaptation for the other rows. NaN for the rest.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            One of `classes_` for each row.
+
+        Raises
+        ------
+        ValueError
+            If a row lacks over half of its features.
+        """
         probabilities = self.predict_proba(X, sites, y)
         if np.isnan(probabilities).any():
             raise ValueError("Some rows lack over half of their features; leave them out.")
@@ -98,6 +223,22 @@ class MultiSiteClassifier(ClassifierMixin, _MultiSite):  # type: ignore[misc]
     def predict_proba(
         self, X: ArrayLike, sites: ArrayLike | None = None, y: ArrayLike | None = None
     ) -> Array:
+        """Predict each class's probability, adapting to each site among the rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The features, with NaN for a missing value.
+        sites : array-like of shape (n_samples,), optional
+            Each row's site. By default all rows are of one target site.
+        y : array-like of shape (n_samples,), optional
+            Any known labels, which sharpen the adaptation for the other rows. NaN for the rest.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            In the order of `classes_`. NaN for a row that lacks over half of its features.
+        """
         return self._predict(X, sites, y)
 
     def _learn_classes(self, y: ArrayLike) -> list[str]:
