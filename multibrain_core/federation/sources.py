@@ -13,7 +13,7 @@ from multibrain_core.numerics.moments import Moments
 from multibrain_core.privacy.policy import VECTORS_PER_PERSON, VECTORS_PER_TARGET_PERSON, Policy
 from multibrain_core.statistics.base import Statistic, Total
 from multibrain_core.statistics.sums.moments import SiteSums
-from multibrain_core.study.method_specs import TRAITS
+from multibrain_core.study.method_specs import METHODS
 from multibrain_core.study.schema import Study
 from multibrain_core.values import Array
 
@@ -85,13 +85,13 @@ class Sources:
         if self.policy.open:
             return UNLIMITED
         if not reserved:
-            asked = max(0.5, sum(TRAITS[method].vectors for method in self.methods))
+            asked = max(0.5, sum(METHODS[method].vectors for method in self.methods))
             share *= (0.5 if self.target.classes else 1) / asked
         return share * VECTORS_PER_PERSON * self.unknown.people / self.fits
 
     def target_site_allowance(self, target_site: Part) -> float:
         """The gradient vectors that a target site will add to."""
-        hosts = max(1, sum(TRAITS[method].target_sites for method in self.methods))
+        hosts = max(1, sum(METHODS[method].target_sites for method in self.methods))
         return (
             UNLIMITED
             if self.policy.open

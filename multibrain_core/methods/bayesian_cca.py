@@ -28,6 +28,8 @@ from multibrain_core.models.linear import Linear
 from multibrain_core.models.ridge import Ridge
 from multibrain_core.numerics.factor_analysis import Factors, analyse, infer
 from multibrain_core.numerics.moments import Moments
+from multibrain_core.statistics.sums.moments import SecondMoments, SiteSums
+from multibrain_core.study.method_specs import MethodSpec
 from multibrain_core.values import Array, Value
 
 MOST_FACTORS = 40
@@ -218,3 +220,12 @@ def _explained(factors: Factors, columns: slice) -> float:
     cross = factors.scatter[columns, image]
     slopes = np.linalg.lstsq(factors.scatter[columns, columns], cross, rcond=NEGLIGIBLE)[0]
     return np.vdot(cross, slopes) / np.diag(factors.scatter)[image].sum()
+
+
+METHOD = MethodSpec(
+    description="Bayesian canonical correlation analysis of scan, site and target",
+    fit=fit,
+    models=(BayesianCCA,),
+    statistics=(SecondMoments, SiteSums),
+    latent=True,
+)

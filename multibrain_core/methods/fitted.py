@@ -1,11 +1,22 @@
 """A model together with the adjustment for confounds under which it was fitted."""
 
-from typing import Self
+from functools import reduce
+from operator import or_
+from typing import TYPE_CHECKING, Annotated, Self
+
+from pydantic import Field
 
 from multibrain_core.data.confounds import Adjustment
 from multibrain_core.data.sample import Sample
-from multibrain_core.methods import AnyModel
+from multibrain_core.models.base import Model
+from multibrain_core.study.method_specs import METHODS
 from multibrain_core.values import Array, Value
+
+if TYPE_CHECKING:
+    AnyModel = Model
+else:
+    _declared = (model for method in METHODS.values() for model in method.models)
+    AnyModel = Annotated[reduce(or_, _declared), Field(discriminator="kind")]
 
 
 class Fitted(Value):

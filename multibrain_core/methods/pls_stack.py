@@ -26,8 +26,9 @@ from multibrain_core.models.linear import Linear
 from multibrain_core.numerics.bfgs import minimise
 from multibrain_core.numerics.moments import Moments
 from multibrain_core.statistics.gradients.regions import RegionGradient, RegionResiduals
+from multibrain_core.statistics.sums.moments import SecondMoments, SiteSums
 from multibrain_core.study.column_names import matches
-from multibrain_core.study.method_specs import TRAITS
+from multibrain_core.study.method_specs import MethodSpec
 from multibrain_core.values import Array
 
 MOST_DIRECTIONS = 2
@@ -196,7 +197,7 @@ class Regions(NamedTuple):
         cost = RegionGradient(**shared, coefficients=start, effective_n=0).vectors(
             sources.dimensions
         )
-        steps = min(int(sources.vector_allowance(TRAITS["pls-stack"].vectors) / cost), MOST_STEPS)
+        steps = min(int(sources.vector_allowance(METHOD.vectors) / cost), MOST_STEPS)
         inverse = block_diag(*map(inv, self.hessians(moments, OUTSIDE)))
         return (await minimise(objective, start, inverse.__matmul__, steps * (steps > 1))).point
 
@@ -225,3 +226,13 @@ def _stacked(scatters: list[Array], people: list[float]) -> tuple[Array, float]:
 
     least, penalty = min((error(penalty), penalty) for penalty in strongest * STRENGTHS)
     return elastic_net(total, penalty), least / sum(people)
+
+
+METHOD = MethodSpec(
+    description="partial least squares with stacked regional models (Moradi et al. 2017)",
+    fit=fit,
+    models=(PlsStack,),
+    statistics=(SecondMoments, SiteSums, RegionResiduals, RegionGradient),
+    only="regression",
+    vectors=0.15,
+)

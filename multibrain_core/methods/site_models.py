@@ -28,7 +28,9 @@ from multibrain_core.models.calibration import (
 from multibrain_core.models.linear import Linear
 from multibrain_core.numerics.moments import Moments
 from multibrain_core.privacy.policy import PEOPLE_PER_DEGREE_OF_FREEDOM
+from multibrain_core.statistics.sums.moments import SecondMoments, SiteSums
 from multibrain_core.statistics.sums.site_model import SiteModel
+from multibrain_core.study.method_specs import MethodSpec
 from multibrain_core.values import Array
 
 SPREAD = 0.25
@@ -224,3 +226,11 @@ def _posterior(products: Array, mean: Array, deviation: Array) -> tuple[Array, f
     best, _ = nnls(root.T, solve_triangular(root, pull, lower=True))
     misfit = products[-1, -1] + best @ precision @ best - 2 * best @ pull + start @ start
     return best * deviation, -misfit / 2 - np.log(np.diag(root)).sum()
+
+
+METHOD = MethodSpec(
+    description="a stack of the sites' own models",
+    fit=fit,
+    models=(SiteModels,),
+    statistics=(SecondMoments, SiteSums, SiteModel),
+)

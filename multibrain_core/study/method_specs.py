@@ -1,14 +1,64 @@
-"""What each method suits and needs, known before any round and without loading it."""
+"""The closed list of methods, and the form in which each declares itself.
 
-from typing import Literal, NamedTuple
+A method's module is imported when the method is first looked up, and only from this list. So the
+study file and the gate import no method, and nothing that a site is sent can name a module.
+"""
+
+from collections.abc import Callable, Coroutine, Iterator, Mapping
+from dataclasses import dataclass
+from pkgutil import resolve_name
+from typing import Any, Literal
+
+from multibrain_core.values import Value
+
+_DECLARATIONS = {
+    "mean": "baselines.mean:METHOD",
+    "covariates": "baselines.pooled:COVARIATES",
+    "pooled": "baselines.pooled:METHOD",
+    "combat": "baselines.combat:METHOD",
+    "site-models": "site_models:METHOD",
+    "selector": "weighting.selector:METHOD",
+    "bayesian-cca": "bayesian_cca:METHOD",
+    "hierarchical": "hierarchical:METHOD",
+    "importance-weighting": "weighting.importance_weighting:METHOD",
+    "mixture-regression": "weighting.mixture_regression:METHOD",
+    "pls-stack": "pls_stack:METHOD",
+    "discriminative-clusters": "geometric.discriminative_clusters:METHOD",
+    "kema": "geometric.kema:METHOD",
+    "kernel-matching": "geometric.kernel_matching:METHOD",
+}
+"""Where each method's `MethodSpec` is, as "module:attribute" below `multibrain_core.methods`."""
+
+DEFAULT_METHODS = (
+    "mean",
+    "pooled",
+    "combat",
+    "site-models",
+    "selector",
+    "bayesian-cca",
+    "hierarchical",
+)
+"""The methods of a study that names none."""
 
 
-class Traits(NamedTuple):
-    default: bool = False
-    """Whether it runs when a study names no methods."""
+@dataclass(frozen=True, kw_only=True)
+class MethodSpec:
+    """A method's declaration: what it is, which studies it suits, and what it asks of the sites."""
+
+    description: str
+    """A noun phrase for the report."""
+    fit: Callable[[Any], Coroutine[Any, Any, Any]]
+    """The coroutine from `Sources` to one of `models`."""
+    models: tuple[type[Value], ...]
+    """The subclasses of `Model` that `fit` can return. Sites decode no others."""
+    statistics: tuple[type[Value], ...]
+    """Every `Statistic` that `fit` can ask for, itself or through other code."""
     only: Literal["regression", "classification"] | None = None
+    """The one kind of target that it suits, if not both."""
     needs_labels: bool = False
     """Whether it needs a few labels at the site that it predicts at."""
+    needs_covariates: bool = False
+    """Whether the study must have covariates or confounds."""
     own_features: bool = False
     """Whether sites may bring different features."""
     vectors: float = 0
@@ -19,19 +69,18 @@ class Traits(NamedTuple):
     """Whether its model gives latent coordinates."""
 
 
-TRAITS = {
-    "mean": Traits(default=True, own_features=True),
-    "covariates": Traits(own_features=True),
-    "pooled": Traits(default=True),
-    "combat": Traits(default=True, vectors=0.1),
-    "site-models": Traits(default=True),
-    "selector": Traits(default=True, vectors=0.5, target_sites=True),
-    "bayesian-cca": Traits(default=True, latent=True),
-    "hierarchical": Traits(default=True),
-    "importance-weighting": Traits(vectors=0.4),
-    "mixture-regression": Traits(only="regression", vectors=0.5),
-    "pls-stack": Traits(only="regression", vectors=0.15),
-    "discriminative-clusters": Traits(only="classification", latent=True),
-    "kema": Traits(needs_labels=True, own_features=True, latent=True),
-    "kernel-matching": Traits(only="classification", needs_labels=True, own_features=True),
-}
+class _Methods(Mapping[str, MethodSpec]):
+    """The declarations by name, each imported when it is looked up."""
+
+    def __getitem__(self, name: str) -> MethodSpec:
+        return resolve_name(f"multibrain_core.methods.{_DECLARATIONS[name]}")
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_DECLARATIONS)
+
+    def __len__(self) -> int:
+        return len(_DECLARATIONS)
+
+
+METHODS = _Methods()
+TRAITS = METHODS

@@ -14,11 +14,10 @@ from pydantic import (
 
 from multibrain_core.errors import listed
 from multibrain_core.images.mask_atlas import Template
-from multibrain_core.study.method_specs import TRAITS
+from multibrain_core.study.method_specs import DEFAULT_METHODS, METHODS
 from multibrain_core.values import Value
 
-DEFAULT_METHODS = tuple(name for name, traits in TRAITS.items() if traits.default)
-METHOD_NAMES = tuple(TRAITS)
+METHOD_NAMES = tuple(METHODS)
 IMAGES = "images"
 
 
@@ -132,8 +131,8 @@ class Study(Value):
             raise ValueError("'adjust_for' needs shared features; leave out 'own_features'")
         if set(self.export) - {"latent"} and "combat" not in self.all_methods:
             raise ValueError("'export' asks for harmonised features; add 'combat' to 'methods'")
-        if "latent" in self.export and not any(TRAITS[name].latent for name in self.all_methods):
-            having = listed(name for name, traits in TRAITS.items() if traits.latent)
+        if "latent" in self.export and not any(METHODS[name].latent for name in self.all_methods):
+            having = listed(name for name, spec in METHODS.items() if spec.latent)
             raise ValueError(f"'export' asks for latent coordinates; add {having} to 'methods'")
         for name in self.methods:
             if name != "all" and (reason := self._unsuited(name)):
@@ -151,14 +150,14 @@ class Study(Value):
             raise ValueError("'export' has no harmonised-with-target for voxels; take it out")
 
     def _unsuited(self, method: str) -> str | None:
-        traits = TRAITS[method]
-        if method == "covariates" and not self.extras:
+        spec = METHODS[method]
+        if spec.needs_covariates and not self.extras:
             return "needs some 'covariates'; add them"
-        if traits.only not in (None, "classification" if self.classes else "regression"):
-            return f"does {traits.only} only; take it out"
-        if traits.needs_labels and not self.validation.labels:
+        if spec.only not in (None, "classification" if self.classes else "regression"):
+            return f"does {spec.only} only; take it out"
+        if spec.needs_labels and not self.validation.labels:
             return "needs labels at each new site; set 'labels' under [validation]"
-        if self.own_features and not traits.own_features:
+        if self.own_features and not spec.own_features:
             return 'needs the same features at every site; take it out, or use methods = "all"'
         return None
 
@@ -187,4 +186,13 @@ class Study(Value):
         suited = [name for name in METHOD_NAMES if not self._unsuited(name)]
         return tuple(
             dict.fromkeys((*baselines, *(suited if "all" in self.methods else self.methods)))
+        )
+
+    @property
+    def statistics(self) -> frozenset[str]:
+        """The kinds of statistic that the study's methods declare."""
+        return frozenset(
+            statistic.model_fields["kind"].default
+            for method in self.all_methods
+            for statistic in METHODS[method].statistics
         )

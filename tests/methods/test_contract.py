@@ -9,7 +9,7 @@ from helpers import age_study, diagnosis_study, run
 
 from multibrain_client.prediction.offline import predict_folder
 from multibrain_core.privacy.policy import Policy
-from multibrain_core.study.method_specs import TRAITS
+from multibrain_core.study.method_specs import METHODS
 from multibrain_simulations.cohort import Cohort, generate
 
 THREE = ("control", "mild", "severe")
@@ -22,7 +22,7 @@ STUDIES = {
 }
 # Methods that need labels at a new site get studies of their own.
 for name, study in list(STUDIES.items()):
-    if needing := [method for method, traits in TRAITS.items() if traits.needs_labels]:
+    if needing := [method for method, spec in METHODS.items() if spec.needs_labels]:
         labelled = study.model_validate(study.model_dump() | FEW_LABELS)
         suited = tuple(method for method in labelled.all_methods if method in needing)
         STUDIES[f"{name} with labels"] = labelled.replace(methods=suited)

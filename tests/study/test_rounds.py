@@ -1,4 +1,5 @@
 from copy import copy
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -6,7 +7,7 @@ import pytest
 from helpers import age_study, by_site, diagnosis_study, make_sites, run
 
 from multibrain_core.federation.rounds import ask, together
-from multibrain_core.methods import METHODS
+from multibrain_core.methods.weighting import selector
 from multibrain_core.models.linear import Linear
 from multibrain_core.privacy.refusal import RefusedError
 from multibrain_core.statistics.gradients.logistic import LogisticResiduals
@@ -53,7 +54,7 @@ async def fails_at_the_site(sources):
 
 @pytest.mark.parametrize("broken", [diverges, gives_nan, fails_at_the_site])
 def test_a_failed_method_is_reported_and_the_others_finish(broken, tmp_path, monkeypatch):
-    monkeypatch.setitem(METHODS, "selector", broken)
+    monkeypatch.setattr(selector, "METHOD", replace(selector.METHOD, fit=broken))
     done = run(age_study(methods=["selector", "pooled"]), generate([50] * 3).tables, tmp_path)
     assert done.scores("selector").failure
     assert set(done.outcome.models) == {"mean", "pooled"}

@@ -28,8 +28,13 @@ from multibrain_core.numerics.bfgs import minimise
 from multibrain_core.numerics.combat_model import DEGENERATE, FEWEST, Reference, ScannerEffect
 from multibrain_core.numerics.moments import Moments
 from multibrain_core.statistics.gradients.harmonised import HarmonisedGradient, HarmonisedResiduals
+from multibrain_core.statistics.preparation.voxels import (
+    CovariatesWithinScanners,
+    VoxelsWithinScanners,
+)
 from multibrain_core.statistics.reporting.demographics import WithinScanners
-from multibrain_core.study.method_specs import TRAITS
+from multibrain_core.statistics.sums.moments import SecondMoments, SiteSums
+from multibrain_core.study.method_specs import MethodSpec
 from multibrain_core.values import Array, Value
 
 MOST_STEPS = 10
@@ -190,7 +195,24 @@ async def _refined(
         )
         return prior.added(coefficients, loss / noise, gradient / noise)
 
-    allowed = int(sources.vector_allowance(TRAITS["combat"].vectors) / first.shape[1])
+    allowed = int(sources.vector_allowance(METHOD.vectors) / first.shape[1])
     steps = min(allowed, MOST_STEPS) if allowed > 1 else 0
     best, gap = await minimise(objective, first, prior.inverse_hessian.__matmul__, steps)
     return Predictor.linear(best, start, sources.target).replace(converged=bool(gap < CLOSE))
+
+
+METHOD = MethodSpec(
+    description="ComBat harmonisation (Johnson et al. 2007) before a pooled model",
+    fit=fit,
+    models=(Combat,),
+    statistics=(
+        SecondMoments,
+        SiteSums,
+        WithinScanners,
+        VoxelsWithinScanners,
+        CovariatesWithinScanners,
+        HarmonisedResiduals,
+        HarmonisedGradient,
+    ),
+    vectors=0.1,
+)

@@ -7,6 +7,7 @@ from multibrain_core.models.linear import Linear, rate_variance
 from multibrain_core.models.ridge import Ridge
 from multibrain_core.numerics.moments import Moments
 from multibrain_core.statistics.sums.moments import SecondMoments
+from multibrain_core.study.method_specs import MethodSpec
 
 
 async def fit(sources: Sources) -> Linear:
@@ -21,3 +22,12 @@ async def fit(sources: Sources) -> Linear:
         )
     ridge = Ridge.tuned([group.select([d]) for group in groups], predictors=0)
     return Linear.from_ridge(ridge, sources.target).replace(weights=np.zeros((d, 1)), penalty=None)
+
+
+METHOD = MethodSpec(
+    description="a baseline that ignores the scans",
+    fit=fit,
+    models=(Linear,),
+    statistics=(SecondMoments,),
+    own_features=True,
+)

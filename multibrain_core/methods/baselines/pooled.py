@@ -19,6 +19,7 @@ from multibrain_core.numerics.design import contrasts
 from multibrain_core.numerics.moments import Moments
 from multibrain_core.statistics.gradients.logistic import LogisticGradient, LogisticResiduals
 from multibrain_core.statistics.sums.moments import SecondMoments
+from multibrain_core.study.method_specs import MethodSpec
 from multibrain_core.values import Array
 
 # Shares of the sites' cap on gradient vectors. Other methods have the other half.
@@ -130,3 +131,21 @@ def gram(moments: Moments, predictors: int) -> Array:
     sums = moments.sums[:predictors]
     products = moments.products[:predictors, :predictors]
     return np.block([[products, sums[:, None]], [sums, np.array([moments.people])]])
+
+
+METHOD = MethodSpec(
+    description="an L2-penalised linear model of all sites as one",
+    fit=fit,
+    models=(Linear,),
+    statistics=(SecondMoments, LogisticResiduals, LogisticGradient),
+)
+
+
+COVARIATES = MethodSpec(
+    description="a model of the covariates and confounds alone",
+    fit=fit_covariates,
+    models=(Linear,),
+    statistics=METHOD.statistics,
+    needs_covariates=True,
+    own_features=True,
+)

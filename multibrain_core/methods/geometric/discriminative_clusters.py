@@ -20,6 +20,9 @@ from multibrain_core.data.sample import Sample
 from multibrain_core.federation.sources import Sources
 from multibrain_core.methods.geometric.prototypes import Points
 from multibrain_core.models.base import Model
+from multibrain_core.statistics.sums.moments import SecondMoments
+from multibrain_core.statistics.sums.prototypes import Prototypes
+from multibrain_core.study.method_specs import MethodSpec
 from multibrain_core.values import Array
 
 DIMENSIONS = 20
@@ -171,3 +174,13 @@ def _calibration(points: Points, projection: Array) -> tuple[float, float]:
     ]
     best = np.exp(softmax(fits) @ np.log(TEMPERATURES))
     return best, _confidence(distances / best, points)
+
+
+METHOD = MethodSpec(
+    description="discriminative clustering (Shi and Sha 2012)",
+    fit=fit,
+    models=(DiscriminativeClusters,),
+    statistics=(SecondMoments, Prototypes),
+    only="classification",
+    latent=True,
+)

@@ -35,6 +35,7 @@ from multibrain_core.statistics.sums.kernel_moments import (
     KernelMoments,
 )
 from multibrain_core.statistics.sums.moments import SecondMoments
+from multibrain_core.study.method_specs import MethodSpec
 from multibrain_core.values import Array
 
 NOISE_WEIGHT = 2
@@ -279,3 +280,14 @@ def _through(points: Array, start: Array, end: Array) -> Array:
     """The rising broken line from `start` to `end`, continued beyond them at its mean slope."""
     beyond = points - points.clip(start[0], start[-1])
     return np.interp(points, start, end) + beyond * np.ptp(end) / np.ptp(start)
+
+
+METHOD = MethodSpec(
+    description="kernel manifold alignment (Tuia and Camps-Valls 2016)",
+    fit=fit,
+    models=(KemaClasses, KemaRegression),
+    statistics=(SecondMoments, KernelMoments),
+    needs_labels=True,
+    own_features=True,
+    latent=True,
+)

@@ -32,7 +32,9 @@ from multibrain_core.methods.baselines import mean
 from multibrain_core.methods.geometric.prototypes import Points, each_part
 from multibrain_core.models.base import Model
 from multibrain_core.numerics.temperature import sharpness, site_rates
-from multibrain_core.statistics.sums.prototypes import PrototypeDistances
+from multibrain_core.statistics.sums.moments import SecondMoments
+from multibrain_core.statistics.sums.prototypes import PrototypeDistances, Prototypes
+from multibrain_core.study.method_specs import MethodSpec
 from multibrain_core.values import Array, Value
 
 COMPONENTS = 40
@@ -191,3 +193,14 @@ async def fit(sources: Sources) -> KernelMatching:
     return KernelMatching(
         rates=rates, sources=each or (SourceKernel.of(1 - identity, identity, rates),)
     )
+
+
+METHOD = MethodSpec(
+    description="semi-supervised kernel matching (Xiao and Guo 2012)",
+    fit=fit,
+    models=(KernelMatching,),
+    statistics=(SecondMoments, Prototypes, PrototypeDistances),
+    only="classification",
+    needs_labels=True,
+    own_features=True,
+)

@@ -15,8 +15,11 @@ from multibrain_core.federation.sources import Sources
 from multibrain_core.methods.hierarchical.classification import HierarchicalClasses
 from multibrain_core.methods.hierarchical.regression import HierarchicalRegression
 from multibrain_core.methods.hierarchical.sites import SiteMoments
+from multibrain_core.statistics.sums.moments import SecondMoments, SiteSums
+from multibrain_core.statistics.sums.spread import TargetSpread
+from multibrain_core.study.method_specs import MethodSpec
 
-__all__ = ["HierarchicalClasses", "HierarchicalRegression", "fit"]
+__all__ = ["METHOD", "HierarchicalClasses", "HierarchicalRegression", "fit"]
 
 
 async def fit(sources: Sources) -> HierarchicalRegression | HierarchicalClasses:
@@ -24,3 +27,11 @@ async def fit(sources: Sources) -> HierarchicalRegression | HierarchicalClasses:
     if sources.target.classes:
         return HierarchicalClasses.of(sites)
     return HierarchicalRegression.of(sites, sources.target)
+
+
+METHOD = MethodSpec(
+    description="a hierarchical Bayesian model of scanners and populations",
+    fit=fit,
+    models=(HierarchicalRegression, HierarchicalClasses),
+    statistics=(SecondMoments, SiteSums, TargetSpread),
+)

@@ -26,8 +26,9 @@ from multibrain_core.models.per_site import FitPerSite, SiteFit
 from multibrain_core.numerics.bfgs import minimise
 from multibrain_core.numerics.moments import Moments
 from multibrain_core.statistics.gradients.density_ratio import RatioGradient, TargetSums
+from multibrain_core.statistics.gradients.selector import WeightedGradient, WeightedResiduals
 from multibrain_core.statistics.sums.moments import SecondMoments
-from multibrain_core.study.method_specs import TRAITS
+from multibrain_core.study.method_specs import MethodSpec
 from multibrain_core.values import Array
 
 MOST_STEPS = 6
@@ -94,7 +95,7 @@ async def _weighted(
     sources: Sources, target_site: Part, moments: Moments, start: Linear
 ) -> RatioFit | None:
     """None if the disclosure rules leave no room to move from the pooled fit."""
-    allowance = sources.vector_allowance(TRAITS["importance-weighting"].vectors)
+    allowance = sources.vector_allowance(METHOD.vectors)
     vectors, cost = allowance / len(sources.target_sites), max(len(sources.target.classes) - 1, 1)
     steps = min(int(vectors / cost), max(int(vectors / (cost + 1)), 3), MOST_STEPS)
     if steps < 2 or not safe_bound(sources) or start.noise_variance == 0:
@@ -179,3 +180,18 @@ async def _refined(
 
     precondition = prior.inverse_hessian.__matmul__
     return (await minimise(loss, start, precondition, steps if steps > 1 else 0)).point
+
+
+METHOD = MethodSpec(
+    description="importance weighting (Shimodaira 2000)",
+    fit=fit,
+    models=(ImportanceWeighting,),
+    statistics=(
+        *pooled.METHOD.statistics,
+        TargetSums,
+        RatioGradient,
+        WeightedResiduals,
+        WeightedGradient,
+    ),
+    vectors=0.4,
+)

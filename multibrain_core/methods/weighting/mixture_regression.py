@@ -22,7 +22,7 @@ from multibrain_core.models.linear import Linear
 from multibrain_core.numerics.moments import Moments
 from multibrain_core.statistics.gradients.mixture import Expected, MixtureLikelihood, MixtureSums
 from multibrain_core.statistics.sums.moments import SecondMoments
-from multibrain_core.study.method_specs import TRAITS
+from multibrain_core.study.method_specs import MethodSpec
 from multibrain_core.values import Array
 
 DIRECTIONS = 4
@@ -172,7 +172,7 @@ async def _expectation_maximisation(sources: Sources, problem: _Problem) -> Mixt
     """The last mixture whose posterior was seen to rise. A step that lowers it is halved."""
     best = trial = problem.start
     cost = MixtureSums(mixture=best, sharpness=1, effective_n=0).vectors(sources.dimensions)
-    allowance = sources.vector_allowance(TRAITS["mixture-regression"].vectors)
+    allowance = sources.vector_allowance(METHOD.vectors)
     steps, retreats = min(int(allowance / cost), MOST_STEPS), MOST_RETREATS
     value, sharpness = -np.inf, 1.0
     while retreats and (steps or trial is not best):
@@ -192,3 +192,13 @@ async def _expectation_maximisation(sources: Sources, problem: _Problem) -> Mixt
         sums = MixtureSums(mixture=best, sharpness=sharpness, effective_n=unknown.effective_size)
         trial, steps = problem.maximised(best, await sources.total(sums)), steps - 1
     return best
+
+
+METHOD = MethodSpec(
+    description="mixture regression (Storkey and Sugiyama 2007)",
+    fit=fit,
+    models=(MixtureRegression,),
+    statistics=(SecondMoments, MixtureLikelihood, MixtureSums),
+    only="regression",
+    vectors=0.5,
+)

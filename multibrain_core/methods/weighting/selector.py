@@ -23,8 +23,13 @@ from multibrain_core.models.linear import Linear
 from multibrain_core.models.per_site import FitPerSite, SiteFit
 from multibrain_core.numerics.bfgs import minimise
 from multibrain_core.numerics.moments import Moments
+from multibrain_core.statistics.gradients.selector import (
+    SelectorGradient,
+    WeightedGradient,
+    WeightedResiduals,
+)
 from multibrain_core.statistics.sums.moments import SecondMoments
-from multibrain_core.study.method_specs import TRAITS
+from multibrain_core.study.method_specs import MethodSpec
 from multibrain_core.values import Array
 
 MOST_STEPS = 6
@@ -86,7 +91,7 @@ async def _reweight(
 ) -> Reweighted | None:
     """None if the disclosure rules leave no room to move from the pooled fit."""
     steps = Steps.within(
-        sources.vector_allowance(TRAITS["selector"].vectors) / len(sources.target_sites),
+        sources.vector_allowance(METHOD.vectors) / len(sources.target_sites),
         sources.target_site_allowance(target_site),
         max(len(sources.target.classes) - 1, 1),
     )
@@ -124,3 +129,13 @@ async def solve(objective: Objective, steps: Steps) -> tuple[Array, Array]:
     point = np.append(selector, coefficients)
     point, _ = await minimise(objective.joint, point, precondition, steps.joint)
     return objective.split(point)
+
+
+METHOD = MethodSpec(
+    description="weighting by a discriminative selector (Bickel et al. 2009)",
+    fit=fit,
+    models=(Selector,),
+    statistics=(*pooled.METHOD.statistics, SelectorGradient, WeightedResiduals, WeightedGradient),
+    vectors=0.5,
+    target_sites=True,
+)

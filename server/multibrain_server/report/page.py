@@ -10,30 +10,13 @@ from markupsafe import Markup
 
 from multibrain_core.models.base import COVERAGE
 from multibrain_core.statistics.catalogue import DESCRIPTIONS
+from multibrain_core.study.method_specs import METHODS
 from multibrain_core.study.schema import METHOD_NAMES
 from multibrain_server.report import cells, comparison, effects, people
 from multibrain_server.report.caveats import caveats
 from multibrain_server.results import CONFIDENCE, Results
 
 LIBRARIES = {"Flower": "flwr", "NumPy": "numpy", "SciPy": "scipy"}
-
-METHOD_PHRASES = {
-    "mean": "a baseline that ignores the scans",
-    "covariates": "a model of the covariates and confounds alone",
-    "pooled": "an L2-penalised linear model of all sites as one",
-    "site-models": "a stack of the sites' own models",
-    "selector": "weighting by a discriminative selector (Bickel et al. 2009)",
-    "bayesian-cca": "Bayesian canonical correlation analysis of scan, site and target",
-    "hierarchical": "a hierarchical Bayesian model of scanners and populations",
-    "combat": "ComBat harmonisation (Johnson et al. 2007) before a pooled model",
-    "importance-weighting": "importance weighting (Shimodaira 2000)",
-    "mixture-regression": "mixture regression (Storkey and Sugiyama 2007)",
-    "pls-stack": "partial least squares with stacked regional models (Moradi et al. 2017)",
-    "discriminative-clusters": "discriminative clustering (Shi and Sha 2012)",
-    "kema": "kernel manifold alignment (Tuia and Camps-Valls 2016)",
-    "kernel-matching": "semi-supervised kernel matching (Xiao and Guo 2012)",
-}
-"""What each method is. One that is not here goes by its name alone."""
 
 
 def _marked(sentence: str) -> Markup:
@@ -78,7 +61,7 @@ def page(results: Results, figures: dict[str, str], pictures: dict[str, str]) ->
         "confidence": cells.percent(CONFIDENCE),
         "coverage": cells.percent(COVERAGE),
         "descriptions": DESCRIPTIONS,
-        "phrases": METHOD_PHRASES,
+        "phrases": {name: method.description for name, method in METHODS.items()},
         "versions": [
             f"Python {python_version()}",
             *(f"{name} {version(package)}" for name, package in LIBRARIES.items()),

@@ -11,11 +11,11 @@ from multibrain_core.errors import FitError
 from multibrain_core.federation.plan import Plan
 from multibrain_core.federation.rounds import together
 from multibrain_core.federation.sources import Sources
-from multibrain_core.methods import METHODS
 from multibrain_core.methods.fitted import Fitted
 from multibrain_core.privacy.policy import Policy
 from multibrain_core.protocol.census import Census
 from multibrain_core.statistics.sums.confounds import ConfoundProducts
+from multibrain_core.study.method_specs import METHODS
 from multibrain_core.study.schema import Study
 
 
@@ -92,7 +92,7 @@ async def _adjusted(study: Study, space: Space, sources: Sources) -> Sources:
 
 async def _attempt(method: str, sources: Sources) -> Fitted | str:
     try:
-        model = await METHODS[method](sources)
+        model = await METHODS[method].fit(sources)
     except FitError as error:
         return str(error)
     except (ArithmeticError, ValueError) as error:

@@ -9,7 +9,7 @@ from multibrain_core.data.feature_space import Space, total_variance
 from multibrain_core.methods.bayesian_cca import BayesianCCA
 from multibrain_core.methods.fitted import Fitted
 from multibrain_core.numerics.moments import Moments
-from multibrain_core.study.method_specs import TRAITS
+from multibrain_core.study.method_specs import METHODS
 from multibrain_core.values import Array
 from multibrain_server.analyses.prediction.fitting import Fits
 from multibrain_server.results import MapKind
@@ -34,7 +34,7 @@ def readings(
     levels = classes[1:] if len(classes) > 2 else ("",)
     # A voxel is the basis times the components, if the basis is scaled back to unit length.
     back = space.measures / total_variance(space.measures)
-    for method in (name for name in methods if not TRAITS[name].own_features):
+    for method in (name for name in methods if not METHODS[name].own_features):
         fitted = fits.final[method]
         folds = np.array([slopes(each[method], space) for each in fits.without.values()])
         errors = (folds - folds.mean(axis=0)) * np.sqrt(1 - 1 / len(folds))
