@@ -20,8 +20,8 @@ from multibrain_core.privacy.policy import OPEN
 from multibrain_core.study.schema import Study
 from multibrain_core.study.toml import check_settings
 from multibrain_core.system.files import folder_name
-from multibrain_server.pipeline import Outcome
-from multibrain_server.results import Results
+from multibrain_server.analyses.prediction.results import PredictionResults
+from multibrain_server.results import Outcome, StudyResults
 from multibrain_simulations.simulation import federate, simulate, simulated_site
 
 PolicyName = Literal["default", "open"]
@@ -33,8 +33,8 @@ class FinishedStudy:
 
     Attributes
     ----------
-    results : Results
-        All that results.json holds, as attributes.
+    results : StudyResults
+        All that results.json holds, as attributes. Its subclass is that of the study's analysis.
     models : dict of str to ModelFile
         Each method's model, fitted on all sources. `save(path)` writes it for `multibrain predict`.
     validation : pandas.DataFrame
@@ -44,15 +44,22 @@ class FinishedStudy:
         The predictions for unlabelled people: all sites' predictions.csv, with a column `site`.
     """
 
-    results: Results
+    results: StudyResults
     models: dict[str, ModelFile]
     validation: pd.DataFrame
     predictions: pd.DataFrame
 
     @property
+    def _prediction(self) -> PredictionResults:
+        if not isinstance(self.results, PredictionResults):
+            analysis = self.results.study.analysis
+            raise InputError(f"The analysis {analysis!r} predicts nothing; read `results`.")
+        return self.results
+
+    @property
     def scores(self) -> pd.DataFrame:
         """The held-out scores, with a row for each method, best first."""
-        scores = {name: dict(result) for name, result in self.results.ranked.items()}
+        scores = {name: dict(result) for name, result in self._prediction.ranked.items()}
         frame = pd.DataFrame.from_dict(scores, orient="index")
         return frame.select_dtypes("number").dropna(axis="columns", how="all")
 
@@ -76,7 +83,7 @@ class FinishedStudy:
         InputError
             If the method has no model, or the table cannot be used.
         """
-        method = method or self.results.verdict.method
+        method = method or self._prediction.verdict.method
         if method not in self.models:
             raise InputError(
                 f"There is no model {method!r}; choose from {listed(self.models, 20)}."
@@ -145,6 +152,8 @@ def run_study(
     with TemporaryDirectory() as temporary:
         folder = Path(out or temporary)
         outcome = run_records(study, records, policy, folder, report=out is not None)
+        if not isinstance(outcome.results, PredictionResults):
+            return FinishedStudy(outcome.results, outcome.models, pd.DataFrame(), pd.DataFrame())
         validation, predictions = (
             _written(folder, records, name, study) for name in ("validation.csv", "predictions.csv")
         )
@@ -175,7 +184,7 @@ def predict_records(file: ModelFile, records: Records) -> Predicted:
 
 def run_records(
     study: Study, records: list[Records], policy: PolicyName, folder: Path, report: bool
-) -> Outcome:
+) -> Outcome[Any]:
     """Run a study on the sites' records. The coordinator writes to `folder` only if `report`."""
     if policy not in ("default", "open"):
         raise InputError(f"The policy is {policy!r}; choose 'default' or 'open'.")

@@ -11,7 +11,7 @@ from multibrain.cli import app
 from multibrain_client.reading import read_frame
 from multibrain_core.study.schema import Study
 from multibrain_core.system.files import folder_name
-from multibrain_server.pipeline import Outcome
+from multibrain_server.results import Outcome
 from multibrain_simulations.simulation import federate, simulated_site
 
 CLASSES = ("control", "patient")

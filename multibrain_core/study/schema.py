@@ -14,6 +14,7 @@ from pydantic import (
 
 from multibrain_core.errors import listed
 from multibrain_core.images.mask_atlas import Template
+from multibrain_core.study.analysis_specs import ANALYSIS_NAMES
 from multibrain_core.study.method_specs import DEFAULT_METHODS, METHODS
 from multibrain_core.values import Value
 
@@ -23,6 +24,12 @@ IMAGES = "images"
 
 def _one_or_more(given: object) -> object:
     return [given] if isinstance(given, str) else given
+
+
+def _known_analysis(name: str) -> str:
+    if name.casefold() not in ANALYSIS_NAMES:
+        raise ValueError(f"is {name!r}; choose from {', '.join(ANALYSIS_NAMES)}")
+    return name.casefold()
 
 
 Export = Literal["harmonised", "harmonised-with-target", "latent"]
@@ -51,6 +58,7 @@ class Range(Value):
 
 
 class Study(Value):
+    analysis: Annotated[Name, AfterValidator(_known_analysis)] = "prediction"
     target: Name
     features: Annotated[Names, Field(min_length=1)]
     """Column names or shell-style patterns, or "images"."""

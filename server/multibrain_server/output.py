@@ -6,21 +6,23 @@ from base64 import b64encode
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from multibrain_core.errors import InputError
 from multibrain_core.images import basis_file
-from multibrain_core.study.schema import METHOD_NAMES, Study
+from multibrain_core.study.analysis_specs import ANALYSIS_NAMES
+from multibrain_core.study.schema import Study
 from multibrain_core.system.files import place_all, write_table, write_whole
-from multibrain_server.pipeline import Outcome
-from multibrain_server.report import FIGURES, TABLES, render
+from multibrain_server.analyses import analysis_named
+from multibrain_server.results import Outcome
 
 
-def write_outcome(outcome: Outcome, folder: Path) -> None:
-    """The outcome's large files are moved, so this can be done once."""
+def write_outcome(outcome: Outcome[Any], folder: Path) -> None:
+    """Write a study's output. Its large files are moved, so this can be done once."""
     large = [Path(outcome.files.name)] if outcome.files else []
     drawn = [each.picture for each in outcome.results.maps if each.picture]
     pictures = {name: b64encode((large[0] / name).read_bytes()).decode() for name in drawn}
-    report = render(outcome.results, pictures)
+    report = analysis_named(outcome.results.study.analysis).report.render(outcome.results, pictures)
     files = {
         **{f"models/{name}.npz": model.archive() for name, model in outcome.models.items()},
         **{f"figures/{name}.svg": svg.encode() for name, svg in report.figures.items() if svg},
@@ -43,13 +45,15 @@ def publish(sources: list[Path], folder: Path, keep: bool = False) -> set[Path]:
     A model, figure, table or map that this study lacks is removed, since it would pass for this
     one's. No file under any other name is touched.
     """
+    analyses = [analysis_named(name) for name in ANALYSIS_NAMES]
+    models = [name for analysis in analyses for name in analysis.models]
     earlier = {
-        *(Path("models", f"{name}.npz") for name in METHOD_NAMES),
-        *(Path("figures", f"{name}.svg") for name in FIGURES),
-        *(Path("tables", f"{name}.csv") for name in TABLES),
+        *(Path("models", f"{name}.npz") for name in models),
+        *(Path("figures", f"{draw.__name__}.svg") for a in analyses for draw in a.report.figures),
+        *(Path("tables", f"{rows.__name__}.csv") for a in analyses for rows in a.report.tables),
         *large_files(folder),
     }
-    if any(path.stem not in METHOD_NAMES for path in folder.glob("models/*.npz")):
+    if any(path.stem not in models for path in folder.glob("models/*.npz")):
         # A model that someone saved there may need its basis.
         earlier = {name for name in earlier if not name.match(basis_file.PATTERN)}
     written = place_all(sources, folder, keep)
@@ -59,12 +63,18 @@ def publish(sources: list[Path], folder: Path, keep: bool = False) -> set[Path]:
 
 
 def check_maps_free(study: Study, folder: Path) -> None:
-    """A user's own mask, say, may lie under the very name of a map."""
-    ours = re.compile(rf"([lr]h\.)?((mask|mean)(\.|$)|({'|'.join(METHOD_NAMES)})-)")
+    """Refuse a folder where a user's own file, such as a mask, has the name of a map."""
+    prefixes = [f"{name}-" for name in analysis_named(study.analysis).models]
+    ours = re.compile(r"([lr]h\.)?({})".format("|".join([r"(mask|mean)(\.|$)", *prefixes])))
     earlier = large_files(folder)
     for path in folder.glob("maps/*") if study.voxelwise else ():
         if ours.match(path.name) and path.relative_to(folder) not in earlier:
             raise InputError(f"The output could overwrite your file {path}; give another --out.")
+
+
+def is_output(folder: Path) -> bool:
+    """Whether a study has written its output to this folder."""
+    return (folder / "results.json").is_file() and (folder / "tables" / "flow.csv").is_file()
 
 
 def large_files(folder: Path) -> list[Path]:

@@ -1,11 +1,13 @@
 """What a study found: the content of results.json. Nothing in it is about a single subject."""
 
-from typing import Literal
+from dataclasses import dataclass, field
+from tempfile import TemporaryDirectory
+from typing import Generic, Literal, TypeVar
 
 from pydantic import Field
 
 from multibrain_core import __version__
-from multibrain_core.models.metrics import Scores
+from multibrain_core.methods.model_file import ModelFile
 from multibrain_core.privacy.policy import Policy
 from multibrain_core.study.schema import Study
 from multibrain_core.values import Value
@@ -14,86 +16,29 @@ CONFIDENCE = 0.95
 
 Interval = tuple[float, float]
 Reduction = Literal["none", "principal components", "sketch"]
-MapKind = Literal[
-    "mask",
-    "mean",
-    "pattern",
-    "weights",
-    "weights-sd",
-    "target-factors",
-    "target-factors-sd",
-    "site-factors",
-]
-
-
-class Roc(Value):
-    """Averaged within sites and scanners, in steps of sensitivity that each pass rule 1."""
-
-    sensitivity: tuple[float, ...]
-    specificity: tuple[float, ...]
-
-
-class ClassCalibration(Value):
-    predicted: float
-    """The mean probability of the class."""
-    observed: float
-    slope: float | None
-    """Of being in the class on its probability: under 1 is too bold. None if that hardly varies."""
-
-
-class MethodResult(Scores):
-    sites: dict[str, Scores] = Field(default_factory=dict)
-    roc: dict[str, Roc] = Field(default_factory=dict)
-    """For each class against the rest; with two classes, for the second."""
-    calibration: dict[str, ClassCalibration] = Field(default_factory=dict)
-    """For the same classes."""
-    summary: dict[str, float | str] = Field(default_factory=dict)
-    """Of the final model."""
-    sha256: str | None = None
-    """Of the model's file."""
-    failure: str | None = None
-
-
-class Difference(Value):
-    """How much more loss one method has than another, with 95% intervals."""
-
-    method: str
-    against: str
-    estimate: float
-    over_people: Interval
-    """For other people at these sites, with the models as they were fitted."""
-    over_sites: Interval | None
-    """For the whole study, repeated at other sites like these."""
-    clear: bool
-
-
-class Verdict(Value):
-    method: str
-    named_beforehand: bool
-    beats_mean: bool
-    scans_add: bool = True
-    """False if it does not beat the covariates and confounds alone."""
-    within_noise: tuple[str, ...]
-    """The methods that it is not clearly different from."""
-    sentence: str
 
 
 class Spread(Value):
+    """The mean and standard deviation of a column."""
+
     mean: float
     sd: float
 
 
 class People(Value):
-    """Each covariate, confound and the target. None where rule 1 withholds it."""
+    """A site's demographics: each covariate, confound and the target."""
 
     numbers: dict[str, Spread | None]
     levels: dict[str, dict[str, int] | None]
+    """In both, None is what rule 1 withholds."""
 
 
 Role = Literal["source", "target", "waiting", "coordinator", "too small"]
 
 
 class SiteResult(Value):
+    """The part that one site took in a study."""
+
     role: Role
     """A labelled site that came after the groups were fixed waits, as a target, for others."""
     people: int | None = None
@@ -105,51 +50,10 @@ class SiteResult(Value):
     demographics: People | None = None
 
 
-class Effect(Value):
-    """One term of a feature's linear model on the target, covariates, confounds and scanner."""
-
-    feature: str
-    term: str
-    estimate: float
-    """In the feature's units, for a class or for one unit of the target."""
-    lower: float
-    upper: float
-    size: float
-    """In residual standard deviations, for a class or one standard deviation of the target."""
-    p: float
-    q: float
-    """Benjamini and Hochberg's false discovery rate, over the features."""
-
-
-class Confounding(Value):
-    """How well site and scanner alone predict the target."""
-
-    scanners: int
-    share: float
-    """Of the target's variance."""
-    p: float
-
-
-class SiteDifference(Value):
-    """The two-sample test of a site's features against those of the other sources."""
-
-    mmd: float
-    """The unbiased estimate of the squared maximum mean discrepancy, so it can be below 0."""
-    p: float
-    differs: bool
-    """At the 5% level, after Holm's correction for the number of sites."""
-
-
-class SiteDifferences(Value):
-    features: int
-    """The number of random Fourier features."""
-    before: dict[str, SiteDifference]
-    after: dict[str, SiteDifference]
-    """After ComBat, if it is among the methods. It was fitted on these people, so p is too high."""
-
-
 class BrainMap(Value):
-    kind: MapKind
+    """A map in the output folder, and what it shows."""
+
+    kind: str
     method: str = ""
     level: str = ""
     files: tuple[str, ...]
@@ -157,33 +61,34 @@ class BrainMap(Value):
     """Paths from the output folder."""
 
 
-class Results(Value):
+class StudyResults(Value):
+    """What results.json holds of any study. An analysis adds its findings in a subclass."""
+
     format: Literal[1] = 1
     version: str = __version__
     study: Study
     policy: Policy
     rounds: int
-    validation: Literal["across sites", "within sites"]
     sites: dict[str, SiteResult]
     features: int
     reduction: Reduction
     components: int
     set_aside: dict[str, str]
-    methods: dict[str, MethodResult]
-    differences: tuple[Difference, ...]
-    """For every pair of methods, the worse against the better."""
-    verdict: Verdict
-    effects: tuple[Effect, ...]
-    confounding: Confounding
-    site_differences: SiteDifferences | None = None
     voxels_set_aside: int = 0
-    """Those that some sites could have used, but that were constant or wild at others."""
+    """Those that some sites could have used, but that were constant or had outliers at others."""
     maps: tuple[BrainMap, ...] = ()
     released: dict[str, int]
     """How many numbers the coordinator could read, for each statistic."""
 
-    @property
-    def ranked(self) -> dict[str, MethodResult]:
-        """The methods that finished, best first."""
-        finished = [item for item in self.methods.items() if item[1].failure is None]
-        return dict(sorted(finished, key=lambda item: item[1].loss))
+
+AnyResults = TypeVar("AnyResults", bound=StudyResults)
+
+
+@dataclass(frozen=True)
+class Outcome(Generic[AnyResults]):
+    """All that the coordinator keeps of a study."""
+
+    results: AnyResults
+    models: dict[str, ModelFile] = field(default_factory=dict)
+    files: TemporaryDirectory[str] | None = None
+    """In a study of voxels, the basis and the maps, laid out as in the output."""

@@ -25,8 +25,9 @@ from multibrain_core.protocol.replies import Answer, Reply, Share
 from multibrain_core.statistics.base import Statistic
 from multibrain_core.study.schema import Study
 from multibrain_core.values import Array
+from multibrain_server.analyses.prediction.results import PredictionResults
 from multibrain_server.app import server_app
-from multibrain_server.pipeline import Outcome
+from multibrain_server.results import Outcome
 from multibrain_simulations.grid import COORDINATOR, LocalGrid, new_context
 
 N = TypeVar("N")
@@ -68,7 +69,7 @@ class Recording:
     """Every exchange of a study, and how the study ended."""
 
     exchanges: list[Exchange]
-    outcome: Outcome | MultibrainError
+    outcome: Outcome[PredictionResults] | MultibrainError
 
     @property
     def received(self) -> bytes:
@@ -111,7 +112,7 @@ class Recording:
 def record(study: Study, sites: list[Site]) -> Recording:
     """Run a study in this process. One that stops is recorded up to there."""
     grid = _TappedGrid({site.name: client_app(site) for site in sites})
-    outcomes: list[Outcome] = []
+    outcomes: list[Outcome[PredictionResults]] = []
     try:
         server_app(study, outcomes.append, lambda *_: None)(grid, new_context(COORDINATOR))
     except MultibrainError as error:

@@ -12,7 +12,8 @@ import pandas as pd
 from multibrain_client.reading import read_frame
 from multibrain_core.privacy.policy import Policy
 from multibrain_core.study.schema import Study
-from multibrain_server.pipeline import Outcome
+from multibrain_server.analyses.prediction.results import PredictionResults
+from multibrain_server.results import Outcome
 from multibrain_simulations.simulation import federate, simulated_site
 
 Tables = dict[str, pd.DataFrame]
@@ -33,7 +34,7 @@ def study_of(target: str, **settings: Any) -> Study:
 class Timed:
     """A study's outcome and predictions, and the time that it took."""
 
-    outcome: Outcome
+    outcome: Outcome[PredictionResults]
     seconds: float
     """Of the processor, from the first round to the sites' written predictions."""
     predictions: pd.DataFrame

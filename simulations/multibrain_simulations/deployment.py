@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from multibrain_client.answering.site import Site
 from multibrain_client.daemon.app import ApprovingSite
@@ -28,7 +29,7 @@ from multibrain_core.system.processes import as_service, interruptible
 from multibrain_core.system.stored import Stored
 from multibrain_server.exchange.aggregator import Watcher
 from multibrain_server.output import large_files
-from multibrain_server.pipeline import Outcome
+from multibrain_server.results import Outcome
 from multibrain_server.service import following
 from multibrain_server.service.state.jobs import Job
 from multibrain_simulations.loopback import PYTHON, Loopback
@@ -56,7 +57,7 @@ class Role(Stored):
 
 def federate(
     data: Path, site_column: str | None, study: Study, sites: list[Site], watch: Watcher
-) -> Outcome:
+) -> Outcome[Any]:
     """Run a study with a daemon for each site on loopback, as read from `data`."""
     with interruptible(), TemporaryDirectory() as temporary, Loopback(Path(temporary)) as local:
         watch("Starting the coordinator and the sites", 0)
@@ -78,7 +79,7 @@ def federate(
         return _run(local, study, sites, watch)
 
 
-def _run(local: Loopback, study: Study, sites: list[Site], watch: Watcher) -> Outcome:
+def _run(local: Loopback, study: Study, sites: list[Site], watch: Watcher) -> Outcome[Any]:
     def follow(step: str, number: int) -> None:
         local.check()
         watch(step if number else "Starting the coordinator and the sites", number)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from multibrain_client.answering.app import client_app
 from multibrain_client.answering.site import Site
@@ -25,8 +26,8 @@ from multibrain_core.system.files import folder_name, place_all
 from multibrain_core.system.threads import all_cores
 from multibrain_server.app import server_app
 from multibrain_server.exchange.aggregator import SiteRefusedError, Watcher
-from multibrain_server.output import check_maps_free, publish, write_outcome
-from multibrain_server.pipeline import Outcome
+from multibrain_server.output import check_maps_free, is_output, publish, write_outcome
+from multibrain_server.results import Outcome
 from multibrain_simulations.grid import COORDINATOR, LocalGrid, new_context
 
 
@@ -39,7 +40,7 @@ def read_sites(data: Path, study: Study, site_column: str | None = None) -> list
     if data.is_file():
         raise InputError(f"{data} is one table; name its column of sites with --site-column.")
     folders = [p for p in sorted(data.iterdir()) if p.is_dir() and not p.name.startswith(".")]
-    folders = [folder for folder in folders if not _is_output(folder)]
+    folders = [folder for folder in folders if not is_output(folder)]
     if not folders:
         raise InputError(f"{data} holds no folders; put each site's tables in a folder of its own.")
     return [read_site(data_folder(folder), study, folder.name) for folder in folders]
@@ -55,9 +56,9 @@ def simulated_site(records: Records, folder: Path) -> Site:
     return Site(records.site, lambda study: records, secret, output / STATE, output)
 
 
-def federate(study: Study, sites: list[Site], watch: Watcher = lambda *_: None) -> Outcome:
+def federate(study: Study, sites: list[Site], watch: Watcher = lambda *_: None) -> Outcome[Any]:
     """Run a study through the ServerApp and the sites' ClientApps, in this process."""
-    outcomes: list[Outcome] = []
+    outcomes: list[Outcome[Any]] = []
     try:
         # Threads gain nothing on tables, whose arithmetic is too short to leave Python.
         with all_cores() if study.voxelwise else nullcontext(map) as each:
@@ -75,13 +76,13 @@ def simulate(
     out: Path,
     policy: Policy | None = None,
     watch: Watcher = lambda *_: None,
-    federate: Callable[[Study, list[Site], Watcher], Outcome] = federate,
-) -> Outcome:
+    federate: Callable[[Study, list[Site], Watcher], Outcome[Any]] = federate,
+) -> Outcome[Any]:
     """Run a study and write all its output. If it fails, `out` stays as it was."""
     nearest = next(path for path in (out, *out.absolute().parents) if path.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise InputError(f"{nearest} is no folder that can be written to; give another --out.")
-    if any(out.glob("sites/*")) and not _is_output(out):
+    if any(out.glob("sites/*")) and not is_output(out):
         raise InputError(
             f"The output would mix with your files in {out / 'sites'}; give another --out."
         )
@@ -112,13 +113,9 @@ def simulate(
 def check_apart(data: Path, out: Path) -> None:
     """Refuse an output folder whose files would overwrite the data, or be read as data later."""
     data, out = data.resolve(), out.resolve()
-    is_site = out.parent == data and any(out.glob("[!.]*")) and not _is_output(out)
+    is_site = out.parent == data and any(out.glob("[!.]*")) and not is_output(out)
     if data.is_dir() and (out == data or is_site or data.is_relative_to(out / "sites")):
         raise InputError(f"The output would mix with the data in {data}; give another --out.")
-
-
-def _is_output(folder: Path) -> bool:
-    return (folder / "results.json").is_file() and (folder / "models" / "mean.npz").is_file()
 
 
 def _publish(stage: Path, out: Path) -> None:

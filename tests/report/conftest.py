@@ -10,7 +10,7 @@ from bs4 import BeautifulSoup
 from helpers import age_study, diagnosis_study, run
 
 from multibrain_server.output import write_outcome
-from multibrain_server.pipeline import Outcome
+from multibrain_server.results import Outcome
 from multibrain_simulations.cohort import generate
 
 

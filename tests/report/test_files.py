@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 from matplotlib.collections import LineCollection
 
+from multibrain_server.analyses import read_results
+from multibrain_server.analyses.prediction.report import CONTENTS, figures
 from multibrain_server.output import write_outcome
-from multibrain_server.pipeline import Outcome
-from multibrain_server.report import cells, drawing, figures, render
-from multibrain_server.results import Results
+from multibrain_server.report import cells, drawing
+from multibrain_server.results import Outcome
 
 
 def contents(folder):
@@ -132,9 +133,9 @@ def test_numbers_keep_three_digits(value, text):
 
 
 def test_results_json_gives_the_same_report_whatever_the_users_matplotlibrc(clinics):
-    stored = Results.model_validate_json((clinics.folder / "results.json").read_bytes())
+    stored = read_results((clinics.folder / "results.json").read_bytes())
     with matplotlib.rc_context({"text.usetex": True, "lines.linewidth": 9}):
-        page = render(stored).page
+        page = CONTENTS.render(stored).page
         assert matplotlib.rcParams["lines.linewidth"] == 9
     assert page.encode() == (clinics.folder / "report.html").read_bytes()
 

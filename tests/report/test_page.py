@@ -7,8 +7,8 @@ import pandas as pd
 from multibrain_core import __version__
 from multibrain_core.privacy.policy import OPEN
 from multibrain_core.statistics.catalogue import DESCRIPTIONS
-from multibrain_server.report.caveats import caveats
-from multibrain_server.results import MethodResult
+from multibrain_server.analyses.prediction.report import CONTENTS
+from multibrain_server.analyses.prediction.results import MethodResult
 
 
 def numbers(text):
@@ -29,7 +29,7 @@ def sections(report):
 
 
 def test_it_opens_with_the_verdict_and_then_the_caveats(report):
-    expected = " ".join([report.results.verdict.sentence, *caveats(report.results)])
+    expected = " ".join([report.results.verdict.sentence, *CONTENTS.all_caveats(report.results)])
     assert report.text("header #answer") == expected
 
 

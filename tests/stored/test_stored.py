@@ -14,8 +14,8 @@ from multibrain_client.daemon.home import SiteFolder
 from multibrain_client.disclosure.history.ledger import Ledger
 from multibrain_core.errors import InputError
 from multibrain_core.protocol.enrolment import Offer, study_id
-from multibrain_server.report import render
-from multibrain_server.results import Results
+from multibrain_server.analyses import read_results
+from multibrain_server.analyses.prediction.report import CONTENTS
 from multibrain_server.service.state.home import CoordinatorFolder
 from multibrain_simulations.simulation import read_sites, simulate
 
@@ -47,9 +47,9 @@ def test_a_model_predicts_as_it_did(path, tmp_path):
 
 @each("results.json")
 def test_results_open_whole(path):
-    results = Results.model_validate_json(path.read_bytes())
+    results = read_results(path.read_bytes())
     assert holds(json.loads(results.model_dump_json()), json.loads(path.read_bytes()))
-    assert results.verdict.method in render(results).page
+    assert results.verdict.method in CONTENTS.render(results).page
 
 
 @each("state/ledger.jsonl")
@@ -57,7 +57,7 @@ def test_a_ledger_opens_whole_and_still_guards(path, tmp_path):
     entries = [json.loads(entry.model_dump_json()) for entry in Ledger(path.parent).entries()]
     assert holds(entries, list(map(json.loads, path.read_bytes().splitlines())))
 
-    study = Results.model_validate_json((path.parents[1] / "results.json").read_bytes()).study
+    study = read_results((path.parents[1] / "results.json").read_bytes()).study
     study = study.replace(methods=("pooled",))
     data = shutil.copytree(path.parents[1] / "data", tmp_path / "data")
     for out in (tmp_path / "same", tmp_path / "fewer"):

@@ -8,7 +8,7 @@ from helpers import age_study, by_site, diagnosis_study, run
 from scipy.stats import f_oneway, ttest_rel
 from statsmodels.stats.multitest import multipletests
 
-from multibrain_server.report.caveats import caveats
+from multibrain_server.analyses.prediction.report import CONTENTS
 from multibrain_simulations.cohort import Disease, Shifts, generate
 
 
@@ -57,7 +57,7 @@ def test_a_diagnosis_that_the_site_fixes_has_no_effects_and_is_named(tmp_path):
         table["diagnosis"] = ["control", "patient"][index % 2]
     results = run(diagnosis_study(methods="pooled"), tables, tmp_path).results
     assert results.effects == ()
-    assert any("explain 100%" in sentence for sentence in caveats(results))
+    assert any("explain 100%" in sentence for sentence in CONTENTS.all_caveats(results))
     scores = results.methods["pooled"]
     assert scores.auc is None
     assert (scores.sites["site00"].sensitivity, scores.sites["site01"].specificity) == (None, None)

@@ -7,9 +7,9 @@ from scipy.special import softmax
 
 from multibrain_core.models.linear import LOGIT_OFFSET, rate_variance
 from multibrain_core.models.metrics import Scores
+from multibrain_server.analyses.prediction.results import MethodResult
 from multibrain_server.analyses.prediction.scoring import Scored
 from multibrain_server.analyses.prediction.verdict import judge
-from multibrain_server.results import MethodResult
 from multibrain_simulations.cohort import generate
 
 

@@ -1,1 +1,41 @@
-"""One folder an analysis."""
+"""The coordinator's part of each analysis, which its module or folder here offers as `ANALYSIS`."""
+
+from collections.abc import Callable, Coroutine, Iterable
+from dataclasses import dataclass
+from importlib import import_module
+from json import dumps, loads
+from typing import Any, Generic
+
+from rich.console import RenderableType
+
+from multibrain_core.study.schema import Study
+from multibrain_server.prepared import Prepared
+from multibrain_server.report import Contents
+from multibrain_server.results import AnyResults, Outcome, StudyResults
+
+
+@dataclass(frozen=True)
+class Analysis(Generic[AnyResults]):
+    """How the coordinator runs an analysis, and shows what it found."""
+
+    run: Callable[[Prepared], Coroutine[Any, Any, Outcome[AnyResults]]]
+    """What it tells the sites last goes out with the study's closing round."""
+    results: type[AnyResults]
+    report: Contents[AnyResults]
+    summary: Callable[[AnyResults], Iterable[RenderableType]]
+    """The lines and tables for the terminal."""
+    models: tuple[str, ...] = ()
+    """The name of every model that it can write. Its maps' names begin with these too."""
+
+
+def analysis_named(name: str) -> Analysis[Any]:
+    """The analysis that a study names."""
+    analysis: Analysis[Any] = import_module(f"{__name__}.{name}").ANALYSIS
+    return analysis
+
+
+def read_results(text: str | bytes) -> StudyResults:
+    """Read the content of a results.json, as the type of its study's analysis."""
+    study = Study.model_validate_json(dumps(loads(text)["study"]))
+    kind: type[StudyResults] = analysis_named(study.analysis).results
+    return kind.model_validate_json(text)

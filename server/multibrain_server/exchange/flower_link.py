@@ -18,6 +18,8 @@ RESEND_SECONDS = 0.5
 
 @dataclass
 class FlowerLink:
+    """The coordinator's end of Flower's Grid, which sends bytes to sites and awaits replies."""
+
     grid: Grid
     deadline: float = 3600
     """The seconds that a site has for one round, resends included."""
@@ -25,6 +27,7 @@ class FlowerLink:
     """The nodes that take part, with their names. If none are given, all that are online do."""
 
     def nodes(self) -> list[int]:
+        """The node of every site in the study."""
         return sorted(self.sites or self.grid.get_node_ids())
 
     def exchange(

@@ -16,11 +16,13 @@ OUTLIER = "one person's value outweighs the rest of a group"
 
 
 class UnfitGroupsError(InputError):
-    """These groups will not do. Others may."""
+    """A grouping of the sites fails rule 1, though another may pass."""
 
 
 @dataclass(frozen=True)
 class Settled:
+    """The site groups and columns that passed rule 1."""
+
     plan: Plan
     policy: Policy
     """The strictest of the sites' policies."""
@@ -30,6 +32,7 @@ class Settled:
 
 
 def screened(study: Study, draft: Plan, screens: list[Screen], policy: Policy) -> Settled:
+    """Keep the columns of a draft plan that pass rule 1, or raise if its site groups fail it."""
     screen = Screen._make(map(np.array, zip(*screens, strict=True)))  # a row a group
     people = np.array([draft.group_people(group) for group in draft.groups])
     enough = np.array([policy.a_few(n) for n in people])[:, None, None]
@@ -66,7 +69,7 @@ def screened(study: Study, draft: Plan, screens: list[Screen], policy: Policy) -
 
 
 def check_confounds(study: Study, reasons: dict[str, str]) -> None:
-    """Setting a confound aside would give a confounded result."""
+    """Refuse to set a confound aside, since that would give a confounded result."""
     for name in study.adjust_for:
         if reasons.get(name, CONSTANT) != CONSTANT:
             raise UnfitGroupsError(

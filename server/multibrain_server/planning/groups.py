@@ -32,7 +32,7 @@ def groupings(sources: dict[str, Contribution], dimensions: int, policy: Policy)
 
 
 def with_coordinator(others: list[Grouping], site: str, people: int) -> Iterator[Grouping]:
-    """A coordinator's own site hides nobody from it. So it is a group by itself, or in none."""
+    """Each grouping with the coordinator's own site, which hides nobody, alone or in no group."""
     for grouping in others:
         group = len({part.group for part in grouping})
         yield (*grouping, Part(site=site, group=group, people=people))

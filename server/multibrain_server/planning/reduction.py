@@ -18,7 +18,6 @@ from multibrain_core.protocol.messages import Scaled
 from multibrain_core.statistics.preparation.basis import FeatureProducts, ProductsAlong, Sketch
 from multibrain_core.study.schema import Study
 from multibrain_core.values import Array
-from multibrain_server.analyses.prediction.tables import effect_terms
 from multibrain_server.exchange.aggregator import Aggregator
 from multibrain_server.results import Reduction
 
@@ -35,6 +34,8 @@ RANK_TOLERANCE = 1e-10
 
 
 class DimensionBudget(NamedTuple):
+    """How large a basis rule 2 allows."""
+
     components: int
     """The most that the features may be reduced to."""
     vectors: int
@@ -42,30 +43,40 @@ class DimensionBudget(NamedTuple):
     sketch: int
 
 
-def budget_dimensions(
-    study: Study, space: Space, plan: Plan, policy: Policy
-) -> tuple[Space, DimensionBudget]:
-    """The target's log gives way if it would leave no room for a feature."""
-    people = plan.people(plan.everyone)
-    budget, vectors = MOST_DIMENSIONS, 4 * MOST_DIMENSIONS
+def make_room(space: Space, plan: Plan, policy: Policy) -> Space:
+    """The space without the target's logarithm, if that would leave no room for a feature."""
+    if _spare_dimensions(space, plan, policy) > 0:
+        return space
+    return space.replace(target=space.target.replace(positive=False))
+
+
+def _spare_dimensions(space: Space, plan: Plan, policy: Policy) -> int:
+    """What the covariates and the target leave of a site group's matrix."""
+    most = MOST_DIMENSIONS
     if not policy.open:
-        budget = min(budget, plan.smallest_group // PEOPLE_PER_DIMENSION)
+        most = min(most, plan.smallest_group // PEOPLE_PER_DIMENSION)
+    return most - space.layout.covariate_width - space.target.width
+
+
+def budget_dimensions(
+    study: Study, space: Space, plan: Plan, policy: Policy, reserved_vectors: int
+) -> DimensionBudget:
+    """What rule 2 leaves for a basis, beside the vectors that the analysis will ask for."""
+    people, vectors = plan.people(plan.everyone), 4 * MOST_DIMENSIONS
+    if not policy.open:
         unknown = plan.people(plan.unknown(plan.everyone))
-        vectors = min(vectors, unknown // PEOPLE_PER_DIMENSION - effect_terms(space))
-    budget -= space.layout.covariate_width
-    if budget <= space.target.width:
-        space = space.replace(target=space.target.replace(positive=False))
-    components, sketch = budget - space.target.width, min(vectors // 2, people)
+        vectors = min(vectors, unknown // PEOPLE_PER_DIMENSION - reserved_vectors)
+    components, sketch = _spare_dimensions(space, plan, policy), min(vectors // 2, people)
     components = min(components, study.components or components)
     if study.components or space.layout.width > LARGE:
         sketch = min(sketch, max(int(OVERSAMPLING * components), components + 5))
-    return space, DimensionBudget(components, vectors, sketch)
+    return DimensionBudget(components, vectors, sketch)
 
 
 async def reduce(
     space: Space, plan: Plan, budget: DimensionBudget, aggregator: Aggregator
 ) -> tuple[Space, Reduction]:
-    """If the features must be reduced, tell the sites the space with its basis."""
+    """Reduce a table's features if they exceed the budget, and tell the sites the basis."""
     features, (components, vectors, size) = len(space.layout.features), budget
     if features <= components:
         return space, "none"

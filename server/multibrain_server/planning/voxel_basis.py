@@ -59,6 +59,8 @@ FEWEST_STEPS = 2**12
 
 @dataclass
 class BasisMaker:
+    """The coordinator's side of the two passes that reduce images to components."""
+
     study: Study
     plan: Plan
     budget: DimensionBudget
@@ -71,6 +73,7 @@ class BasisMaker:
 
     @property
     def folder(self) -> Path:
+        """Where the basis is left, laid out as in the output."""
         return Path(self.files.name)
 
     def reduce(self, space: Space) -> tuple[Space, Reduction]:
@@ -113,7 +116,8 @@ class BasisMaker:
     def _first_pass(self, blocks: Path) -> tuple[int, bool]:
         """The number of voxels kept, and whether they were too many to take one by one."""
         ranges, voxels, sketched = self._ranges(), 0, True
-        design = self._design() if "combat" in self.study.all_methods else None
+        within_scanners = VoxelsWithinScanners.model_fields["kind"].default in self.study.statistics
+        design = self._design() if within_scanners else None
         start_basis(blocks)
         for voxel_range in ranges:
             self._show(1, voxel_range)

@@ -1,33 +1,20 @@
-"""What a reader must be told beside a study's scores."""
+"""What a reader must be told beside a study's findings."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from multibrain_server.results import Results
+from multibrain_server.results import StudyResults
 
-TELLING_SHARE, TELLING_P = 0.05, 0.01
-"""Site and scanner are said to predict the target if they explain this much, this surely."""
+TELLING_SHARE = 0.05
+"""Voxels set aside are worth a caveat if they are this share of those used."""
 
 
-def caveats(results: Results) -> Iterator[str]:
-    study, confounding = results.study, results.confounding
+def caveats(results: StudyResults, own: Iterable[str]) -> Iterator[str]:
+    """The caveats of any study, around those of its analysis."""
+    study = results.study
     if results.policy.open:
         yield "The disclosure rules were lifted. This is for public data only."
-    if results.validation == "within sites":
-        yield (
-            "The sites were too few or too uneven to hold out whole, so people were held out "
-            "within sites. Expect larger errors at a new site."
-        )
-    for name, method in results.methods.items():
-        if method.failure:
-            yield f"{name} failed: {method.failure}."
-    if confounding.share >= TELLING_SHARE and confounding.p < TELLING_P:
-        yield (
-            f"Site and scanner alone predict {study.target}: they explain {confounding.share:.0%} "
-            f"of its variance. {'AUC' if study.classes else 'r'} is taken within scanners, and "
-            "gains nothing from this; the other scores can."
-        )
-    yield from _one_class_sites(results)
+    yield from own
     yield from _processing(results)
     if results.reduction != "none":
         what = "voxels" if study.voxelwise else "features"
@@ -49,18 +36,10 @@ def caveats(results: Results) -> Iterator[str]:
         "too small": "Too small to release anything",
     }.items():
         if names := [name for name, site in results.sites.items() if site.role == role]:
-            yield f"{why}, and only predicted: {', '.join(names)}."
+            yield f"{why}, and so not a source: {', '.join(names)}."
 
 
-def _one_class_sites(results: Results) -> Iterator[str]:
-    for name, site in results.sites.items():
-        counts = site.demographics and site.demographics.levels.get(results.study.target)
-        present = [level for level, count in (counts or {}).items() if count]
-        if len(present) == 1:
-            yield f"Everyone at {name} is in class {present[0]}, so it has no AUC."
-
-
-def _processing(results: Results) -> Iterator[str]:
+def _processing(results: StudyResults) -> Iterator[str]:
     declared: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for name, site in results.sites.items():
         for step, value in site.processing.items():

@@ -10,18 +10,6 @@ Cell = str | float | None
 WITHHELD = "withheld"
 """In place of a value that would rest on too few people."""
 
-SCORE_LABELS = {
-    "mae": "Mean absolute error",
-    "r": "r",
-    "coverage": "Coverage",
-    "width": "Interval width",
-    "brier": "Brier score",
-    "auc": "AUC",
-    "balanced_accuracy": "Balanced accuracy",
-    "sensitivity": "Sensitivity",
-    "specificity": "Specificity",
-}
-
 MOST_DECIMALS = 6
 
 
@@ -32,6 +20,7 @@ def decimals(size: float, digits: int = 3) -> int:
 
 
 def fixed(value: float, places: int = 0) -> str:
+    """A number with separated thousands and so many decimals."""
     return _minus(f"{value:z,.{places}f}" if places <= MOST_DECIMALS else f"{value:z.2e}")
 
 
@@ -41,28 +30,33 @@ def rounded(value: float) -> str:
 
 
 def percent(value: float) -> str:
+    """A share as a whole percentage."""
     return f"{value:.0%}"
 
 
 def probability(value: float) -> str:
+    """A p-value to three decimals."""
     return "< 0.001" if value < 0.001 else f"{value:.3f}"
 
 
 def span(interval: tuple[float, float], places: int) -> str:
+    """An interval, as in 1.2 to 3.4."""
     return " to ".join(fixed(end, places) for end in interval)
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:
+    """A count with its noun, as in 1 site or 2 sites."""
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def prose(names: Iterable[str]) -> str:
-    """a, b and c."""
+    """Names as a list in a sentence: a, b and c."""
     *first, last = list(names) or [""]
     return f"{', '.join(first)} and {last}" if first else last
 
 
 def sentence(phrase: str) -> str:
+    """A phrase with a capital and a full stop."""
     return f"{phrase[:1].upper()}{phrase[1:]}."
 
 

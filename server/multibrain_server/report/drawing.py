@@ -6,7 +6,6 @@ Sizes are in inches, and set by hand: an automatic layout would draw each figure
 import re
 import warnings
 from collections.abc import Callable, Sequence
-from functools import wraps
 from io import StringIO
 from typing import Any, NamedTuple
 
@@ -17,7 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
 
-from multibrain_server.results import Results
+from multibrain_server.results import AnyResults
 
 INK, GREY, FAINT = "#1d2530", "#76808c", "#e6e9ed"
 BLUE, SKY, ORANGE, GREEN = "#0072b2", "#56b4e9", "#d55e00", "#009e73"
@@ -54,7 +53,7 @@ STYLE: dict[str, Any] = {
 
 
 class Look(NamedTuple):
-    """Shape and dashes repeat what colour says, for print in grey."""
+    """How a series is drawn. Shape and dashes repeat what colour says, for print in grey."""
 
     colour: str
     marker: str
@@ -62,27 +61,17 @@ class Look(NamedTuple):
 
 
 LEADING = Look(BLUE, "o", "-")
-LOOKS = {
-    "pooled": Look(ORANGE, "s", "--"),
-    "covariates": Look(GREEN, "^", "-."),
-    "mean": Look(GREY, "x", ":"),
-}
 
 
-def as_svg(draw: Callable[[Results], Figure | None]) -> Callable[[Results], str]:
+def as_svg(draw: Callable[[AnyResults], Figure | None], results: AnyResults) -> str:
     """Draw in the report's style, whatever the user's matplotlibrc. No figure gives no text."""
-
-    @wraps(draw)
-    def svg(results: Results) -> str:
-        # The salt makes IDs repeat from run to run, and differ among the figures of a page.
-        salted = STYLE | {"svg.hashsalt": draw.__name__}
-        with style.context(salted, after_reset=True), warnings.catch_warnings():
-            # The font only measures the text. The reader's own fonts draw it.
-            warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
-            figure = draw(results)
-            return _svg(figure) if figure else ""
-
-    return svg
+    # The salt makes IDs repeat from run to run, and differ among the figures of a page.
+    salted = STYLE | {"svg.hashsalt": draw.__name__}
+    with style.context(salted, after_reset=True), warnings.catch_warnings():
+        # The font only measures the text. The reader's own fonts draw it.
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
+        figure = draw(results)
+        return _svg(figure) if figure else ""
 
 
 def _svg(figure: Figure) -> str:
@@ -101,6 +90,7 @@ def label(text: str) -> str:
 
 
 def text_width(text: str) -> float:
+    """The width of a label in inches."""
     return text_to_path.get_text_width_height_descent(text, FontProperties(), ismath=False)[0] / 72
 
 
@@ -123,11 +113,13 @@ def rows(names: Sequence[str], quantity: str, entries: int = 2, row: float = ROW
 
 
 def place(figure: Figure, left: float, bottom: float, width: float, height: float) -> Axes:
+    """Add axes at a position in inches."""
     across, up = figure.get_size_inches()
     return figure.add_axes((left / across, bottom / up, width / across, height / up))
 
 
 def with_legend(axes: Axes) -> Figure:
+    """The axes' figure, with a legend above them."""
     entries = len(axes.get_legend_handles_labels()[1])
     columns = entries if entries <= LEGEND_COLUMNS else 2
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, handlelength=1)

@@ -6,18 +6,20 @@ from collections.abc import Iterable
 import numpy as np
 
 from multibrain_server.report.cells import WITHHELD, Cell, decimals, fixed
-from multibrain_server.results import People, Results, SiteResult, Spread
+from multibrain_server.results import People, SiteResult, Spread, StudyResults
 
 
-def sources(results: Results) -> dict[str, SiteResult]:
+def sources(results: StudyResults) -> dict[str, SiteResult]:
+    """The sites whose people the totals are over."""
     return {name: site for name, site in results.sites.items() if site.role == "source"}
 
 
 def headcount(sites: Iterable[SiteResult]) -> int:
+    """How many people these sites contributed."""
     return sum(site.people or 0 for site in sites)
 
 
-def everyone(results: Results) -> People:
+def everyone(results: StudyResults) -> People:
     """The sources' demographics as one. What any site withholds is withheld here too."""
     sites = [site for site in sources(results).values() if site.demographics]
     each = [site.demographics for site in sites if site.demographics]
@@ -28,7 +30,7 @@ def everyone(results: Results) -> People:
     )
 
 
-def described(results: Results) -> dict[str, list[str]]:
+def described(results: StudyResults) -> dict[str, list[str]]:
     """The columns of the table of demographics: a cell for each source, and one for them all."""
     rows = [site.demographics for site in sources(results).values() if site.demographics]
     rows.append(everyone(results))
@@ -50,8 +52,8 @@ def described(results: Results) -> dict[str, list[str]]:
     return columns
 
 
-def reasons_left_out(results: Results) -> list[str]:
-    """Those that apply at some site."""
+def reasons_left_out(results: StudyResults) -> list[str]:
+    """The reasons for which some site left scans out."""
     counts = (item for site in results.sites.values() for item in site.left_out.items())
     return list(dict.fromkeys(reason for reason, count in counts if count != 0))
 
@@ -64,11 +66,13 @@ def flow(site: SiteResult, reasons: list[str]) -> dict[str, Cell]:
     return {step: WITHHELD if n is None else n for step, n in ({"read": read} | counts).items()}
 
 
-def processing_steps(results: Results) -> list[str]:
+def processing_steps(results: StudyResults) -> list[str]:
+    """The steps of processing that some site declared."""
     return sorted({step for site in results.sites.values() for step in site.processing})
 
 
-def groups(results: Results) -> dict[int, dict[str, SiteResult]]:
+def groups(results: StudyResults) -> dict[int, dict[str, SiteResult]]:
+    """The sites of each site group."""
     members: dict[int, dict[str, SiteResult]] = defaultdict(dict)
     for name, site in results.sites.items():
         for group in site.groups:

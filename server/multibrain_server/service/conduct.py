@@ -3,6 +3,7 @@
 import logging
 import time
 from threading import Lock
+from typing import Any
 
 from flwr.serverapp import Grid
 
@@ -12,7 +13,8 @@ from multibrain_core.privacy.refusal import Refusal
 from multibrain_core.protocol.enrolment import GREETING_TYPE, OFFER_TYPE, Consent, Greeting, Offer
 from multibrain_server.exchange.aggregator import SiteRefusedError, Watcher
 from multibrain_server.exchange.flower_link import FlowerLink
-from multibrain_server.pipeline import Outcome, run_study
+from multibrain_server.pipeline import run_study
+from multibrain_server.results import Outcome
 from multibrain_server.service.state.jobs import Job
 
 log = logging.getLogger(__name__)
@@ -22,7 +24,7 @@ CURABLE = (Refusal.LOST, Refusal.UNAPPROVED)
 """After these the study starts again. It is deterministic, so sites release the same totals."""
 
 
-def conduct(grid: Grid, job: Job, watch: Watcher, turn: "Lock | None" = None) -> Outcome:
+def conduct(grid: Grid, job: Job, watch: Watcher, turn: "Lock | None" = None) -> Outcome[Any]:
     """Carry out a job once its sites have approved, starting again after a curable fault.
 
     `turn` is held while the study computes, and not while it waits for approval.

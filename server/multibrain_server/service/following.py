@@ -4,16 +4,17 @@ import time
 from pathlib import Path
 
 from multibrain_core.errors import InputError, MultibrainError, listed
+from multibrain_server.analyses import read_results
 from multibrain_server.exchange.aggregator import Watcher
 from multibrain_server.output import check_maps_free, publish
-from multibrain_server.results import Results
+from multibrain_server.results import StudyResults
 from multibrain_server.service.state.home import CoordinatorFolder
 from multibrain_server.service.state.jobs import Job
 
 RESUME = "Run the same command to resume; approvals are kept."
 
 
-def run(home: CoordinatorFolder, job: Job, out: Path, watch: Watcher) -> Results:
+def run(home: CoordinatorFolder, job: Job, out: Path, watch: Watcher) -> StudyResults:
     """Submit a study to the service, show its progress, and collect its output.
 
     Ctrl-C stops the study. If this process ends in any other way, the service goes on.
@@ -28,7 +29,7 @@ def run(home: CoordinatorFolder, job: Job, out: Path, watch: Watcher) -> Results
         home.jobs.stop(job)
         raise
     publish([home.jobs.output(job)], out, keep=True)
-    return Results.model_validate_json((out / "results.json").read_bytes())
+    return read_results((out / "results.json").read_bytes())
 
 
 def _follow(home: CoordinatorFolder, job: Job, watch: Watcher) -> None:

@@ -22,7 +22,7 @@ from multibrain_core.models.metrics import Scores
 from multibrain_core.study.method_specs import TRAITS
 from multibrain_core.study.schema import Study
 from multibrain_core.values import Array, Indices
-from multibrain_server.results import MethodResult, Results
+from multibrain_server.analyses.prediction.results import MethodResult, PredictionResults
 
 LABELS = 10
 """At each held-out site, for the methods that need some."""
@@ -54,7 +54,7 @@ def column(data: str, target: str, classes: list[str]) -> dict[str, str]:
     return cells | {f"`{name}`, {LABELS} labels": _cell(results.methods[name]) for name in methods}
 
 
-def peers(study: Study, tables: Tables, results: Results) -> Iterator[tuple[str, Scores]]:
+def peers(study: Study, tables: Tables, results: PredictionResults) -> Iterator[tuple[str, Scores]]:
     """Each peer's scores, predicting every site from the other site groups.
 
     A peer sees all of the target site's scans and none of its labels.

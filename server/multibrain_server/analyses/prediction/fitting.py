@@ -21,6 +21,8 @@ from multibrain_core.study.schema import Study
 
 @dataclass(frozen=True)
 class Fits:
+    """The models of every fold, and the methods that failed."""
+
     without: dict[int, dict[str, Fitted]]
     """For each group, the models that never saw its labels."""
     final: dict[str, Fitted]
@@ -31,6 +33,7 @@ class Fits:
 async def fit_all(
     study: Study, plan: Plan, space: Space, policy: Policy, censuses: list[Census]
 ) -> Fits:
+    """Fit the study's methods in every fold."""
     classes = {c.site: c.contribution.classes for c in censuses if c.contribution}
 
     def sources(held_out: int | None) -> Sources:

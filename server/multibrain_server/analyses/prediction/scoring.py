@@ -24,7 +24,7 @@ from multibrain_core.statistics.reporting.validation import (
     RocCurve,
 )
 from multibrain_core.values import Array
-from multibrain_server.results import ClassCalibration, MethodResult, Roc
+from multibrain_server.analyses.prediction.results import ClassCalibration, MethodResult, Roc
 
 LEAST_SPREAD = 0.02
 """Probabilities with a smaller standard deviation have no slope worth giving."""
@@ -32,6 +32,8 @@ LEAST_SPREAD = 0.02
 
 @dataclass(frozen=True)
 class Scored:
+    """The methods' held-out scores, with what their paired differences need."""
+
     methods: dict[str, MethodResult]
     products: Array
     """Σ loss × loss over everyone, for each pair of the methods."""
@@ -41,6 +43,7 @@ class Scored:
 async def score(
     methods: tuple[str, ...], plan: Plan, target: Target, censuses: list[Census], policy: Policy
 ) -> Scored:
+    """Ask the sites for the scores of the held-out models that they were sent."""
     sites = plan.sites(plan.everyone)
 
     async def gather(statistic: Statistic[Any], sites: list[str | None]) -> dict[str | None, Any]:
@@ -96,6 +99,11 @@ def _showing(plan: Plan, censuses: list[Census], policy: Policy) -> list[str]:
     return showing
 
 
+def _reported(classes: int) -> range:
+    """The classes to set against the rest. Of two, the first would only mirror the second."""
+    return range(1, 2) if classes == 2 else range(classes)
+
+
 async def _calibrations(
     methods: tuple[str, ...], plan: Plan, target: Target
 ) -> list[dict[str, ClassCalibration]]:
@@ -115,7 +123,7 @@ async def _calibrations(
                 observed=rates[k],
                 slope=covariance[k] / variance[k] if variance[k] > LEAST_SPREAD**2 else None,
             )
-            for k in range(len(classes))[len(classes) == 2 :]
+            for k in _reported(len(classes))
         }
         for mean, variance, covariance in zip(means, variances, covariances, strict=True)
     ]
@@ -130,7 +138,7 @@ async def _curves(
     (scores,) = await ask([Question(ClassScores(scored=methods), plan.unknown(plan.everyone))])
     rarer = np.minimum(scores.ranked, scores.ranked.sum() - scores.ranked)
     steps = np.minimum(rarer // policy.min_subjects, MOST_STEPS).astype(int).tolist()
-    wanted = [k for k in range(len(steps))[len(steps) == 2 :] if steps[k] > 1]
+    wanted = [k for k in _reported(len(steps)) if steps[k] > 1]
     statistics = (RocCurve(scored=methods, of_class=k, steps=steps[k]) for k in wanted)
     curves = await ask([Question(statistic, plan.everyone) for statistic in statistics])
     return [

@@ -22,7 +22,8 @@ from multibrain_core.statistics.reporting.embedding import (
 )
 from multibrain_core.study.schema import Study
 from multibrain_core.values import Array
-from multibrain_server.results import CONFIDENCE, SiteDifference, SiteDifferences
+from multibrain_server.analyses.prediction.results import SiteDifference, SiteDifferences
+from multibrain_server.results import CONFIDENCE
 
 MOST_FREQUENCIES = 64
 
@@ -48,7 +49,7 @@ async def embed(study: Study, plan: Plan, space: Space) -> list[EmbeddingDistanc
 
 
 def draw_frequencies(dimensions: int, count: int, variance: float) -> Array:
-    """For the kernel exp(−‖x − x'‖²/2v), where v is the features' total variance.
+    """Random Fourier frequencies of exp(−‖x − x'‖²/2v), for the features' total variance v.
 
     They ignore the study's seed, since fresh ones on each rerun would add up to the rows.
     """
@@ -56,6 +57,7 @@ def draw_frequencies(dimensions: int, count: int, variance: float) -> Array:
 
 
 async def compare(statistics: list[EmbeddingDistance], plan: Plan) -> SiteDifferences | None:
+    """Test each site against the other sources, by the statistics that `embed` gave."""
     if not statistics:
         return None
     rosters = {site: Roster(groups=plan.groups, site=site) for site in plan.sites(plan.everyone)}
@@ -63,7 +65,7 @@ async def compare(statistics: list[EmbeddingDistance], plan: Plan) -> SiteDiffer
     rosters |= {p.site: Roster(groups=(), target_site=p) for p in plan.parts if p.group is None}
     people = np.array([plan.people(roster) for roster in rosters.values()], dtype=float)
     # A lone source has no others to differ from.
-    shown = list(rosters)[sources == 1 :]
+    shown = list(rosters)[1:] if sources == 1 else list(rosters)
 
     async def tested(statistic: EmbeddingDistance) -> dict[str, SiteDifference]:
         scores = await ask([Question(statistic, roster) for roster in rosters.values()])

@@ -6,14 +6,15 @@ import numpy as np
 from scipy.stats import norm, t
 
 from multibrain_core.models.metrics import Scores
+from multibrain_server.analyses.prediction.results import Difference, Verdict
 from multibrain_server.analyses.prediction.scoring import Scored
-from multibrain_server.results import CONFIDENCE, Difference, Interval, Verdict
+from multibrain_server.results import CONFIDENCE, Interval
 
 BASELINES = ("mean", "covariates")
 
 
 def difference(scored: Scored, method: str, against: str) -> Difference:
-    """Paired over people and over sites. A difference is clear if both intervals say so."""
+    """One method's loss minus another's. It is clear if it is so over people and over sites."""
     first, second = scored.methods[method], scored.methods[against]
     people = np.array([scores.people for scores in first.sites.values()], dtype=float)
     by_site = np.array([first.sites[site].loss - second.sites[site].loss for site in first.sites])

@@ -12,13 +12,15 @@ from multibrain_core.numerics.moments import Moments
 from multibrain_core.study.method_specs import METHODS
 from multibrain_core.values import Array
 from multibrain_server.analyses.prediction.fitting import Fits
-from multibrain_server.results import MapKind
+from multibrain_server.analyses.prediction.results import MapKind
 
 NUDGE = 1e-3
 """Of a component's standard deviation."""
 
 
 class ComponentMap(NamedTuple):
+    """One map of a model, in terms of the components and not yet of voxels."""
+
     method: str
     kind: MapKind
     level: str
@@ -30,6 +32,7 @@ class ComponentMap(NamedTuple):
 def readings(
     fits: Fits, methods: list[str], space: Space, moments: Moments
 ) -> Iterator[ComponentMap]:
+    """The maps of each method that uses the shared components."""
     classes = space.target.classes
     levels = classes[1:] if len(classes) > 2 else ("",)
     # A voxel is the basis times the components, if the basis is scaled back to unit length.

@@ -22,6 +22,8 @@ ENDS = (("P", "A"), ("L", "R"), ("L", "R"))
 
 @dataclass(frozen=True)
 class Slicer:
+    """Draws three slices of a map over the mean image."""
+
     grid: Grid
     orientation: Array
     affine: Array
@@ -31,7 +33,7 @@ class Slicer:
 
     @classmethod
     def of(cls, grid: Grid, mean: VoxelArray, leading: VoxelArray) -> Self:
-        """All maps are cut where `leading` is strongest."""
+        """A slicer that cuts every map where `leading` is strongest."""
         orientation = io_orientation(np.array(grid.affine))
         affine = np.array(grid.affine) @ inv_ornt_aff(orientation, grid.shape)
         volume = _upright(leading, grid, orientation)
@@ -41,7 +43,7 @@ class Slicer:
         return cls(grid, orientation, affine, peak, _cuts(_upright(mean, grid, orientation), peak))
 
     def draw(self, values: VoxelArray, signed: bool) -> bytes:
-        """A PNG. Weak values are see-through."""
+        """The slices of a map as a PNG, in which weak values are see-through."""
         cuts = _cuts(_upright(values, self.grid, self.orientation), self.peak)
         top, bright = _high(cuts), _high(self.background)
         sizes = np.linalg.norm(self.affine[:3, :3], axis=0)

@@ -25,7 +25,7 @@ MAPS = "maps"
 def write_maps(
     readings: Iterable[ComponentMap], space: Space, folder: Path
 ) -> tuple[BrainMap, ...]:
-    """`folder` holds the basis. The first method's maps and the factors are also drawn."""
+    """Write the maps into `folder`, which holds the basis, and draw the leading ones."""
     assert space.images is not None
     geometry = space.layout.geometry
     assert geometry is not None

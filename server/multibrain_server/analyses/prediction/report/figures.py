@@ -1,4 +1,4 @@
-"""The report's figures. One that does not apply to a study is None."""
+"""The figures of a study of prediction. One that does not apply to a study is None."""
 
 from collections.abc import Sequence
 from math import ceil
@@ -10,20 +10,14 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from multibrain_core.models.base import COVERAGE
-from multibrain_server.report import drawing
-from multibrain_server.report.cells import SCORE_LABELS
-from multibrain_server.report.comparison import against, featured, leader, score_names
-from multibrain_server.report.drawing import (
-    BLUE,
-    GREY,
-    LEADING,
-    LOOKS,
-    ORANGE,
-    SKY,
-    label,
-    with_legend,
+from multibrain_server.analyses.prediction.report.comparison import (
+    SCORE_LABELS,
+    against,
+    featured,
+    leader,
+    score_names,
 )
-from multibrain_server.report.effects import (
+from multibrain_server.analyses.prediction.report.effects import (
     FALSE_DISCOVERY_RATE,
     class_of,
     discovered,
@@ -31,12 +25,31 @@ from multibrain_server.report.effects import (
     size_interval,
     strongest,
 )
-from multibrain_server.results import Interval, Results
+from multibrain_server.analyses.prediction.results import PredictionResults
+from multibrain_server.report import drawing
+from multibrain_server.report.drawing import (
+    BLUE,
+    GREEN,
+    GREY,
+    LEADING,
+    ORANGE,
+    SKY,
+    Look,
+    label,
+    with_legend,
+)
+from multibrain_server.results import Interval
 
 PANEL, PANEL_MARGIN = 2.9, 0.6
+LOOKS = {
+    "pooled": Look(ORANGE, "s", "--"),
+    "covariates": Look(GREEN, "^", "-."),
+    "mean": Look(GREY, "x", ":"),
+}
 
 
-def differences(results: Results) -> Figure | None:
+def differences(results: PredictionResults) -> Figure | None:
+    """Each method's loss minus that of the verdict's method, with its intervals."""
     reference = results.verdict.method
     if not (others := against(results, reference)):
         return None
@@ -51,7 +64,8 @@ def differences(results: Results) -> Figure | None:
     return with_legend(axes)
 
 
-def error_by_site(results: Results) -> Figure | None:
+def error_by_site(results: PredictionResults) -> Figure | None:
+    """The featured methods' loss at each site."""
     loss = score_names(results)[0]
     axes = _by_site(results, loss, SCORE_LABELS[loss])
     axes.update_datalim([(0, 0)])
@@ -60,7 +74,8 @@ def error_by_site(results: Results) -> Figure | None:
     return with_legend(axes)
 
 
-def coverage(results: Results) -> Figure | None:
+def coverage(results: PredictionResults) -> Figure | None:
+    """How many of each site's people lay inside their prediction interval."""
     if results.study.classes:
         return None
     axes = _by_site(results, "coverage", f"People inside their {COVERAGE:.0%} interval")
@@ -70,7 +85,7 @@ def coverage(results: Results) -> Figure | None:
     return with_legend(axes)
 
 
-def _by_site(results: Results, score: str, quantity: str) -> Axes:
+def _by_site(results: PredictionResults, score: str, quantity: str) -> Axes:
     """The featured methods' score at each site, from the leader's best site to its worst."""
     methods, own = featured(results), results.methods[leader(results)].sites
     sites = sorted(own, key=lambda site: own[site].loss)
@@ -84,7 +99,8 @@ def _by_site(results: Results, score: str, quantity: str) -> Axes:
     return axes
 
 
-def roc(results: Results) -> Figure | None:
+def roc(results: PredictionResults) -> Figure | None:
+    """The featured methods' ROC curves, with a panel for each class."""
     if not (classes := list(results.methods[leader(results)].roc)):
         return None
     columns, rows, step = min(len(classes), 2), ceil(len(classes) / 2), PANEL + PANEL_MARGIN
@@ -98,7 +114,7 @@ def roc(results: Results) -> Figure | None:
     return figure
 
 
-def _curves(axes: Axes, results: Results, level: str) -> None:
+def _curves(axes: Axes, results: PredictionResults, level: str) -> None:
     first, *others = results.study.classes
     title = f"{level} against {first if len(others) == 1 else 'the rest'}"
     axes.set(xlabel="1 − specificity", ylabel="Sensitivity", xlim=(-0.01, 1), ylim=(0, 1.01))
@@ -110,7 +126,8 @@ def _curves(axes: Axes, results: Results, level: str) -> None:
         axes.plot(x, y, dashes, color=colour, label=method, zorder=9 - rank)
 
 
-def site_differences(results: Results) -> Figure | None:
+def site_differences(results: PredictionResults) -> Figure | None:
+    """How far each site lies from the other sources."""
     if not (found := results.site_differences):
         return None
     sites = sorted(found.before, key=lambda site: -found.before[site].mmd)
@@ -124,7 +141,8 @@ def site_differences(results: Results) -> Figure | None:
     return with_legend(axes)
 
 
-def effects(results: Results) -> Figure | None:
+def effects(results: PredictionResults) -> Figure | None:
+    """The strongest adjusted effects, with their intervals."""
     if not (shown := strongest(results)):
         return None
     one_term = len(discoveries(results)) == 1
@@ -144,7 +162,4 @@ def _intervals(axes: Axes, y: Sequence[int], intervals: list[Interval], **look: 
     axes.hlines(y, lower, upper, **look)
 
 
-FIGURES = {
-    draw.__name__: drawing.as_svg(draw)
-    for draw in (differences, error_by_site, coverage, roc, site_differences, effects)
-}
+FIGURES = (differences, error_by_site, coverage, roc, site_differences, effects)

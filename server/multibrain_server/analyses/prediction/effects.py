@@ -1,4 +1,4 @@
-"""The tables of a paper that need no model: who took part, and adjusted effects per feature."""
+"""Each feature's adjusted effect, and how far site and scanner confound the target."""
 
 import numpy as np
 from scipy.stats import f, false_discovery_control, t
@@ -9,55 +9,25 @@ from multibrain_core.federation.roster import Roster
 from multibrain_core.federation.rounds import Question, ask
 from multibrain_core.numerics.moments import Moments
 from multibrain_core.statistics.reporting.demographics import (
-    Demographics,
-    Profile,
     Within,
     WithinScanners,
 )
 from multibrain_core.statistics.sums.moments import SecondMoments
 from multibrain_core.study.schema import Study
-from multibrain_server.results import CONFIDENCE, Confounding, Effect, People, Spread
+from multibrain_server.analyses.prediction.results import Confounding, Effect
+from multibrain_server.results import CONFIDENCE
 
 DEGENERATE = 1e-9
 """A term with less than this share of its variance left is fixed by the scanner or the others."""
 
 
 def effect_terms(space: Space) -> int:
+    """How many terms a feature's linear model has. Each costs a weighted sum of rows."""
     return max(len(space.target.classes) - 1, 1) + space.layout.covariate_width
 
 
-async def demographics(study: Study, plan: Plan, space: Space) -> dict[str, People]:
-    sites, statistic = plan.sites(plan.everyone), Demographics(features=len(space.layout.features))
-    profiles = await ask([Question(statistic, Roster(groups=plan.groups, site=s)) for s in sites])
-    return {site: _people(study, space, p) for site, p in zip(sites, profiles, strict=True)}
-
-
-def _people(study: Study, space: Space, profile: Profile) -> People:
-    target, features, people = space.target, len(space.layout.features), profile.people.clip(2)
-    centre = np.append(space.centre[features:], np.full(target.width, target.centre))
-    scale = np.append(space.scale[features:], np.full(target.width, target.scale))
-    mean = profile.sums / people
-    spread = np.sqrt((profile.squares - people * mean**2).clip(0) / (people - 1)) * scale
-    mean = centre + scale * mean
-
-    numbers: dict[str, Spread | None] = {}
-    levels: dict[str, dict[str, int] | None] = {}
-    described = [(c.name, c.levels, c.width) for c in space.layout.covariates]
-    start = 0
-    for name, names, width in [*described, (study.target, target.classes, len(target.classes))]:
-        shown = not profile.withheld[start]
-        if names:
-            counts = np.round((people * mean)[start : start + width]).astype(int).tolist()
-            counts = [round(people[start]) - sum(counts), *counts][-len(names) :]
-            levels[name] = dict(zip(names, counts, strict=True)) if shown else None
-        else:
-            numbers[name] = Spread(mean=mean[start], sd=spread[start]) if shown else None
-        start += width
-    return People(numbers=numbers, levels=levels)
-
-
 async def effects(study: Study, plan: Plan, space: Space) -> tuple[tuple[Effect, ...], Confounding]:
-    """Each feature on the target, covariates and confounds, with an intercept for each scanner."""
+    """Regress each feature on the target, covariates and confounds, within scanners."""
     statistic = WithinScanners(features=len(space.layout.features), terms=effect_terms(space))
     within, *groups = await ask(
         [

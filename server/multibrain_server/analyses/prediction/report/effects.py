@@ -2,22 +2,25 @@
 
 from heapq import nsmallest
 
-from multibrain_server.results import Effect, Interval, Results
+from multibrain_server.analyses.prediction.results import Effect, PredictionResults
+from multibrain_server.results import Interval
 
 SHOWN = 20
 FALSE_DISCOVERY_RATE = 0.05
 
 
-def strongest(results: Results) -> list[Effect]:
+def strongest(results: PredictionResults) -> list[Effect]:
+    """The effects with the smallest p."""
     # In a large study p underflows, and ties.
     return nsmallest(SHOWN, results.effects, key=lambda effect: (effect.p, -abs(effect.size)))
 
 
 def discovered(effect: Effect) -> bool:
+    """Whether an effect passes the false discovery rate."""
     return effect.q < FALSE_DISCOVERY_RATE
 
 
-def discoveries(results: Results) -> dict[str, tuple[int, int]]:
+def discoveries(results: PredictionResults) -> dict[str, tuple[int, int]]:
     """For each term, the features that pass the false discovery rate, and those tested."""
     counts: dict[str, tuple[int, int]] = {}
     for effect in results.effects:
@@ -26,7 +29,7 @@ def discoveries(results: Results) -> dict[str, tuple[int, int]]:
     return counts
 
 
-def class_of(effect: Effect, results: Results) -> str:
+def class_of(effect: Effect, results: PredictionResults) -> str:
     """The class that the effect's term sets against the first."""
     return effect.term.removesuffix(f" − {results.study.classes[0]}")
 

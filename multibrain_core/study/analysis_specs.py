@@ -1,0 +1,5 @@
+"""The closed list of analyses."""
+
+ANALYSIS_NAMES = [
+    "prediction",
+]

@@ -1,0 +1,87 @@
+"""A study of prediction, from the prepared study to the final models."""
+
+from collections.abc import Coroutine
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+from multibrain_core.errors import FitError
+from multibrain_core.federation.roster import Roster
+from multibrain_core.federation.rounds import Question, ask, together
+from multibrain_core.methods.model_file import ModelFile
+from multibrain_core.numerics.moments import Moments
+from multibrain_core.protocol.messages import Closing, HeldOut
+from multibrain_core.statistics.sums.moments import SecondMoments
+from multibrain_server.analyses.prediction import site_differences
+from multibrain_server.analyses.prediction.effects import effect_terms, effects
+from multibrain_server.analyses.prediction.fitting import fit_all
+from multibrain_server.analyses.prediction.maps.readings import readings
+from multibrain_server.analyses.prediction.maps.write import write_maps
+from multibrain_server.analyses.prediction.results import MethodResult, PredictionResults
+from multibrain_server.analyses.prediction.scoring import score
+from multibrain_server.analyses.prediction.verdict import judge
+from multibrain_server.prepared import Prepared
+from multibrain_server.results import Outcome
+
+
+async def run(prepared: Prepared) -> Outcome[PredictionResults]:
+    """Fit the methods, validate them at held-out sites, and send every site the final models."""
+    prepared = await prepared.reduced(reserved_vectors=effect_terms(prepared.space))
+    study, plan, space = prepared.study, prepared.plan, prepared.space
+    censuses, policy, aggregator = prepared.censuses, prepared.policy, prepared.aggregator
+
+    aggregator.step = "Fitting"
+    steps: list[Coroutine[Any, Any, Any]] = [
+        fit_all(study, plan, space, policy, censuses),
+        prepared.describe(),
+        effects(study, plan, space),
+        site_differences.embed(study, plan, space),
+    ]
+    fits, common, (per_feature, confounding), embedded = await together(steps)
+    if "mean" in fits.failures:
+        raise FitError(fits.failures["mean"])
+
+    aggregator.step = "Validating at held-out sites"
+    for group, models in fits.without.items():
+        aggregator.tell(HeldOut(group=group, models=models), plan.sites(Roster(groups=(group,))))
+    steps = [
+        score(tuple(fits.final), plan, space.target, censuses, policy),
+        site_differences.compare(embedded, plan),
+    ]
+    scored, between_sites = await together(steps)
+    if failure := scored.methods["mean"].failure:
+        raise FitError(f"even mean failed: {failure}")
+    verdict, differences = judge(scored, study.primary)
+    final = {name: fit for name, fit in fits.final.items() if not scored.methods[name].failure}
+
+    if prepared.files:
+        aggregator.announce("Making maps")
+        groups = await ask([Question(SecondMoments(), Roster(groups=(g,))) for g in plan.groups])
+        order = sorted(final, key=lambda name: (name != verdict.method, scored.methods[name].loss))
+        shown = readings(fits, order, space, Moments.pool(groups))
+        common = common.replace(maps=write_maps(shown, space, Path(prepared.files.name)))
+
+    aggregator.step = "Predicting at every site"
+    aggregator.tell(Closing(models=final, method=verdict.method))
+
+    sources = tuple(plan.sites(plan.everyone))
+    files = {
+        name: ModelFile(method=name, study=study, space=space, sources=sources, fitted=fitted)
+        for name, fitted in final.items()
+    }
+    methods = {name: MethodResult(failure=why) for name, why in fits.failures.items()}
+    methods |= scored.methods
+    for name, file in files.items():
+        summary, digest = file.fitted.model.summary(), sha256(file.archive()).hexdigest()
+        methods[name] = MethodResult(**dict(methods[name]) | {"summary": summary, "sha256": digest})
+    results = PredictionResults(
+        **dict(common),
+        validation="within sites" if plan.within_sites else "across sites",
+        methods={name: methods[name] for name in study.all_methods},
+        differences=differences,
+        verdict=verdict,
+        effects=() if space.images else per_feature,
+        confounding=confounding,
+        site_differences=between_sites,
+    )
+    return Outcome(results, files, prepared.files)

@@ -1,0 +1,87 @@
+"""A study's preparation, and the prepared study that an analysis starts from."""
+
+from dataclasses import dataclass, replace
+from tempfile import TemporaryDirectory
+from typing import Self
+
+from multibrain_core.data.feature_space import Space
+from multibrain_core.federation.plan import Plan
+from multibrain_core.privacy.policy import Policy
+from multibrain_core.protocol.census import Census
+from multibrain_core.protocol.messages import Scaled
+from multibrain_core.study.schema import Study
+from multibrain_server.exchange.aggregator import Aggregator
+from multibrain_server.participants import describe_sites
+from multibrain_server.planning.planner import settle
+from multibrain_server.planning.reduction import budget_dimensions, make_room, reduce
+from multibrain_server.planning.standardise import standardise
+from multibrain_server.planning.voxel_basis import BasisMaker
+from multibrain_server.results import Reduction, StudyResults
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A study whose sites agree on its people, site groups, columns and scales."""
+
+    study: Study
+    censuses: list[Census]
+    plan: Plan
+    policy: Policy
+    """The strictest of the sources' policies."""
+    space: Space
+    set_aside: dict[str, str]
+    """The columns that are not used, and why."""
+    aggregator: Aggregator
+    reduction: Reduction = "none"
+    voxels_set_aside: int = 0
+    files: TemporaryDirectory[str] | None = None
+    """Once voxels are reduced, the folder that holds their basis, laid out as in the output."""
+
+    async def reduced(self, reserved_vectors: int = 0) -> Self:
+        """The study with features or images reduced to as many components as rule 2 allows.
+
+        The basis leaves `reserved_vectors` weighted sums of rows for the analysis to ask for.
+        """
+        study, plan, aggregator = self.study, self.plan, self.aggregator
+        budget = budget_dimensions(study, self.space, plan, self.policy, reserved_vectors)
+        if not study.voxelwise:
+            space, reduction = await reduce(self.space, plan, budget, aggregator)
+            return replace(self, space=space, reduction=reduction)
+        largest = max(each.contribution.listed for each in self.censuses if each.contribution)
+        maker = BasisMaker(study, plan, budget, aggregator, largest)
+        space, reduction = maker.reduce(self.space)
+        return replace(
+            self,
+            space=space,
+            reduction=reduction,
+            voxels_set_aside=maker.set_aside,
+            files=maker.files,
+        )
+
+    async def describe(self) -> StudyResults:
+        """The results that any study has. It takes one round, which an analysis can share."""
+        return StudyResults(
+            sites=await describe_sites(self.study, self.censuses, self.plan, self.space),
+            study=self.study,
+            policy=self.policy,
+            features=self.space.measures,
+            reduction=self.reduction,
+            components=self.space.components,
+            set_aside=self.set_aside,
+            voxels_set_aside=self.voxels_set_aside,
+            rounds=self.aggregator.rounds,
+            released=self.aggregator.released,
+        )
+
+
+async def prepare(study: Study, aggregator: Aggregator) -> Prepared:
+    """Open the study at every site, settle its site groups and columns, and standardise those."""
+    aggregator.step = "Reading the sites' files"
+    censuses = aggregator.open(study)
+
+    aggregator.step = "Agreeing on groups and columns"
+    settled = await settle(study, censuses, aggregator)
+    space, set_aside = await standardise(study, settled)
+    space = make_room(space, settled.plan, settled.policy)
+    aggregator.tell(Scaled(space=space))
+    return Prepared(study, censuses, settled.plan, settled.policy, space, set_aside, aggregator)
