@@ -4,7 +4,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from multibrain_core.data.sample import Sample, Target
+from benchmarks.samples import sample_of
+from multibrain_core.data.sample import Target
 from multibrain_core.federation.roster import Part
 from multibrain_core.federation.sources import Sources
 from multibrain_core.privacy.policy import Policy
@@ -35,7 +36,7 @@ class Federation:
         target = Target(classes=tuple("abcd"[: self.classes]), centre=self.centre, scale=self.scale)
         x, y = self.xs[site], np.asarray(self.ys[site], dtype=float)
         name = str(site % len(self.xs))
-        return Sample(site=name, target=target, x=x, y=y, is_source=True, policy=self.policy)
+        return sample_of(site=name, target=target, x=x, y=y, is_source=True, policy=self.policy)
 
     @property
     def sources(self):

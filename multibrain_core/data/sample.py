@@ -1,7 +1,11 @@
-"""A site's subjects as statistics and models see them: numbers only, with no IDs."""
+"""A site's subjects as statistics and models see them: numbers only, with no IDs.
+
+Each stage of a study has its own type, so that a field means one thing.
+"""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from enum import Flag, auto
 from typing import Self
 
 import numpy as np
@@ -45,47 +49,24 @@ class Target(Value):
         return self.centre + self.scale * u
 
 
-@dataclass(frozen=True)
-class Sample:
-    site: str
+class Reads(Flag):
+    """The kinds of column that a statistic may see, beside each person's scanner and site group."""
+
+    FEATURES = auto()
+    COVARIATES = auto()
+    """And confounds."""
+    TARGET = auto()
+    PREDICTIONS = auto()
+    """Those made for the site's people while their site group was held out."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Subjects:
+    """Some subjects and their labels. Every array of a subclass has a row for each."""
+
     target: Target
-    x: Array
-    """(n, d): the features, standardised over all sources and perhaps reduced, then covariates."""
     y: Array
     """(n,): the target in its own units or the index of the class; NaN without a label."""
-    is_source: bool = False
-    """Whether the model at hand has already been fitted on these labels."""
-    expected_rates: tuple[float, ...] = ()
-    """The share of each class that the site expects among its subjects, if it has said."""
-    reference: Array | None = None
-    """(n,): the class of those named for being in it, else NaN. They say nothing about rates."""
-    policy: Policy = field(default_factory=Policy)
-    discrete: tuple[int, ...] = ()
-    """The columns of x that indicate a covariate's level."""
-    group: Indices | None = None
-    """(n,): each subject's group, once the study has a plan."""
-    scanner: Indices | None = None
-    """(n,): each subject's scanner. Those of only a few people count as one with others."""
-    columns: Array | None = None
-    """(n, p): the standardised features and covariates, before any reduction or adjustment."""
-    observed: Mask | None = None
-    """(n, p): which of those cells were read, and not filled in."""
-    own: Array | None = None
-    """(n, any): in a study of sites' own features, those as read. x then holds only covariates."""
-    held_out: Mapping[str, Array] = field(default_factory=dict)
-    """Each method's predictions for these subjects while their group was held out."""
-    turn: Indices | None = None
-    """(n,): those in one turn were predicted with the help of the same labels."""
-    truth: Array | None = None
-    """(n,): what those predictions are scored against. In y one extreme label may be capped."""
-    secret_normals: Callable[[int], Array] | None = None
-    """k ↦ (n, k) standard normal draws from the site's secret, the same on a rerun."""
-    harmonised: Callable[[Reference], Array] | None = None
-    """The features, harmonised a scanner at a time to a reference and then reduced like x."""
-    voxels: Voxels | None = None
-    """The images, while their basis is being made."""
-    voxelwise: Array | None = None
-    """(n, components): the images, harmonised voxel by voxel and then reduced like x."""
 
     def __len__(self) -> int:
         return len(self.y)
@@ -102,12 +83,136 @@ class Sample:
     def only(self, rows: Mask | Indices) -> Self:
         """Some of the subjects."""
         arrays = {name: v[rows] for name, v in vars(self).items() if isinstance(v, np.ndarray)}
-        held_out = {method: predictions[rows] for method, predictions in self.held_out.items()}
-        some = replace(self, secret_normals=None, harmonised=None, voxels=None)
-        return replace(some, **arrays, held_out=held_out)  # type: ignore[arg-type]
+        return replace(self, **arrays)  # type: ignore[arg-type]
 
     def with_labels(self, rows: Mask | Indices) -> Self:
         """All subjects, with every label hidden except those of `rows`."""
         y = np.full(len(self), np.nan)
         y[rows] = self.y[rows]
-        return replace(self, y=y, held_out={}, truth=None)
+        return replace(self, y=y)
+
+    def showing(self, reads: Reads) -> Self:
+        """The same subjects, with NaN in every other kind of column."""
+        return self if Reads.TARGET in reads else replace(self, y=_hidden(self.y))
+
+
+@dataclass(frozen=True, kw_only=True)
+class RawSample(Subjects):
+    """A site's contributing people before there is a scale: their columns as read."""
+
+    x: Array
+    """(n, columns): the features, then the covariates."""
+    covariates: int
+    """How many columns are covariates'."""
+    discrete: tuple[int, ...]
+    """The columns that indicate a covariate's level."""
+    scanner: Indices
+    policy: Policy
+
+    def showing(self, reads: Reads) -> Self:
+        return replace(super().showing(reads), x=_shown(self.x, self.covariates, reads))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageSample(Subjects):
+    """A site's contributing people while the basis of their images is being made."""
+
+    covariates: Array
+    """(n, any), standardised."""
+    scanner: Indices
+    voxels: Voxels
+    secret_normals: Callable[[int], Array]
+    """k ↦ (n, k) standard normal draws from the site's secret, the same on a rerun."""
+
+    def showing(self, reads: Reads) -> Self:
+        if Reads.FEATURES not in reads:
+            raise ValueError("images are open only to a statistic that reads features")
+        covariates = self.covariates if Reads.COVARIATES in reads else _hidden(self.covariates)
+        return replace(super().showing(reads), covariates=covariates)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sample(Subjects):
+    """Subjects in a study's space, as a model adapts to them and predicts them."""
+
+    site: str
+    x: Array
+    """(n, d): the predictors. They are the features, perhaps reduced, then the covariates."""
+    columns: Array
+    """(n, p): the standardised features and covariates, before any reduction or adjustment."""
+    discrete: tuple[int, ...] = ()
+    """The predictors that indicate a covariate's level."""
+    is_source: bool = False
+    """Whether the model at hand has already been fitted on these labels."""
+    expected_rates: tuple[float, ...] = ()
+    """The share of each class that the site expects among its subjects, if it has said."""
+    reference: Array | None = None
+    """(n,): the class of those named for being in it, else NaN. They say nothing about rates."""
+    own: Array | None = None
+    """(n, any): in a study of sites' own features, those as read. x then holds only covariates."""
+    voxelwise: Array | None = None
+    """(n, components): in a study of voxels, the images harmonised and then reduced like x."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class MemberSample(Sample):
+    """A site's contributing people in a study's space, as a statistic sums over them."""
+
+    policy: Policy
+    covariates: int
+    """How many of `columns`, the last ones, are covariates'."""
+    group: Indices
+    scanner: Indices
+    """Scanners of only a few people count as one with others."""
+    observed: Mask
+    """(n, p): which cells of `columns` were read, and not filled in."""
+    member: Indices
+    """Each one's row in what the next two give for the whole contributing set."""
+    draw: Callable[[int], Array]
+    harmonise: Callable[[Reference], Array]
+
+    def secret_normals(self, count: int) -> Array:
+        """(n, count): standard normal draws from the site's secret, the same on a rerun."""
+        return self.draw(count)[self.member]
+
+    def harmonised(self, reference: Reference) -> Array:
+        """The features, harmonised a scanner at a time to a reference and then reduced like x."""
+        return self.harmonise(reference)[self.member]
+
+    def showing(self, reads: Reads) -> Self:
+        x, columns = (_shown(each, self.covariates, reads) for each in (self.x, self.columns))
+        shown = replace(super().showing(reads), x=x, columns=columns)
+        if Reads.FEATURES | Reads.COVARIATES not in reads:
+            shown = replace(shown, harmonise=lambda reference: _hidden(self.harmonise(reference)))
+        return shown if Reads.FEATURES in reads else replace(shown, own=None, voxelwise=None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class HeldOutSample(Subjects):
+    """Subjects with the predictions that were made without their labels."""
+
+    predictions: Mapping[str, Array]
+    """For each method."""
+    truth: Array
+    """(n,): what those are scored against. In y one extreme label may be capped."""
+    stratum: Indices
+    """(n,): those in one stratum were predicted by one adapted model."""
+
+    def only(self, rows: Mask | Indices) -> Self:
+        predictions = {method: values[rows] for method, values in self.predictions.items()}
+        return replace(super().only(rows), predictions=predictions)
+
+    def showing(self, reads: Reads) -> Self:
+        truth = self.truth if Reads.TARGET in reads else _hidden(self.truth)
+        predictions = self.predictions if Reads.PREDICTIONS in reads else {}
+        return replace(super().showing(reads), truth=truth, predictions=predictions)
+
+
+def _hidden(values: Array) -> Array:
+    return np.broadcast_to(np.nan, values.shape)
+
+
+def _shown(columns: Array, covariates: int, reads: Reads) -> Array:
+    is_feature = np.arange(columns.shape[1]) < columns.shape[1] - covariates
+    shown = np.where(is_feature, Reads.FEATURES in reads, Reads.COVARIATES in reads)
+    return columns if shown.all() else np.where(shown, columns, np.nan)

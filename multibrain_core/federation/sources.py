@@ -1,6 +1,7 @@
 """The labelled sites of one fit, as a method sees them: something to ask for totals."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,8 @@ from multibrain_core.federation.roster import Part, Roster
 from multibrain_core.federation.rounds import Question, ask
 from multibrain_core.numerics.moments import Moments
 from multibrain_core.privacy.policy import VECTORS_PER_PERSON, VECTORS_PER_TARGET_PERSON, Policy
-from multibrain_core.statistics.base import Statistic, Total
+from multibrain_core.statistics.base import Gradient, Statistic, Total
+from multibrain_core.statistics.releases import Sizes
 from multibrain_core.statistics.sums.moments import SiteSums
 from multibrain_core.study.method_specs import METHODS
 from multibrain_core.study.schema import Study
@@ -22,7 +24,10 @@ UNLIMITED = 10**6
 
 @dataclass(frozen=True)
 class Sources:
-    """Each method that awaits takes one round, or none if the study has asked the same before."""
+    """The labelled sites of one fit, which a method asks for totals.
+
+    Each await takes one round, or none if the study has asked the same before.
+    """
 
     target: Target
     dimensions: int
@@ -104,6 +109,24 @@ class Sources:
     async def total(self, statistic: Statistic[Total], target_site: Part | None = None) -> Total:
         (total,) = await self.ask(statistic, [Roster(groups=self.groups, target_site=target_site)])
         return total
+
+    async def effective_n(self, gradient: Gradient[Any]) -> float:
+        """On how many people a gradient would rest, not counting the coordinator's own."""
+        if self.policy.open:
+            return self.people
+        return (await self.unknown.total(gradient.weights())).effective_size
+
+    async def gradient(self, gradient: Gradient[Total]) -> Total | None:
+        """A gradient's total, or None where it would rest on too few people to be released."""
+        effective_n = await self.effective_n(gradient)
+        if effective_n < self.policy.min_subjects:
+            return None
+        return await self.total(gradient.replace(effective_n=effective_n))
+
+    def vectors(self, statistic: Statistic[Any]) -> float:
+        """What a statistic draws from this fit's allowance."""
+        width = self.dimensions
+        return statistic.vectors(Sizes(width, width, self.covariates, self.target.width, cells=0))
 
     async def by_group(self, statistic: Statistic[Total]) -> list[Total]:
         return await self.ask(statistic, [Roster(groups=(group,)) for group in self.groups])

@@ -16,8 +16,13 @@ VECTORS_PER_PERSON = 0.5
 VECTORS_PER_TARGET_PERSON = 0.5
 """The same for a site that a method adapts to, counted against its own people alone."""
 
+EMBEDDING_PER_PERSON = 0.5
+"""Rule 2: the length of a study's mean embeddings together, for each person behind them."""
+
 
 class Policy(Value):
+    """The limits of one site. A study follows those of the strictest."""
+
     min_subjects: int = Field(default=10, ge=1)
     """Rule 1: the fewest people behind any released number."""
     open: bool = False

@@ -16,13 +16,14 @@ class Refusal(StrEnum):
     OUTSIDE = "the request is no part of this study"
     COUNT = "the answer would rest on too few people"
     RANK = "the answer would hold too many dimensions or vectors for its people"
+    UNDECLARED = "the answer would be more than its statistic declares"
     OVERFLOW = "the answer was not finite, or too large to mask"
     STORAGE = "it could not write a file, perhaps for a full disk; the site's log names it"
     FAILED = "it met an unexpected error; the site's log has the details"
 
 
 class RefusedError(Exception):
-    """The code goes to the coordinator, and the detail to the site's own log."""
+    """A refusal. Its code goes to the coordinator, and the detail to the site's own log."""
 
     def __init__(self, code: Refusal, detail: str) -> None:
         super().__init__(detail)
@@ -30,5 +31,6 @@ class RefusedError(Exception):
 
 
 def require(condition: object, code: Refusal, detail: str) -> None:
+    """Refuse unless the condition holds."""
     if not condition:
         raise RefusedError(code, detail)

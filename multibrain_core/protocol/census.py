@@ -35,6 +35,8 @@ class Contribution(Value):
 
 
 class Census(Value):
+    """A site's first reply in a study."""
+
     site: str
     policy: Policy
     peer: Peer

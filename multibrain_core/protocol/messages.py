@@ -1,19 +1,19 @@
-"""Every message between the coordinator and a site.
+"""What the coordinator sends a site.
 
-A study is a series of rounds. In each the coordinator sends a site one `Round`, holding news of
-what has been agreed and requests for statistics, and the site sends one `Reply`.
+A study is a series of rounds. In each the coordinator sends a site one `Round`, holding updates
+on what has been agreed and requests for statistics, and the site sends one `Reply`.
 """
 
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from multibrain_core.analyses.steps import AnyStep
 from multibrain_core.data.confounds import Adjustment
 from multibrain_core.data.feature_space import Space
 from multibrain_core.federation.plan import Plan
 from multibrain_core.federation.roster import Roster
 from multibrain_core.images.blocks import BasisBlock
-from multibrain_core.methods.fitted import Fitted
 from multibrain_core.statistics.catalogue import AnyStatistic
 from multibrain_core.study.schema import Study
 from multibrain_core.values import Value
@@ -32,11 +32,15 @@ class Opening(Value):
 
 
 class Planned(Value):
+    """The study's site groups and columns: a draft to be screened, or the plan itself."""
+
     kind: Literal["planned"] = "planned"
     plan: Plan
 
 
 class Scaled(Value):
+    """The map from columns to predictors. It comes again if it gains a basis."""
+
     kind: Literal["scaled"] = "scaled"
     space: Space
 
@@ -48,29 +52,27 @@ class NextBlock(Value):
     basis_block: BasisBlock
 
 
-class HeldOut(Value):
-    """Models fitted without one group, for its sites to predict their labelled people with."""
+class AnalysisStep(Value):
+    """Something that the study's analysis has each site do for itself. Nothing leaves by it."""
 
-    kind: Literal["held-out"] = "held-out"
-    group: int
-    models: dict[str, Fitted]
+    kind: Literal["step"] = "step"
+    step: AnyStep
 
 
 class Closing(Value):
-    """Models fitted on all sources. The site writes its predictions, and the study is over."""
+    """The study is over."""
 
     kind: Literal["closing"] = "closing"
-    models: dict[str, Fitted]
-    method: str
-    """The one that the verdict is about."""
 
 
 Update = Annotated[
-    Opening | Planned | Scaled | NextBlock | HeldOut | Closing, Field(discriminator="kind")
+    Opening | Planned | Scaled | NextBlock | AnalysisStep | Closing, Field(discriminator="kind")
 ]
 
 
 class Request(Value):
+    """One statistic, asked of the people in a roster."""
+
     index: int
     """Its place among all sites' requests of the round, which picks its masks."""
     statistic: AnyStatistic
@@ -79,6 +81,8 @@ class Request(Value):
 
 
 class Round(Value):
+    """All that the coordinator sends a site at one time."""
+
     run: str
     """Names one attempt at a study."""
     number: int = Field(ge=1, lt=2**32)

@@ -9,6 +9,8 @@ class Share(Value):
     """A site's part of a total: the fields' shapes, and their numbers end to end."""
 
     shapes: tuple[tuple[int, ...], ...]
+    whole: tuple[bool, ...]
+    """Which fields are counts or flags."""
     numbers: Array
     """A vector if plain, and a matrix of fixed-point limbs if masked."""
 
@@ -23,6 +25,8 @@ Answer = Share | VoxelShare | Refusal
 
 
 class Reply(Value):
+    """A site's answer to one round."""
+
     refusal: Refusal | None = None
     """Set if the whole round was refused."""
     census: Census | None = None

@@ -1,14 +1,18 @@
 """What a statistic is, and what it tells the gate about itself."""
 
 from abc import abstractmethod
-from enum import Enum, IntEnum, auto
+from enum import IntEnum, auto
 from typing import Any, ClassVar, Generic, TypeVar
 
-from multibrain_core.data.sample import Sample
+from multibrain_core.data.sample import Reads
+from multibrain_core.statistics.releases import Releases, Sizes, Vectors
 from multibrain_core.study.schema import Study
 from multibrain_core.values import Value
 
 Total = TypeVar("Total", bound=tuple[Any, ...])
+
+PREDICTORS = Reads.FEATURES | Reads.COVARIATES
+ALL_COLUMNS = PREDICTORS | Reads.TARGET
 
 
 class Reach(IntEnum):
@@ -17,40 +21,47 @@ class Reach(IntEnum):
     SITE = 0
     GROUP = 1
     SOURCES = 2
-    """All sources of a fit: every group, or all but the one held out."""
+    """All sources of a fit: every site group, or all but the one held out."""
     EVERYONE = 3
 
 
-class Stage(Enum):
-    """When in a study a statistic may be asked for, which decides the columns that it sees."""
+class Stage(IntEnum):
+    """When a statistic may be asked for, which decides the type of sample that it sees."""
 
     SCREENING = auto()
-    """Counts only, on columns as read, to learn which groups and columns pass rule 1."""
+    """A `RawSample`, to learn from counts which groups and columns pass rule 1."""
     SCALING = auto()
-    """The columns that passed, as read."""
+    """A `RawSample` of the columns that passed."""
+    STREAMING = auto()
+    """An `ImageSample`, for the basis of images."""
     REDUCING = auto()
-    """The same, standardised. Its vectors count against the allowance for the basis."""
+    """A `MemberSample`, for the basis of a table. It ends the preparation."""
+    DESCRIBING = auto()
+    """A `MemberSample`, for its unreduced columns. Vectors share the basis's allowance."""
     FITTING = auto()
-    """The predictors: standardised, and reduced if rule 2 asks for it."""
+    """A `MemberSample`, for its predictors."""
+    VALIDATING = auto()
+    """A `HeldOutSample`."""
 
 
 class Statistic(Value, Generic[Total]):
     """A pure function of a site's contributing set. Its fields are its parameters.
 
-    The result is a named tuple of numbers and arrays that adds across sites, field by field, and
-    whose shapes depend on the parameters alone. The first line of a statistic's docstring tells a
-    site's operator what leaves.
+    The result is a named tuple of numbers and arrays that adds across sites, field by field. The
+    gate hides from it all that it does not declare in `reads`, and holds it to its `releases`.
+    The first line of a statistic's docstring tells a site's operator what leaves.
     """
 
     kind: str
 
     total: ClassVar[type[Any]]
     reach: ClassVar[Reach]
-    methods: ClassVar[tuple[str, ...] | None] = None
-    """The methods that need it, one of which the study must name. None: every study does."""
+    reads: ClassVar[Reads]
     stage: ClassVar[Stage] = Stage.FITTING
     takes_target_site: ClassVar[bool] = False
     """Whether a site outside the sources may add to the total. It sees no labels there."""
+    by_class: ClassVar[bool] = False
+    """Whether it splits people by class, so that each class must pass rule 1."""
 
     @classmethod
     def name(cls) -> str:
@@ -58,20 +69,42 @@ class Statistic(Value, Generic[Total]):
 
     @classmethod
     def serves(cls, study: Study) -> bool:
-        """Whether this study can need it. A site refuses it otherwise."""
-        return cls.methods is None or bool(set(cls.methods) & set(study.all_methods))
+        """Whether the study's preparation, analysis or methods need it. A site refuses others."""
+        return cls.stage <= Stage.REDUCING or cls.name() in study.statistics
 
     @abstractmethod
-    def compute(self, sample: Sample) -> Total: ...
+    def releases(self, sizes: Sizes) -> Releases: ...
 
-    def vectors(self, dimensions: int) -> float:
-        """How many weighted sums of subjects' rows it releases, each of this length (rule 2)."""
-        return 0
+    @abstractmethod
+    def compute(self, sample: Any) -> Total: ...
 
     def effective_size(self, people: int) -> float:
-        """A lower bound, whatever the data, on (Σw)²/Σw² of its weights over this many people."""
+        """A lower bound on (Σw)²/Σw² of its weights over this many people."""
         return people
 
-    def classwise(self) -> bool:
-        """Whether it splits people by class, so that each class must pass rule 1."""
-        return False
+    def vectors(self, sizes: Sizes) -> float:
+        """How many weighted sums of rows it releases."""
+        return sum(r.count for r in self.releases(sizes).values() if isinstance(r, Vectors))
+
+
+class Gradient(Statistic[Total]):
+    """A sum of rows weighted by a model's errors, which could all fall on one person.
+
+    So its `weights` are totalled a round before, and a site refuses it if they rest on too few.
+    """
+
+    reach = Reach.SOURCES
+    reads = ALL_COLUMNS
+
+    effective_n: float = 0
+    """The effective sample size that the total of `weights` gave."""
+
+    weights_statistic: ClassVar[type[Statistic[Any]]]
+
+    def weights(self) -> Statistic[Any]:
+        """The statistic, of the same parameters, whose total has an `effective_size`."""
+        shared = self.weights_statistic.model_fields.keys() - {"kind"}
+        return self.weights_statistic(**{name: getattr(self, name) for name in shared})
+
+    def effective_size(self, people: int) -> float:
+        return min(self.effective_n, super().effective_size(people))

@@ -1,100 +1,55 @@
 """The closed list of statistics. A site cannot decode a request for any other."""
 
-from typing import Annotated, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Union
 
 from pydantic import Field
 
-from multibrain_core.statistics.gradients.density_ratio import RatioGradient, TargetSums
-from multibrain_core.statistics.gradients.harmonised import HarmonisedGradient, HarmonisedResiduals
-from multibrain_core.statistics.gradients.logistic import LogisticGradient, LogisticResiduals
-from multibrain_core.statistics.gradients.mixture import MixtureLikelihood, MixtureSums
-from multibrain_core.statistics.gradients.regions import RegionGradient, RegionResiduals
-from multibrain_core.statistics.gradients.selector import (
-    SelectorGradient,
-    WeightedGradient,
-    WeightedResiduals,
+from multibrain_core.statistics.base import Statistic
+from multibrain_core.statistics.gradients import (
+    density_ratio,
+    harmonised,
+    logistic,
+    mixture,
+    regions,
+    selector,
 )
-from multibrain_core.statistics.preparation.basis import FeatureProducts, ProductsAlong, Sketch
-from multibrain_core.statistics.preparation.screening import (
-    ColumnSquares,
-    ColumnSums,
-    DominatedColumns,
-    Screening,
-)
-from multibrain_core.statistics.preparation.voxels import (
-    CovariatesWithinScanners,
-    ScoreProducts,
-    VoxelMoments,
-    VoxelProducts,
-    VoxelScreening,
-    VoxelSketch,
-    VoxelsWithinScanners,
-)
-from multibrain_core.statistics.reporting.demographics import Demographics, WithinScanners
-from multibrain_core.statistics.reporting.embedding import EmbeddingDistance, MeanEmbedding
-from multibrain_core.statistics.reporting.validation import (
-    ClassScores,
-    Losses,
-    PairedLosses,
-    ProbabilitySums,
-    RegressionScores,
-    RocCurve,
-)
-from multibrain_core.statistics.sums.confounds import ConfoundProducts
-from multibrain_core.statistics.sums.kernel_moments import KernelMoments
-from multibrain_core.statistics.sums.moments import SecondMoments, SiteSums
-from multibrain_core.statistics.sums.prototypes import PrototypeDistances, Prototypes
-from multibrain_core.statistics.sums.site_model import SiteModel
-from multibrain_core.statistics.sums.spread import TargetSpread
-
-_Listed = (
-    Screening
-    | ColumnSums
-    | ColumnSquares
-    | DominatedColumns
-    | FeatureProducts
-    | Sketch
-    | ProductsAlong
-    | VoxelScreening
-    | VoxelMoments
-    | VoxelSketch
-    | ScoreProducts
-    | VoxelProducts
-    | VoxelsWithinScanners
-    | CovariatesWithinScanners
-    | SecondMoments
-    | SiteSums
-    | TargetSpread
-    | LogisticResiduals
-    | LogisticGradient
-    | SiteModel
-    | SelectorGradient
-    | WeightedResiduals
-    | WeightedGradient
-    | HarmonisedResiduals
-    | HarmonisedGradient
-    | TargetSums
-    | RatioGradient
-    | MixtureLikelihood
-    | MixtureSums
-    | RegionResiduals
-    | RegionGradient
-    | Prototypes
-    | PrototypeDistances
-    | KernelMoments
-    | Losses
-    | PairedLosses
-    | RegressionScores
-    | ClassScores
-    | ProbabilitySums
-    | RocCurve
-    | ConfoundProducts
-    | Demographics
-    | WithinScanners
-    | MeanEmbedding
-    | EmbeddingDistance
+from multibrain_core.statistics.preparation import basis, screening, voxels
+from multibrain_core.statistics.reporting import demographics, embedding, validation
+from multibrain_core.statistics.sums import (
+    confounds,
+    kernel_moments,
+    moments,
+    prototypes,
+    site_model,
+    spread,
 )
 
-AnyStatistic = Annotated[_Listed, Field(discriminator="kind")]
-STATISTICS = get_args(_Listed)
-DESCRIPTIONS = {each.name(): each.__doc__.splitlines()[0] for each in STATISTICS}
+STATISTICS: tuple[type[Statistic[Any]], ...] = (
+    screening.Screening, screening.ColumnSums, screening.ColumnSquares, screening.DominatedColumns,
+    basis.FeatureProducts, basis.Sketch, basis.ProductsAlong,
+    voxels.VoxelScreening, voxels.VoxelMoments, voxels.VoxelSketch, voxels.ScoreProducts,
+    voxels.VoxelProducts, voxels.VoxelsWithinScanners, voxels.CovariatesWithinScanners,
+    moments.SecondMoments, moments.SiteSums,
+    spread.TargetSpread,
+    logistic.LogisticResiduals, logistic.LogisticGradient,
+    site_model.SiteModel,
+    selector.SelectorGradient, selector.WeightedResiduals, selector.WeightedGradient,
+    harmonised.HarmonisedResiduals, harmonised.HarmonisedGradient,
+    density_ratio.TargetSums, density_ratio.RatioGradient,
+    mixture.MixtureLikelihood, mixture.MixtureSums,
+    regions.RegionResiduals, regions.RegionGradient,
+    prototypes.Prototypes, prototypes.PrototypeDistances,
+    kernel_moments.KernelMoments,
+    validation.Losses, validation.PairedLosses, validation.RegressionScores,
+    validation.ClassScores, validation.ProbabilitySums, validation.RocCurve,
+    confounds.ConfoundProducts,
+    demographics.Demographics, demographics.WithinScanners,
+    embedding.MeanEmbedding, embedding.EmbeddingDistance,
+)  # fmt: skip
+
+DESCRIPTIONS = {each.name(): str(each.__doc__).splitlines()[0] for each in STATISTICS}
+
+if TYPE_CHECKING:
+    AnyStatistic = Statistic[Any]
+else:
+    AnyStatistic = Annotated[Union[*STATISTICS], Field(discriminator="kind")]

@@ -6,7 +6,8 @@ from scipy.stats import entropy
 
 from benchmarks.accuracy import office
 from benchmarks.accuracy.clustered import lost_markers, trial
-from multibrain_core.data.sample import Sample, Target
+from benchmarks.samples import sample_of
+from multibrain_core.data.sample import Target
 from multibrain_core.methods.geometric.discriminative_clusters import (
     DOMAIN_WEIGHT,
     DiscriminativeClusters,
@@ -64,7 +65,7 @@ def test_learning_raises_the_objective_at_a_fixed_trace(problem, monkeypatch):
 def test_one_subject_keeps_the_metric_and_a_label_becomes_a_point(problem):
     _, points, x = problem
     model = DiscriminativeClusters.of(points)
-    sample = Sample("new", Target(classes=("a", "b", "c")), x[:1], np.array([2.0]))
+    sample = sample_of("new", Target(classes=("a", "b", "c")), x[:1], np.array([2.0]))
     blind = model.adapt(sample.with_labels([]))
     np.testing.assert_array_equal(blind.predict(x), model.predict(x))
     assert "not adapted" in blind.remarks(sample)[0]

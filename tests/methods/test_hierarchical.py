@@ -8,7 +8,8 @@ from scipy import stats
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeCV
 
-from multibrain_core.data.sample import Sample, Target
+from benchmarks.samples import sample_of
+from multibrain_core.data.sample import Target
 from multibrain_core.errors import FitError
 from multibrain_core.federation.roster import Part
 from multibrain_core.federation.sources import Sources
@@ -50,13 +51,13 @@ class World:
     def ages(self, people, mean=None):
         mean = mean or self.rng.normal(70, self.between)
         y = self.rng.normal(mean, 7 * np.exp(self.rng.normal(0, 0.3)), people).clip(5)
-        return Sample("", AGE, self.scans(np.outer((y - 70) / 7, self.patterns[0])), y)
+        return sample_of("", AGE, self.scans(np.outer((y - 70) / 7, self.patterns[0])), y)
 
     def classes(self, people, rates=None, count=2):
         rates = self.rng.dirichlet(np.full(count, 15)) if rates is None else rates
         y = np.searchsorted(np.cumsum(rates), (np.arange(people) + 0.5) / people)
         target = Target(classes=tuple("abcd"[:count]))
-        return Sample("", target, self.scans(self.patterns[y]), y.astype(float))
+        return sample_of("", target, self.scans(self.patterns[y]), y.astype(float))
 
 
 def predicted(model, site, labels=0):
@@ -77,7 +78,7 @@ def stacked(sites):
 
 def test_the_spread_is_the_mean_absolute_deviation_unless_it_is_about_a_few():
     y = np.arange(41.0, 61)
-    site = Sample("", AGE, np.zeros((20, 1)), y)
+    site = sample_of("", AGE, np.zeros((20, 1)), y)
     assert TargetSpread().compute(site).sums[0] == pytest.approx(20 * 5 / AGE.scale)
     one_differs = replace(site, y=np.where(y == 60, 60, 50.0))
     assert not TargetSpread().compute(one_differs).sums.any()
@@ -308,7 +309,7 @@ def test_age_in_public_data_beats_pooled(data, tmp_path, name, ratio):
 def test_leaving_out_each_public_site_with_more_and_more_labels(data, name, years):
     frame = pd.read_csv(data / f"{name}_thickness.csv").sample(frac=1, random_state=0)
     x = stats.zscore(frame.filter(like="_thickness").to_numpy())
-    everyone = Sample("", AGE, x, frame.age.to_numpy())
+    everyone = sample_of("", AGE, x, frame.age.to_numpy())
     counts = frame.site.value_counts()
     sites = [everyone.only((frame.site == site).to_numpy()) for site in counts.index[counts >= 10]]
     errors = []

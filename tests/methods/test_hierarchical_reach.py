@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from in_memory import Federation
 
-from multibrain_core.data.sample import Sample, Target
+from benchmarks.samples import sample_of
+from multibrain_core.data.sample import Target
 from multibrain_core.methods import hierarchical
 
 PEOPLE = 70
@@ -15,7 +16,7 @@ class Ages(Federation):
 
     def source(self, site):
         target = Target(centre=60, scale=10, positive=True)
-        return Sample(str(site), target, self.xs[site], self.ys[site])
+        return sample_of(str(site), target, self.xs[site], self.ys[site])
 
 
 def gaussian_ages(populations, seed, target_sites=0):

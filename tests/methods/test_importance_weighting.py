@@ -8,7 +8,8 @@ from site_driver import prepare
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from benchmarks.accuracy.shifts import covariate_shift, errors
-from multibrain_core.data.sample import Sample, Target
+from benchmarks.samples import sample_of
+from multibrain_core.data.sample import Target
 from multibrain_core.federation.roster import Roster
 from multibrain_core.methods.weighting import importance_weighting
 from multibrain_core.methods.weighting.objective import LARGEST_BOUND
@@ -102,7 +103,7 @@ def test_it_beats_pooled_under_covariate_shift():
 def test_it_stays_within_its_share_of_the_cap_and_else_is_pooled(people):
     sites = linear_sites([people] * 3 + [30] * 2, dimensions=2, target_sites=2)
     model = sites.fit(importance_weighting)
-    spent = sum(question.statistic.vectors(2) for question in sites.asked)
+    spent = sum(sites.sources.vectors(question.statistic) for question in sites.asked)
     assert spent <= VECTORS_PER_PERSON * people
     assert bool(model.fits) == bool(spent) == (not model.remarks(sites.sample(3)))
 
@@ -110,7 +111,7 @@ def test_it_stays_within_its_share_of_the_cap_and_else_is_pooled(people):
 def test_a_targets_column_that_is_about_one_person_does_not_show_in_its_mean():
     x = np.column_stack([np.arange(30.0), np.ones(30)])
     x[4, 1] = 7
-    sample = Sample(site="", target=Target(), x=x, y=np.full(30, np.nan))
+    sample = sample_of(site="", target=Target(), x=x, y=np.full(30, np.nan))
     np.testing.assert_array_equal(TargetSums(features=2).compute(sample).sums, [435, 30])
 
 

@@ -7,8 +7,9 @@ from scipy.linalg import block_diag, eigh, null_space
 from sklearn.decomposition import KernelPCA
 
 from benchmarks.accuracy.clustered import clusters_in_own_features, curve_in_own_features, trial
+from benchmarks.samples import sample_of
 from multibrain_core.data.kernels import KernelMap, laplacian, smooth_basis
-from multibrain_core.data.sample import Sample, Target
+from multibrain_core.data.sample import Target
 from multibrain_core.methods.geometric.alignment import LABEL_WEIGHT, align
 from multibrain_core.methods.geometric.kema import Block
 from multibrain_core.statistics.sums.kernel_moments import KernelMoments, private_values
@@ -21,7 +22,7 @@ def site(counts, features, seed=0):
     rng = np.random.default_rng(seed)
     y = np.repeat(np.arange(3), counts)
     own = rng.normal(size=(len(y), features)) + rng.normal(size=(3, features))[y]
-    return Sample("a", Target(classes=("a", "b", "c")), own[:, :0], y.astype(float), own=own)
+    return sample_of("a", Target(classes=("a", "b", "c")), own[:, :0], y.astype(float), own=own)
 
 
 def test_the_components_are_scikit_learns():

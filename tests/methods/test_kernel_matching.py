@@ -4,8 +4,9 @@ from helpers import diagnosis_study, run
 from scipy.optimize import approx_fprime, minimize, minimize_scalar
 
 from benchmarks.accuracy.clustered import clusters_in_own_features, trial
+from benchmarks.samples import sample_of
 from multibrain_core.data.kernels import laplacian, neighbour_graph, squared_distances
-from multibrain_core.data.sample import Sample, Target
+from multibrain_core.data.sample import Target
 from multibrain_core.methods.geometric.kernel_matching import (
     RIDGE,
     SMOOTHING,
@@ -89,7 +90,7 @@ def test_rows_are_on_the_simplex_labels_hold_and_a_class_without_one_is_found(pr
 def test_without_labels_of_two_classes_it_gives_rates_and_says_so(problem, labelled):
     source, rows, y, _, _ = problem
     model = KernelMatching(rates=np.array([0.2, 0.3, 0.5]), sources=(source,))
-    sample = Sample("new", Target(classes=("a", "b", "c")), rows, y.astype(float))
+    sample = sample_of("new", Target(classes=("a", "b", "c")), rows, y.astype(float))
     adapted = model.adapt(sample.with_labels(labelled))
     predictions = adapted.predict(rows)
     assert not np.ptp(predictions, axis=0).any()

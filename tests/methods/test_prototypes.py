@@ -9,8 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.recording import record
+from benchmarks.samples import sample_of
 from multibrain_client.disclosure.history.ledger import DiffersError
-from multibrain_core.data.sample import Sample, Target
+from multibrain_core.data.sample import Target
 from multibrain_core.privacy.policy import OPEN, Policy
 from multibrain_core.statistics.sums.prototypes import (
     PrototypeDistances,
@@ -31,7 +32,9 @@ def site(counts, seed=0):
     scanner, y, sex = strata // 4, strata // 2 % 2, strata % 2
     features = np.random.default_rng(seed).normal(size=(len(y), 4)) + 3 * strata[:, None]
     x = np.column_stack([features, sex])
-    sample = Sample("a", Target(classes=("c", "p")), x, y.astype(float), discrete=(4,), columns=x)
+    sample = sample_of(
+        "a", Target(classes=("c", "p")), x, y.astype(float), discrete=(4,), columns=x
+    )
     return replace(sample, group=0 * y, scanner=scanner), strata
 
 

@@ -16,6 +16,7 @@ from multibrain_core.protocol.messages import Scaled
 from multibrain_core.statistics.base import Stage
 from multibrain_core.statistics.gradients.selector import SelectorGradient
 from multibrain_core.statistics.preparation.basis import Sketch
+from multibrain_core.statistics.releases import Sizes
 from multibrain_core.statistics.sums.moments import SecondMoments
 from multibrain_server.planning import planner
 from multibrain_simulations.cohort import generate
@@ -59,7 +60,7 @@ def test_every_method_runs_within_the_others_allowances(study, sizes, tmp_path):
 
     spent = Counter()
     for release in recording.releases:
-        vectors = release.statistic.vectors(recording.space.dimensions)
+        vectors = release.statistic.vectors(Sizes.of(recording.space))
         for part in (others := unknown(release)):
             if part != release.roster.target_site:
                 spent[release.statistic.stage, part] += vectors / sum(p.people for p in others)

@@ -16,12 +16,14 @@ from numpy.lib.stride_tricks import sliding_window_view
 from benchmarks.privacy import guessing, recovery
 from benchmarks.privacy.observed import Observed
 from benchmarks.recording import Recording, record
+from multibrain_client.answering import release as answering
 from multibrain_client.answering.site import Site
 from multibrain_client.disclosure.contributing import ContributingSet
 from multibrain_core.errors import InputError
 from multibrain_core.federation.roster import Roster
+from multibrain_core.federation.sources import Sources
 from multibrain_core.methods import METHODS
-from multibrain_core.methods.baselines import mean, pooled
+from multibrain_core.methods.baselines import mean
 from multibrain_core.methods.site_models import SiteModels
 from multibrain_core.privacy.policy import OPEN, PEOPLE_PER_DIMENSION, Policy
 from multibrain_core.statistics.base import Reach
@@ -159,13 +161,13 @@ def test_no_small_sites_second_moments_follow(guarded):
 
 
 def test_ids_and_file_names_would_be_found(watch, monkeypatch):
-    describe = ContributingSet.describe
+    describe = answering.describe
 
     def careless(members):
         notes = {"first": str(members.subjects[:1]), "files": str(members.records.files)}
         return (own := describe(members)) and own.replace(processing=notes)
 
-    monkeypatch.setattr(ContributingSet, "describe", careless)
+    monkeypatch.setattr(answering, "describe", careless)
     assert {"PersonaQ000", FILE[:-4]} <= set(watch(age_study(methods=["mean"])).texts())
 
 
@@ -202,10 +204,10 @@ def test_a_mislabelled_person_among_separate_classes_is_guarded(watch, monkeypat
     tables["site00"].loc[odd, "diagnosis"] = "patient"
     assert watch(diagnosis_study(methods=["pooled", "selector", "combat"]), tables).rows() == []
 
-    async def everyone(sources, coefficients):
+    async def everyone(sources, gradient):
         return sources.people
 
-    monkeypatch.setattr(pooled, "_effective_n", everyone)
+    monkeypatch.setattr(Sources, "effective_n", everyone)
     monkeypatch.setattr(
         "multibrain_core.statistics.gradients.logistic.round_gradient", lambda exact, _: exact
     )

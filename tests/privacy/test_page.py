@@ -99,6 +99,6 @@ def test_the_limits_are_the_policys():
         f"n/{policy.PEOPLE_PER_DIMENSION} dimensions",
         f"n/{policy.PEOPLE_PER_DEGREE_OF_FREEDOM} degrees of freedom",
         f"{policy.VECTORS_PER_PERSON:g} vectors for each person behind them",
-        f"{policy.VECTORS_PER_GUEST:g} for each of its own people",
+        f"{policy.VECTORS_PER_TARGET_PERSON:g} for each of its own people",
     ):
         assert phrase in " ".join(PAGE.split())

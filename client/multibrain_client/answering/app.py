@@ -1,30 +1,49 @@
 """The site as a Flower ClientApp."""
 
+import logging
+from collections.abc import Callable
 from typing import cast
 
-from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Message, RecordDict
+from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Error, Message, RecordDict
 from flwr.clientapp import ClientApp
 
 from multibrain_client.answering.site import Memory, Site
+from multibrain_core.privacy.refusal import Refusal
+
+log = logging.getLogger(__name__)
 
 
 def client_app(site: Site) -> ClientApp:
+    """A ClientApp that hands every round to this site."""
     app = ClientApp()
     app.query("round")(lambda message, context: answer(site, message, context))
     return app
 
 
 def answer(site: Site, message: Message, context: Context) -> Message:
+    """A site's reply to one round, with Flower's context for its memory."""
     memory = context.state.setdefault("multibrain", ConfigRecord())
     return reply(message, site.answer(payload(message), cast(Memory, memory)))
 
 
 def payload(message: Message) -> bytes:
+    """The bytes that a message carries."""
     records = message.content.array_records.values()
     return b"".join(array.data for record in records for array in record.values())
 
 
 def reply(message: Message, content: bytes) -> Message:
-    """One array each way, because Flower spends a request on every record."""
+    """A reply that carries these bytes in one array, as each record costs Flower a request."""
     array = Array("uint8", (len(content),), "bytes", content)
     return Message(RecordDict({"reply": ArrayRecord({"bytes": array})}), reply_to=message)
+
+
+def sealed(
+    app: Callable[[Message, Context], Message], message: Message, context: Context
+) -> Message:
+    """The app's reply, or a fixed sentence. Flower would send the text of an exception."""
+    try:
+        return app(message, context)
+    except Exception:
+        log.exception("A message of type %r could not be answered.", message.metadata.message_type)
+        return Message(Error(0, Refusal.FAILED.value), reply_to=message)

@@ -1,14 +1,14 @@
-"""A site's side of one run: each round goes in, through the gate, and out under masks."""
+"""The one place where a site builds a reply: through the gate, into the ledger, under masks."""
 
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from multibrain_client.answering.study_state import StudyState
-from multibrain_client.data.records import Records
-from multibrain_client.disclosure.gate import Gate, Spending
-from multibrain_client.disclosure.history import fingerprints
+from multibrain_client.disclosure.census import describe
+from multibrain_client.disclosure.contributing import ContributingSet
+from multibrain_client.disclosure.gate import Gate
+from multibrain_client.disclosure.history import fingerprints as pins
 from multibrain_client.disclosure.history.ledger import (
     Closed,
     Grouped,
@@ -18,146 +18,143 @@ from multibrain_client.disclosure.history.ledger import (
     Refused,
     Released,
 )
+from multibrain_client.disclosure.rank import Spending
 from multibrain_client.disclosure.secret import Secret
 from multibrain_client.disclosure.secure_aggregation import SecureAggregation
+from multibrain_client.preparation.planned import PlannedState
+from multibrain_client.preparation.scaled import ScaledState
+from multibrain_core.data.sample import ImageSample, Sample, Subjects
 from multibrain_core.federation.plan import Peer
 from multibrain_core.privacy import fixed_point, fixed_point_voxels
 from multibrain_core.privacy.policy import PEOPLE_PER_DIMENSION
 from multibrain_core.privacy.refusal import Refusal, RefusedError, require
 from multibrain_core.protocol.census import Census
-from multibrain_core.protocol.messages import (
-    Closing,
-    HeldOut,
-    NextBlock,
-    Planned,
-    Request,
-    Scaled,
-    Update,
-)
-from multibrain_core.protocol.replies import Answer, Share, VoxelShare
-from multibrain_core.statistics.preparation.basis import OverFeatures
-from multibrain_core.statistics.preparation.voxels import OverBlock, OverImages
-from multibrain_core.statistics.sums.prototypes import Prototypes
-from multibrain_core.study.schema import Study
+from multibrain_core.protocol.messages import Closing, Planned, Request, Round, Update
+from multibrain_core.protocol.replies import Answer, Reply, Share, VoxelShare
+from multibrain_core.statistics.base import Stage
+from multibrain_core.statistics.preparation.voxels import OverBlock
+from multibrain_core.statistics.releases import CellMeans, Releases, is_whole
+from multibrain_core.values import Mask
+
+State = PlannedState | ScaledState
 
 
-class Run:
-    def __init__(
-        self, study: Study, records: Records, secret: Secret, salt: str, ledger: Ledger
-    ) -> None:
-        self.site, self._secret, self._ledger = records.site, secret, ledger
-        self.state = StudyState(study, records, secret)
-        self.gate = Gate(records.site, study, records.policy, Spending())
-        people = (
-            fingerprints.people_digest(self.state.members, secret) if self.state.members else ""
-        )
+def refusal(code: Refusal) -> bytes:
+    """The reply that refuses a whole round."""
+    return Reply(refusal=code).to_bytes()
+
+
+class Outlet:
+    """All that leaves a site in one run of a study."""
+
+    def __init__(self, members: ContributingSet, secret: Secret, salt: str, ledger: Ledger) -> None:
+        self._members, self._secret, self._ledger = members, secret, ledger
+        self._site, self._policy = members.records.site, members.records.policy
+        self.gate = Gate(self._site, members.study, self._policy, Spending())
+        people = pins.people_digest(members, secret) if members else ""
         self._peer = Peer(key=secret.public_key, salt=salt, people=people)
-        self._aggregation = SecureAggregation(self.site, secret.aggregation_key, {})
+        self._aggregation = SecureAggregation(self._site, secret.aggregation_key, {})
         self._behind_basis = False
 
     def census(self) -> Census:
-        members, policy = self.state.members, self.gate.policy
+        members, policy = self._members, self._policy
         if not policy.open:
             # Even counts give away the class of one added person. Other values leave only later.
-            self._ledger.check(*fingerprints.pin_data(members, self._secret))
-            self._ledger.commit(*fingerprints.pin_data(members, self._secret, labels_only=True))
-        self._ledger.append(
-            Opened(study=members.study, people=len(members), labelled=members.labelled)
-        )
-        return Census(
-            site=self.site,
+            self._ledger.check(*pins.pin_data(members, self._secret))
+            self._ledger.commit(*pins.pin_data(members, self._secret, labels_only=True))
+        census = Census(
+            site=self._site,
             policy=policy,
             peer=self._peer,
-            contribution=members.describe(),
+            contribution=describe(members),
             grouping=() if policy.open else self._ledger.grouping(),
         )
+        self.gate.check_census(census)
+        self._ledger.append(
+            Opened(
+                study=members.study, people=len(members), labelled=members.labelled, census=census
+            )
+        )
+        return census
 
-    def apply(self, update: Update, output: Path) -> None:
-        match update:
-            case Planned(plan=plan):
-                own = plan.peers.get(self.site)
-                require(own == self._peer, Refusal.OUTSIDE, "the plan has another key or salt")
-                self.state.follow(plan, self.gate)
-                self._aggregation = SecureAggregation(
-                    self.site, self._secret.aggregation_key, plan.peers
-                )
-            case Scaled(space=space):
-                self.state.scale(space, self.gate)
-            case NextBlock(basis_block=basis_block):
-                self.state.stream(basis_block)
-            case HeldOut(group=group, models=models):
-                self.state.validate(group, models)
-            case Closing(models=models, method=method):
-                self.state.close(models, method, output)
-            case _:
-                raise RefusedError(Refusal.OUTSIDE, "a second opening")
+    def follow(self, state: PlannedState) -> None:
+        """Judge a plan, and take its sites' keys for secure aggregation."""
+        placement, plan = state.placement, state.placement.plan
+        own = plan.peers.get(self._site)
+        require(own == self._peer, Refusal.OUTSIDE, "the plan has another key or salt")
+        self.gate.check_plan(
+            plan, {g: state.raw.only(placement.group == g) for g in placement.groups}
+        )
+        self._members = placement.members
+        self._aggregation = SecureAggregation(self._site, self._secret.aggregation_key, plan.peers)
 
     def record(self, update: Update) -> None:
-        """Hold news against the ledger, and enter it, before anything is released under it."""
+        """Hold an update against the ledger, and enter it, before anything is released under it."""
         if isinstance(update, Closing):
             self._ledger.append(Closed())
-        if not isinstance(update, Planned) or self.gate.policy.open or not self.state.members:
+        if not isinstance(update, Planned) or self._policy.open or not self._members:
             return
-        plan, group = update.plan, fingerprints.pin_group(update.plan, self.site)
+        plan, group = update.plan, pins.pin_group(update.plan, self._site)
         if plan.counts is None:
             # A basis is checked when it is asked for. Checking now too saves a second refusal.
-            room = plan.smallest_group / PEOPLE_PER_DIMENSION
-            wide = group.items and plan.layout.width > room
-            self._ledger.check(
-                group, *([fingerprints.pin_everyone(plan, self.site)] if wide else [])
-            )
+            wide = group.items and plan.layout.width > plan.smallest_group / PEOPLE_PER_DIMENSION
+            self._ledger.check(group, *([pins.pin_everyone(plan, self._site)] if wide else []))
             return
-        self._ledger.commit(group, fingerprints.pin_values(self.state.members, self._secret))
+        self._ledger.commit(group, pins.pin_values(self._members, self._secret))
         if group.items:
             self._ledger.append(Grouped(parts=tuple(plan.members(plan.everyone))))
 
-    def answer(self, requests: tuple[Request, ...], number: int) -> tuple[Answer, ...]:
-        plan = self.state.plan
-        reducing = any(isinstance(each.statistic, OverFeatures | OverImages) for each in requests)
-        if plan and reducing and not self.gate.policy.open and not self._behind_basis:
-            self._ledger.commit(fingerprints.pin_everyone(plan, self.site))
-            self._behind_basis = plan.counts is not None
-        if any(isinstance(request.statistic, Prototypes) for request in requests):
-            self._pin_cells()
-        shares: list[Answer] = []
+    def reply(self, asked: Round, state: State | None, census: Census | None) -> bytes:
+        if isinstance(state, ScaledState) and not self._policy.open:
+            self._pin(asked.requests, state)
+        answers: list[Answer] = []
         releases = []
-        for request in requests:
+        samples: dict[tuple[Stage, bytes, bool], Subjects] = {}
+        for request in asked.requests:
             try:
-                share, release = self._release(request, number)
-            except RefusedError as refusal:
-                kind, code = request.statistic.kind, refusal.code
-                self._ledger.append(Refused(code=code.name, detail=str(refusal), statistic=kind))
-                shares.append(code)
+                if state is None:
+                    raise RefusedError(Refusal.OUTSIDE, "asked before any plan")
+                own = []
+                for rows, unlabelled in state.placement.asked_for(request.roster):
+                    if (
+                        key := (request.statistic.stage, rows.tobytes(), unlabelled)
+                    ) not in samples:
+                        samples[key] = _some(state.sample(key[0]), rows, unlabelled)
+                    own.append(samples[key])
+                share, release = self._release(request, asked.number, state, own)
+            except RefusedError as refused:
+                kind, code = request.statistic.kind, refused.code
+                self._ledger.append(Refused(code=code.name, detail=str(refused), statistic=kind))
+                answers.append(code)
             else:
-                shares.append(share)
+                answers.append(share)
                 releases.append(release)
         if releases:
-            self._ledger.append(Released(round=number, releases=tuple(releases)))
-        return tuple(shares)
+            self._ledger.append(Released(round=asked.number, releases=tuple(releases)))
+        return Reply(census=census, shares=tuple(answers)).to_bytes()
 
-    def _pin_cells(self) -> None:
-        state = self.state
-        if state.plan and state.allows(Prototypes.stage) and not self.gate.policy.open:
-            groups = (part.group for part in state.plan.parts_of(self.site))
-            parts = [state.sample((group,)) for group in groups if group is not None]
-            self._ledger.commit(fingerprints.pin_cells(state.members, parts, self._secret))
+    def _pin(self, requests: tuple[Request, ...], state: ScaledState) -> None:
+        """A basis and cell means each hold later studies to more than the plan does."""
+        statistics, placement = [request.statistic for request in requests], state.placement
+        reducing = any(each.stage in (Stage.STREAMING, Stage.REDUCING) for each in statistics)
+        if reducing and not self._behind_basis:
+            self._ledger.commit(pins.pin_everyone(placement.plan, self._site))
+            self._behind_basis = True
+        sizes = state.sizes(len(self._members))
+        if any(CellMeans() in each.releases(sizes).values() for each in statistics):
+            parts = [state.members.only(placement.group == group) for group in placement.groups]
+            self._ledger.commit(pins.pin_cells(self._members, parts, self._secret))
 
-    def _release(self, request: Request, number: int) -> tuple[Share | VoxelShare, LoggedRelease]:
-        statistic, roster, state = request.statistic, request.roster, self.state
-        require(state.allows(statistic.stage), Refusal.OUTSIDE, "asked at the wrong stage")
-        plan = state.plan
-        assert plan is not None
-        samples = state.samples(roster)
-        self.gate.admit(statistic, roster, plan, samples)
-        try:
-            with np.errstate(all="ignore"):
-                if request.adjustment:
-                    samples = list(map(request.adjustment.apply, samples))
-                results = [statistic.compute(sample) for sample in samples]
-        except (ValueError, IndexError, KeyError) as error:
-            raise RefusedError(Refusal.MALFORMED, f"its parameters do not fit ({error})") from error
+    def _release(
+        self, request: Request, number: int, state: State, own: list[Subjects]
+    ) -> tuple[Share | VoxelShare, LoggedRelease]:
+        statistic, roster, plan = request.statistic, request.roster, state.placement.plan
+        require(own, Refusal.OUTSIDE, "the roster does not include this site")
+        sizes = state.sizes(people := sum(map(len, own)))
+        self.gate.admit(statistic, roster, plan, own[0], sizes)
+        results = [self.gate.compute(statistic, each, sizes, request.adjustment) for each in own]
         ring, label = plan.sites(roster), f"{number}/{request.index}".encode()
-        masked = len(ring) > 1 and self.gate.policy.secure_aggregation
+        masked = len(ring) > 1 and self._policy.secure_aggregation
         share: Share | VoxelShare
         if isinstance(statistic, OverBlock):
             share = _as_words(statistic, results[0], len(ring))
@@ -165,7 +162,7 @@ class Run:
             if masked:
                 self._aggregation.apply_to_words(share.words, ring, label)
         else:
-            share = _as_share(results)
+            share = _as_share(results, statistic.releases(sizes))
             count = share.numbers.size
             if masked:
                 share = share.replace(numbers=self._aggregation.apply(share.numbers, ring, label))
@@ -173,24 +170,35 @@ class Run:
             statistic=statistic.kind,
             numbers=count,
             masked=masked,
-            people=sum(map(len, samples)),
+            people=people,
             total_people=plan.people(roster),
             total_sites=len(ring),
         )
 
 
-def _as_share(results: list[Any]) -> Share:
+def _some(sample: Subjects, rows: Mask, unlabelled: bool) -> Subjects:
+    if not rows.all():
+        require(not isinstance(sample, ImageSample), Refusal.COUNT, "the images of only some")
+        sample = sample.only(rows)
+    if not unlabelled:
+        return sample
+    if not isinstance(sample, Sample):
+        raise RefusedError(Refusal.OUTSIDE, "a target site at the wrong stage")
+    return replace(sample.with_labels(np.arange(0)), is_source=False)
+
+
+def _as_share(results: list[Any], releases: Releases) -> Share:
     fields = [np.asarray(sum(terms), dtype=float) for terms in zip(*results, strict=True)]
     numbers = np.concatenate([field.ravel() for field in fields])
     in_range = np.all(np.abs(numbers) < fixed_point.LIMIT)
     require(in_range, Refusal.OVERFLOW, "the result is not finite, or too large to mask")
-    return Share(shapes=tuple(field.shape for field in fields), numbers=numbers)
+    whole = tuple(is_whole(releases[name]) for name in results[0]._fields)
+    return Share(shapes=tuple(field.shape for field in fields), whole=whole, numbers=numbers)
 
 
 def _as_words(statistic: OverBlock, result: Any, sites: int) -> VoxelShare:
     try:
-        return VoxelShare(
-            words=fixed_point_voxels.encode(result.rows, statistic.word, statistic.limit, sites)
-        )
+        words = fixed_point_voxels.encode(result.rows, statistic.word, statistic.limit, sites)
     except OverflowError as error:
         raise RefusedError(Refusal.OVERFLOW, str(error)) from error
+    return VoxelShare(words=words)

@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from multibrain_client.answering.release import Run
+from multibrain_client.answering.release import refusal
+from multibrain_client.answering.run import Run
 from multibrain_client.data.records import Records
-from multibrain_client.disclosure.gate import Spending
 from multibrain_client.disclosure.history.ledger import DiffersError, Ledger, Refused
+from multibrain_client.disclosure.rank import Spending
 from multibrain_client.disclosure.secret import Secret
 from multibrain_client.reading import read_site, site_files
 from multibrain_client.reading.frozen import data_folder
@@ -21,7 +22,6 @@ from multibrain_core.errors import InputError, StorageError
 from multibrain_core.federation.plan import Peer
 from multibrain_core.privacy.refusal import Refusal, RefusedError, require
 from multibrain_core.protocol.messages import MOST_BYTES, NextBlock, Opening, Planned, Round
-from multibrain_core.protocol.replies import Reply
 from multibrain_core.study.schema import Study
 from multibrain_core.values import Value
 
@@ -32,7 +32,7 @@ Memory = MutableMapping[str, bytes]
 
 
 class Checkpoint(Value):
-    """How far a run has come. With the rounds that brought news, it rebuilds the run."""
+    """How far a run has come. With the rounds that brought updates, it rebuilds the run."""
 
     run: str
     salt: str
@@ -46,6 +46,8 @@ class Checkpoint(Value):
 
 @dataclass
 class Site:
+    """One site's data, secret and folders, and the run that it is in."""
+
     name: str
     read: Callable[[Study], Records]
     secret: Secret
@@ -85,40 +87,40 @@ class Site:
             if code is not Refusal.UNAPPROVED:
                 with suppress(OSError):
                     Ledger(self.state).append(Refused(code=code.name, detail=str(error), pins=pins))
-            return Reply(refusal=code).to_bytes()
+            return refusal(code)
 
     def _answer(self, message: bytes, memory: Memory) -> bytes:
         if memory.get("asked") == message:
             return memory["reply"]
         asked = _decode(message)
-        progress = Checkpoint.from_bytes(memory["progress"]) if "progress" in memory else None
+        checkpoint = Checkpoint.from_bytes(memory["checkpoint"]) if "checkpoint" in memory else None
         opening = asked.updates[0] if asked.updates else None
-        if isinstance(opening, Opening) and not (progress and progress.run == asked.run):
-            progress, run = self._open(opening, asked.run, memory)
-            updates, census = asked.updates[1:], run.census()
+        if isinstance(opening, Opening) and not (checkpoint and checkpoint.run == asked.run):
+            checkpoint, run = self._open(opening, asked.run, memory)
+            updates, census = asked.updates[1:], run.outlet.census()
         else:
-            require(progress and progress.run == asked.run, Refusal.LOST, "an unknown run")
-            assert progress is not None
-            require(asked.number > progress.number, Refusal.OUTSIDE, "a round was asked twice")
-            require(self.stamp() == progress.stamp, Refusal.CHANGED, "its files have changed")
-            run, updates, census = self._resume(progress, memory), asked.updates, None
+            if checkpoint is None or checkpoint.run != asked.run:
+                raise RefusedError(Refusal.LOST, "an unknown run")
+            require(asked.number > checkpoint.number, Refusal.OUTSIDE, "a round was asked twice")
+            require(self.stamp() == checkpoint.stamp, Refusal.CHANGED, "its files have changed")
+            run, updates, census = self._resume(checkpoint, memory), asked.updates, None
 
         for item in updates:
             if isinstance(item, Planned):
-                self.admit(run.state.study, item.plan.peers)
+                self.admit(run.study, item.plan.peers)
             run.apply(item, self.output)
-            run.record(item)
-        reply = Reply(census=census, shares=run.answer(asked.requests, asked.number)).to_bytes()
+            run.outlet.record(item)
+        reply = run.outlet.reply(asked, run.state, census)
 
         if lasting := tuple(item for item in asked.updates if not isinstance(item, NextBlock)):
-            memory[f"news {asked.number:010}"] = asked.replace(
+            memory[f"updates {asked.number:010}"] = asked.replace(
                 updates=lasting, requests=()
             ).to_bytes()
-        progress = progress.replace(
-            number=asked.number, spending=run.gate.spending, running_sums=run.state.running_sums
+        checkpoint = checkpoint.replace(
+            number=asked.number, spending=run.outlet.gate.spending, running_sums=run.running_sums
         )
-        memory.update(progress=progress.to_bytes(), asked=message, reply=reply)
-        self._run = progress.salt, progress.number, run
+        memory.update(checkpoint=checkpoint.to_bytes(), asked=message, reply=reply)
+        self._run = checkpoint.salt, checkpoint.number, run
         return reply
 
     def _open(self, opening: Opening, name: str, memory: Memory) -> tuple[Checkpoint, Run]:
@@ -128,25 +130,27 @@ class Site:
         memory.clear()
         salt, stamp = secrets.token_hex(16), self.stamp()
         run = self._begin(opening.study, salt)
-        images = run.state.records.images_stamp
+        images = run.members.records.images_stamp
         return Checkpoint(run=name, salt=salt, stamp=stamp, images_stamp=images), run
 
     def _begin(self, study: Study, salt: str) -> Run:
         return Run(study, self.read(study), self.secret, salt, Ledger(self.state))
 
-    def _resume(self, progress: Checkpoint, memory: Memory) -> Run:
-        if self._run and self._run[:2] == (progress.salt, progress.number):
+    def _resume(self, checkpoint: Checkpoint, memory: Memory) -> Run:
+        if self._run and self._run[:2] == (checkpoint.salt, checkpoint.number):
             return self._run[2]
-        rounds = [Round.from_bytes(memory[key]) for key in sorted(memory) if key.startswith("news")]
+        rounds = [
+            Round.from_bytes(memory[key]) for key in sorted(memory) if key.startswith("updates")
+        ]
         opening, *updates = (item for earlier in rounds for item in earlier.updates)
         assert isinstance(opening, Opening)
-        run = self._begin(opening.study, progress.salt)
-        same = run.state.records.images_stamp == progress.images_stamp
+        run = self._begin(opening.study, checkpoint.salt)
+        same = run.members.records.images_stamp == checkpoint.images_stamp
         require(same, Refusal.CHANGED, "its images have changed")
-        run.state.running_sums = progress.running_sums
+        run.running_sums = checkpoint.running_sums
         for item in updates:
             run.apply(item, self.output)
-        run.gate.spending = progress.spending
+        run.outlet.gate.spending = checkpoint.spending
         return run
 
 

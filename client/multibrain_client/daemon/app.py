@@ -9,19 +9,21 @@ from flwr.app import ConfigRecord, Context, Message
 from flwr.clientapp import ClientApp
 
 from multibrain_client.answering.app import answer, payload, reply
+from multibrain_client.answering.release import refusal
 from multibrain_client.answering.site import Site
 from multibrain_client.daemon.home import SiteFolder
 from multibrain_core import __version__
 from multibrain_core.federation.plan import Peer
 from multibrain_core.privacy.refusal import Refusal, require
 from multibrain_core.protocol.enrolment import Consent, Greeting, Offer, study_id
-from multibrain_core.protocol.replies import Reply
 from multibrain_core.study.schema import Study
 
 log = logging.getLogger(__name__)
 
 
 class ApprovingSite:
+    """A site that answers only for studies which its operator has approved."""
+
     def __init__(self, home: SiteFolder, site: Callable[[str], Site] | None = None) -> None:
         """`site` makes the site for a study's short name, if it is not the folder's own."""
         self._home, self._make_site = home, site or home.site
@@ -44,22 +46,22 @@ class ApprovingSite:
 
     def _consider(self, message: Message, context: Context) -> Message:
         offer, approvals = Offer.from_bytes(payload(message)), self._home.approvals
-        name, news = study_id(offer.study), approvals.receive(offer)
+        name, is_new = study_id(offer.study), approvals.receive(offer)
         if approved := approvals.allows(offer):
             context.state["offer"] = ConfigRecord({"offer": offer.to_bytes()})
             log.info("Taking part in study %s.", name)
-        elif news:
+        elif is_new:
             log.info("Study %s waits for you: run `multibrain site approve`.", name)
         return reply(message, Consent(approved=approved).to_bytes())
 
     def _answer(self, message: Message, context: Context) -> Message:
         """The approval is read again for every round, so revoking it stops a study at once."""
         if "offer" not in context.state:
-            return reply(message, Reply(refusal=Refusal.LOST).to_bytes())
+            return reply(message, refusal(Refusal.LOST))
         offer = Offer.from_bytes(cast(bytes, context.state["offer"]["offer"]))
         if not self._home.approvals.allows(offer):
             log.warning("Study %s is no longer approved.", study_id(offer.study))
-            return reply(message, Reply(refusal=Refusal.UNAPPROVED).to_bytes())
+            return reply(message, refusal(Refusal.UNAPPROVED))
         return answer(self._site_for(offer), message, context)
 
     def _site_for(self, offer: Offer) -> Site:

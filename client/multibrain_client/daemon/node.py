@@ -6,15 +6,15 @@ from functools import lru_cache
 from typing import NoReturn
 
 import httpx
-from flwr.app import Context, Error, Message, RecordDict
+from flwr.app import Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 
+from multibrain_client.answering.app import sealed
 from multibrain_client.daemon.connection.diagnosis import diagnose
 from multibrain_client.daemon.connection.fleet import FleetNode
 from multibrain_client.daemon.connection.route import Route
 from multibrain_client.daemon.home import SiteFolder
 from multibrain_core.errors import MultibrainError
-from multibrain_core.privacy.refusal import Refusal
 from multibrain_core.system.locks import sole_use
 
 log = logging.getLogger(__name__)
@@ -24,6 +24,8 @@ LONGEST_PAUSE = 15
 
 
 class Daemon:
+    """The process that keeps a site connected to its coordinator."""
+
     def __init__(self, home: SiteFolder, app: ClientApp) -> None:
         self._home, self._app = home, app
         self._route = Route.load(home.route)
@@ -65,11 +67,7 @@ class Daemon:
 
     def _answer(self, message: Message) -> Message:
         metadata = message.metadata
-        try:
-            return self._app(message, self._context(metadata.run_id, metadata.dst_node_id))
-        except Exception:
-            log.exception("A message of type %r could not be answered.", metadata.message_type)
-            return Message(Error(0, Refusal.FAILED.value), reply_to=message)
+        return sealed(self._app, message, self._context(metadata.run_id, metadata.dst_node_id))
 
     def _end_if_removed(self, error: httpx.HTTPError) -> None:
         if isinstance(error, httpx.HTTPStatusError) and error.response.status_code == 410:

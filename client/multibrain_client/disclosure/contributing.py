@@ -6,20 +6,16 @@ from hashlib import sha256
 from typing import Self
 
 import numpy as np
-import pandas as pd
 
-from multibrain_client.data.columns import as_levels, is_text, rough_sizes, usable
+from multibrain_client.data.columns import usable
 from multibrain_client.data.records import Records
 from multibrain_core.privacy.identifying_columns import extremity
-from multibrain_core.privacy.policy import Policy
-from multibrain_core.protocol.census import Contribution
 from multibrain_core.study.schema import Study
 from multibrain_core.values import Array, Indices, Mask
 
 FEWEST_CONTRIBUTORS = 3
 """Even under the open policy, a site needs a spread."""
 
-USUAL_CODINGS = [("f", "m"), ("female", "male"), ("no", "yes"), ("0", "1"), ("1", "2")]
 
 OTHERS_SPREAD, IF_SKEWED = 0.9, 0.1
 """The share of this site's variance that the rest of its group is taken to have."""
@@ -33,6 +29,8 @@ IMPLAUSIBLE = 50**2
 
 @dataclass(frozen=True)
 class ContributingSet:
+    """The people of a site who are behind its releases, as rows of its records."""
+
     study: Study
     records: Records
     rows: Mask
@@ -108,41 +106,6 @@ class ContributingSet:
             )
         limit = np.sort(distances)[-2]
         return y.clip(centre - limit, centre + limit)
-
-    def describe(self) -> Contribution | None:
-        if not len(self):
-            return None
-        study, records, policy = self.study, self.records, self.records.policy
-        classes = None
-        if study.classes and self.labelled:
-            labels = records.target[self.rows].to_numpy(dtype=int)
-            counts = np.bincount(labels, minlength=len(study.classes)).tolist()
-            classes = tuple(counts) if policy.allows(*counts) else None
-        levels = {}
-        for name in study.extras:
-            column = records.covariates[name][self.rows]
-            if is_text(column) or column.nunique() <= 2:
-                levels[name] = _levels_to_name(as_levels(column).value_counts(), policy)
-        return Contribution(
-            people=len(self),
-            labelled=self.labelled,
-            classes=classes,
-            features=tuple(records.features),
-            levels=levels,
-            sizes=rough_sizes(records, study, self.rows, policy.min_subjects),
-            scanners=self.scanners,
-            left_out={why: n if policy.allows(n) else None for why, n in self.left_out().items()},
-            processing=dict(records.processing),
-            geometry=records.scans.geometry if records.scans else None,
-        )
-
-
-def _levels_to_name(counts: "pd.Series[int]", policy: Policy) -> tuple[str, ...]:
-    """The levels that pass rule 1, or both levels of the one usual coding that fits."""
-    fitting = [coding for coding in USUAL_CODINGS if set(counts.index) <= set(coding)]
-    if len(fitting) == 1:
-        return fitting[0]
-    return tuple(sorted(counts.index[counts >= policy.min_subjects]))
 
 
 def shuffle_ranks(subjects: list[str], purpose: str) -> Indices:

@@ -19,6 +19,8 @@ SECRET_BYTES = 32
 
 @dataclass(frozen=True)
 class Secret:
+    """The random bytes from which a site's keys, digests and sketches derive."""
+
     material: bytes = field(repr=False)
 
     @classmethod

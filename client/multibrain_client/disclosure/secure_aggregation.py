@@ -27,6 +27,7 @@ ZEROS = memoryview(bytes(2**19))
 
 
 def neighbours(site: str, ring: list[str]) -> set[str]:
+    """The sites with which this one shares a mask."""
     place = ring.index(site)
     return {ring[(place + step) % len(ring)] for step in range(-NEIGHBOURS, NEIGHBOURS + 1)} - {
         site

@@ -16,6 +16,8 @@ TILE = 2**19
 
 @dataclass(frozen=True)
 class Screened:
+    """The voxels of a block that may not enter a total, and every voxel's moments."""
+
     unsafe: Mask
     moments: Array
     """(2, voxels): the sum and the sum of squares."""

@@ -1,6 +1,6 @@
 """Use a saved model at a site with no coordinator."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 from typing import get_args
@@ -15,6 +15,7 @@ from multibrain_client.prediction.predicting import Predicted, PredictionRows, p
 from multibrain_client.reading import read_site, site_files, site_images
 from multibrain_client.voxels.harmonised import FOLDER
 from multibrain_client.voxels.reducer import Reducer
+from multibrain_core.data.sample import HeldOutSample
 from multibrain_core.errors import InputError
 from multibrain_core.methods.model_file import ModelFile
 from multibrain_core.models.metrics import Scores
@@ -86,20 +87,18 @@ def evaluate_folder(model: Path, folder: Path) -> Evaluation:
     if file.space.images:
         records = Reducer.of(model, file, records).reduce(remember=False)
     result = predict_site(file, records)
-    sample = replace(
-        result.sample,
+    sample = HeldOutSample(
+        target=file.space.target,
         y=records.y[rows],
         truth=records.y[rows],
-        group=np.zeros(len(scored), dtype=np.intp),
-        turn=np.zeros(len(scored), dtype=np.intp),
-        scanner=np.unique(records.scanner[rows], return_inverse=True)[1],
-        held_out={file.method: result.predictions},
+        stratum=np.unique(records.scanner[rows], return_inverse=True)[1],
+        predictions={file.method: result.predictions},
     ).only(scored)
     details = ClassScores if file.study.classes else RegressionScores
     loss = Losses(scored=(file.method,)).compute(sample)
     detail = details(scored=(file.method,)).compute(sample)
     remarks = [*reading_notes(records), *result.remarks]
-    if sample.is_source or file.adaptation:
+    if result.sample.is_source or file.adaptation:
         remarks.append("This model may have seen these labels, which would flatter its scores.")
     return Evaluation(
         method=file.method,

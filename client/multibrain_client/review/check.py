@@ -14,9 +14,8 @@ from multibrain_client.reading import read_site
 from multibrain_client.reading.frozen import STATE, data_folder, frozen_name
 from multibrain_core.errors import listed
 from multibrain_core.privacy.identifying_columns import has_outlier, is_flat
-from multibrain_core.statistics.base import Reach
+from multibrain_core.statistics.base import Reach, Stage
 from multibrain_core.statistics.catalogue import DESCRIPTIONS, STATISTICS
-from multibrain_core.statistics.preparation.basis import OverFeatures
 from multibrain_core.study.schema import Study
 
 READABLE = {
@@ -29,6 +28,8 @@ READABLE = {
 
 @dataclass(frozen=True)
 class Check:
+    """What `multibrain check` found, as lines under headings."""
+
     site: str
     sections: dict[str, list[str]]
 
@@ -37,7 +38,7 @@ class Check:
 
 
 def check_study(study: Study, folder: Path, name: str | None = None) -> Check:
-    """Reads the site's files and ledger, and changes neither."""
+    """Work out what a study would use and release at a site. Nothing there changes."""
     name = name or folder.resolve().name
     members = ContributingSet.of(study, read_site(data_folder(folder), study, name))
     what = "classify" if study.classes else "predict"
@@ -114,13 +115,21 @@ def _releases(members: ContributingSet) -> dict[str, list[str]]:
         releases[Reach.SITE] += [
             "The number of people, and a keyed digest of who they are.",
             "The columns' names and rough sizes, and the processing that site.toml declares.",
-            *(["The format, size and position of the images' grid."] * members.study.voxelwise),
+            *(
+                ["The format, size and position of the images' grid."]
+                if members.study.voxelwise
+                else []
+            ),
             "Counts by class, scanner and reason for leaving out, and the names of levels, "
             "where each has enough people.",
         ]
     for statistic in STATISTICS if len(members) else ():
         if statistic.serves(members.study) and (members.labelled or statistic.takes_target_site):
-            when = " Only if the features must be reduced." * issubclass(statistic, OverFeatures)
+            when = (
+                " Only if the features must be reduced."
+                if statistic.stage is Stage.REDUCING
+                else ""
+            )
             releases[statistic.reach].append(DESCRIPTIONS[statistic.name()] + when)
     if releases[Reach.GROUP]:
         releases[Reach.GROUP].append("If the site is a group by itself, these totals are its own.")

@@ -1,7 +1,7 @@
 """The ledger in plain words."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 from multibrain_client.disclosure.history.ledger import (
@@ -14,11 +14,13 @@ from multibrain_client.disclosure.history.ledger import (
     Refused,
     Released,
 )
+from multibrain_core.errors import listed
+from multibrain_core.protocol.census import Census
 from multibrain_core.statistics.catalogue import DESCRIPTIONS
 
 
 def narrate(entries: list[Entry], every_round: bool = False) -> Iterator[str]:
-    """A line an event. Releases of one kind are added up, unless every round is asked for."""
+    """The entries as lines of text. Releases of one kind are added up, or else told by round."""
     told = [e for e in entries if not isinstance(e, Pinned) or e.accepted]
     for are_releases, run in groupby(told, key=lambda entry: isinstance(entry, Released)):
         rounds = list(run)
@@ -39,14 +41,14 @@ def _when(entry: Entry) -> str:
 
 def _event(entry: Entry) -> str:
     match entry:
-        case Opened(study=study, people=people, labelled=labelled):
+        case Opened(study=study, people=people, labelled=labelled, census=census):
             began = f"A study of {study.target!r} began, with {', '.join(study.all_methods)}."
-            if not people:
-                return f"{began} This site is too small to release anything."
-            return (
-                f"{began} {people} {'labelled' if labelled else 'unlabelled'} people contribute. "
-                "Their number, and the columns' names and rough sizes, were released."
-            )
+            if people:
+                kind = "labelled" if labelled else "unlabelled"
+                began += f" {people} {kind} people contribute."
+            else:
+                began += " This site is too small to release any statistic."
+            return "\n    ".join([began, *(_census(census) if census else ())])
         case Grouped(parts=parts):
             groups = defaultdict(list)
             for part in parts:
@@ -73,3 +75,26 @@ def _releases(releases: list[LoggedRelease]) -> Iterator[str]:
             f"      {sum(release.numbers for release in same):,} numbers{times}, on "
             f"{max(release.people for release in same)} people here, {how}."
         )
+
+
+def _census(census: Census) -> Iterator[str]:
+    def counted(pairs: Iterable[tuple[object, object]]) -> str:
+        return ", ".join(f"{name!r}: {value}" for name, value in pairs)
+
+    yield "Its census released the site's name, policy, public key and digest of its people."
+    if census.grouping:
+        yield f"Earlier site groups: {counted((p.site, p.group) for p in census.grouping)}."
+    if not (own := census.contribution):
+        return
+    left_out = ((why, "a few" if n is None else n) for why, n in own.left_out.items())
+    lines = {
+        "People in each class": ", ".join(map(str, own.classes or ())),
+        "People on each scanner": ", ".join(map(str, own.scanners)),
+        "People left out": counted(left_out),
+        "Names of features": listed(own.features, 8),
+        "Names of levels": counted((name, listed(each, 50)) for name, each in own.levels.items()),
+        "Rough sizes of": listed(own.sizes, 8),
+        "Processing": counted((step, repr(text)) for step, text in own.processing.items()),
+        "Grid of the images": str(own.geometry or ""),
+    }
+    yield from (f"{name}: {text}." for name, text in lines.items() if text)

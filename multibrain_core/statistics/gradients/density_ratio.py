@@ -5,11 +5,19 @@ from typing import Literal, NamedTuple
 import numpy as np
 from pydantic import Field, PositiveInt
 
-from multibrain_core.data.sample import Sample
+from multibrain_core.data.sample import MemberSample
 from multibrain_core.numerics.design import with_intercept
 from multibrain_core.privacy.identifying_columns import count_varying
-from multibrain_core.statistics.base import Reach, Statistic
+from multibrain_core.statistics.base import PREDICTORS, Reach, Statistic
 from multibrain_core.statistics.gradients.logistic import LossGradient, round_gradient
+from multibrain_core.statistics.releases import (
+    Counts,
+    PerColumn,
+    Releases,
+    Scalars,
+    Sizes,
+    Vectors,
+)
 from multibrain_core.values import Array
 
 
@@ -24,12 +32,15 @@ class TargetSums(Statistic[Centre]):
     kind: Literal["target-sums"] = "target-sums"
     total = Centre
     reach = Reach.SITE
-    methods = ("importance-weighting",)
     takes_target_site = True
+    reads = PREDICTORS
 
     features: PositiveInt
 
-    def compute(self, sample: Sample) -> Centre:
+    def releases(self, sizes: Sizes) -> Releases:
+        return {"people": Counts(), "sums": PerColumn()}
+
+    def compute(self, sample: MemberSample) -> Centre:
         x = sample.x[:, : self.features]
         # No screening has seen a target site's columns, and one may be about a few people.
         flat = count_varying(x) < sample.policy.a_few(len(x))
@@ -47,21 +58,21 @@ class RatioGradient(Statistic[LossGradient]):
     kind: Literal["ratio-gradient"] = "ratio-gradient"
     total = LossGradient
     reach = Reach.SOURCES
-    methods = ("importance-weighting",)
+    reads = PREDICTORS
 
     ratio: Array
     """(features + 1,): the score's weights for the first predictors, then its intercept."""
     bound: float = Field(gt=0, le=10)
 
-    def compute(self, sample: Sample) -> LossGradient:
+    def releases(self, sizes: Sizes) -> Releases:
+        return {"loss": Scalars(), "gradient": Vectors()}
+
+    def compute(self, sample: MemberSample) -> LossGradient:
         x = with_intercept(sample.x[:, : len(self.ratio) - 1])
         scores = x @ self.ratio
         bounded = scores.clip(-self.bound, self.bound)
         weights = np.exp(bounded)
         return LossGradient(weights @ (1 + scores - bounded), round_gradient(weights @ x, sample))
-
-    def vectors(self, dimensions: int) -> float:
-        return 1
 
     def effective_size(self, people: int) -> float:
         """Kantorovich's inequality."""

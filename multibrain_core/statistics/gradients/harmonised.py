@@ -8,41 +8,50 @@ from typing import Literal
 
 import numpy as np
 
-from multibrain_core.data.sample import Sample
+from multibrain_core.data.sample import MemberSample
 from multibrain_core.numerics.combat_model import Reference
 from multibrain_core.numerics.design import with_intercept
-from multibrain_core.statistics.base import Reach, Statistic, Total
+from multibrain_core.statistics.base import (
+    ALL_COLUMNS,
+    Gradient,
+    Reach,
+    Statistic,
+    Total,
+)
 from multibrain_core.statistics.gradients.logistic import (
     Concentration,
     LossGradient,
     round_gradient,
 )
 from multibrain_core.statistics.gradients.selector import pointwise_loss
+from multibrain_core.statistics.releases import (
+    Releases,
+    Scalars,
+    Sizes,
+    Vectors,
+)
 from multibrain_core.values import Array
 
 
-def harmonised(sample: Sample, reference: Reference) -> Sample:
+def harmonised(sample: MemberSample, reference: Reference) -> MemberSample:
     """The same people, with harmonised features among their predictors."""
-    assert sample.harmonised is not None
     features = sample.harmonised(reference)
     return replace(sample, x=np.hstack([features, sample.x[:, features.shape[1] :]]))
 
 
 class _OnHarmonised(Statistic[Total]):
     reach = Reach.SOURCES
-    methods = ("combat",)
+    reads = ALL_COLUMNS
+    by_class = True
 
     reference: Reference
     coefficients: Array
     """(predictors + 1, 1) for the target's plain column, or (predictors + 1, classes − 1)."""
 
-    def errors(self, sample: Sample) -> tuple[Array, Array, Array]:
+    def errors(self, sample: MemberSample) -> tuple[Array, Array, Array]:
         """The design, each person's loss, and its derivative in their scores."""
         x = with_intercept(harmonised(sample, self.reference).x)
         return x, *pointwise_loss(x @ self.coefficients, sample)
-
-    def classwise(self) -> bool:
-        return True
 
 
 class HarmonisedResiduals(_OnHarmonised[Concentration]):
@@ -51,27 +60,25 @@ class HarmonisedResiduals(_OnHarmonised[Concentration]):
     kind: Literal["harmonised-residuals"] = "harmonised-residuals"
     total = Concentration
 
-    def compute(self, sample: Sample) -> Concentration:
+    def releases(self, sizes: Sizes) -> Releases:
+        return {"weights": Scalars(), "squares": Scalars()}
+
+    def compute(self, sample: MemberSample) -> Concentration:
         sizes = np.linalg.norm(self.errors(sample)[2], axis=1)
         return Concentration(sizes.sum(), np.sum(sizes**2))
 
 
-class HarmonisedGradient(_OnHarmonised[LossGradient]):
+class HarmonisedGradient(Gradient[LossGradient], _OnHarmonised[LossGradient]):
     """The loss and gradient of a linear or logistic model on harmonised features."""
 
     kind: Literal["harmonised-gradient"] = "harmonised-gradient"
     total = LossGradient
+    weights_statistic = HarmonisedResiduals
 
-    effective_n: float
-    """The effective size that `HarmonisedResiduals` gave a round before."""
+    def releases(self, sizes: Sizes) -> Releases:
+        return {"loss": Scalars(), "gradient": Vectors(self.coefficients.shape[1])}
 
-    def compute(self, sample: Sample) -> LossGradient:
+    def compute(self, sample: MemberSample) -> LossGradient:
         x, losses, residuals = self.errors(sample)
         unit = 1 if sample.target.classes else np.sqrt(np.mean(residuals**2)) or 1
         return LossGradient(losses.sum(), round_gradient(x.T @ residuals, sample, unit))
-
-    def vectors(self, dimensions: int) -> float:
-        return self.coefficients.shape[1]
-
-    def effective_size(self, people: int) -> float:
-        return min(self.effective_n, people)

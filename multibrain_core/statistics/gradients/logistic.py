@@ -5,9 +5,21 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy.special import log_softmax
 
-from multibrain_core.data.sample import Sample
+from multibrain_core.data.sample import MemberSample
 from multibrain_core.numerics.design import contrasts, with_intercept
-from multibrain_core.statistics.base import Reach, Statistic, Total
+from multibrain_core.statistics.base import (
+    ALL_COLUMNS,
+    Gradient,
+    Reach,
+    Statistic,
+    Total,
+)
+from multibrain_core.statistics.releases import (
+    Releases,
+    Scalars,
+    Sizes,
+    Vectors,
+)
 from multibrain_core.study.schema import Study
 from multibrain_core.values import Array
 
@@ -17,7 +29,7 @@ class LossGradient(NamedTuple):
     gradient: Array
 
 
-def round_gradient(gradient: Array, sample: Sample, unit: Array | float = 1) -> Array:
+def round_gradient(gradient: Array, sample: MemberSample, unit: Array | float = 1) -> Array:
     """Round to one person's typical share, except in the last row, which is the intercept's.
 
     Exact differences between the gradients of nearby steps are mostly the rows of the most extreme
@@ -30,7 +42,8 @@ def round_gradient(gradient: Array, sample: Sample, unit: Array | float = 1) -> 
 
 class _Logistic(Statistic[Total]):
     reach = Reach.SOURCES
-    methods = ("pooled", "covariates", "selector", "importance-weighting")
+    reads = ALL_COLUMNS
+    by_class = True
 
     coefficients: Array
     """(k + 1, classes − 1): for the last k predictors, then the intercept."""
@@ -39,10 +52,7 @@ class _Logistic(Statistic[Total]):
     def serves(cls, study: Study) -> bool:
         return bool(study.classes) and super().serves(study)
 
-    def classwise(self) -> bool:
-        return True
-
-    def log_probabilities(self, sample: Sample) -> tuple[Array, Array]:
+    def log_probabilities(self, sample: MemberSample) -> tuple[Array, Array]:
         x = with_intercept(sample.x)[:, -len(self.coefficients) :]
         logits = x @ self.coefficients @ contrasts(len(sample.target.classes))
         return x, log_softmax(logits, axis=1)
@@ -63,33 +73,30 @@ class LogisticResiduals(_Logistic[Concentration]):
     kind: Literal["logistic-residuals"] = "logistic-residuals"
     total = Concentration
 
-    def compute(self, sample: Sample) -> Concentration:
+    def releases(self, sizes: Sizes) -> Releases:
+        return {"weights": Scalars(), "squares": Scalars()}
+
+    def compute(self, sample: MemberSample) -> Concentration:
         _, log_p = self.log_probabilities(sample)
         errors = -np.expm1(np.sum(sample.outcomes * log_p, axis=1))
         return Concentration(errors.sum(), np.sum(errors**2))
 
 
-class LogisticGradient(_Logistic[LossGradient]):
-    """The loss of a logistic model and its gradient, one vector for each class but the first.
-
-    A gradient weighs each row by the model's error on it. If the classes all but separate, it is
-    the row of the one person who is misjudged. So `LogisticResiduals` comes a round before it.
-    """
+class LogisticGradient(Gradient[LossGradient], _Logistic[LossGradient]):
+    """The loss of a logistic model and its gradient, one vector for each class but the first."""
 
     kind: Literal["logistic-gradient"] = "logistic-gradient"
     total = LossGradient
+    weights_statistic = LogisticResiduals
 
-    effective_n: float
-    """The effective size that `LogisticResiduals` gave for these coefficients."""
+    def releases(self, sizes: Sizes) -> Releases:
+        return {
+            "loss": Scalars(),
+            "gradient": Vectors(self.coefficients.size / (sizes.predictors + 1)),
+        }
 
-    def compute(self, sample: Sample) -> LossGradient:
+    def compute(self, sample: MemberSample) -> LossGradient:
         x, log_p = self.log_probabilities(sample)
         outcomes, basis = sample.outcomes, contrasts(len(sample.target.classes))
         gradient = x.T @ (np.exp(log_p) - outcomes) @ basis.T
         return LossGradient(-np.sum(outcomes * log_p), round_gradient(gradient, sample))
-
-    def vectors(self, dimensions: int) -> float:
-        return self.coefficients.size / (dimensions + 1)
-
-    def effective_size(self, people: int) -> float:
-        return min(self.effective_n, people)

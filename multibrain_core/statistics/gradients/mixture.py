@@ -9,23 +9,35 @@ import numpy as np
 from pydantic import Field
 from scipy.special import logsumexp, softmax
 
-from multibrain_core.data.mixture import Mixture
-from multibrain_core.data.sample import Sample
+from multibrain_core.data.mixture import FAMILIES, Mixture
+from multibrain_core.data.sample import MemberSample
 from multibrain_core.numerics.design import with_intercept
-from multibrain_core.statistics.base import Reach, Statistic, Total
+from multibrain_core.statistics.base import (
+    ALL_COLUMNS,
+    Gradient,
+    Reach,
+    Statistic,
+    Total,
+)
 from multibrain_core.statistics.gradients.logistic import round_gradient
+from multibrain_core.statistics.releases import (
+    Releases,
+    Scalars,
+    Sizes,
+    Vectors,
+)
 from multibrain_core.values import Array
 
 
 class _Expectation(Statistic[Total]):
     reach = Reach.SOURCES
-    methods = ("mixture-regression",)
+    reads = ALL_COLUMNS
 
     mixture: Mixture
     sharpness: float = Field(gt=0, le=1)
     """Responsibilities are the posterior to this power. Below 1, more people share each one."""
 
-    def responsibilities(self, sample: Sample) -> Array:
+    def responsibilities(self, sample: MemberSample) -> Array:
         return softmax(self.sharpness * self.mixture.log_joint(sample), axis=(1, 2))
 
 
@@ -50,7 +62,11 @@ class MixtureLikelihood(_Expectation[Likelihood]):
     kind: Literal["mixture-likelihood"] = "mixture-likelihood"
     total = Likelihood
 
-    def compute(self, sample: Sample) -> Likelihood:
+    def releases(self, sizes: Sizes) -> Releases:
+        factors = 2 * self.mixture.proportions.size + FAMILIES + 1
+        return {"log_likelihood": Scalars(), "sums": Scalars(factors), "squares": Scalars(factors)}
+
+    def compute(self, sample: MemberSample) -> Likelihood:
         shares = self.responsibilities(sample)
         components, families = shares.reshape(len(sample), -1), shares.sum(axis=2)
         errors = families * np.abs(self.mixture.residuals(sample))
@@ -73,16 +89,23 @@ class Expected(NamedTuple):
     """(families,): the squared residuals."""
 
 
-class MixtureSums(_Expectation[Expected]):
+class MixtureSums(Gradient[Expected], _Expectation[Expected]):
     """The means of a mixture's components in a few directions, and its regressions' gradients."""
 
     kind: Literal["mixture-sums"] = "mixture-sums"
     total = Expected
+    weights_statistic = MixtureLikelihood
 
-    effective_n: float
-    """The effective size that `MixtureLikelihood` gave a round before."""
+    def releases(self, sizes: Sizes) -> Releases:
+        components = self.mixture.proportions.size
+        return {
+            "people": Scalars(components),
+            "sums": Vectors(components - 1),
+            "gradient": Vectors(self.mixture.coefficients.shape[1]),
+            "squares": Scalars(FAMILIES),
+        }
 
-    def compute(self, sample: Sample) -> Expected:
+    def compute(self, sample: MemberSample) -> Expected:
         shares, residuals = self.responsibilities(sample), self.mixture.residuals(sample)
         places = with_intercept(sample.x @ self.mixture.directions)
         sums = places.T @ shares.reshape(len(sample), -1)[:, :-1]
@@ -94,9 +117,3 @@ class MixtureSums(_Expectation[Expected]):
             gradient=round_gradient(gradient, sample, np.sqrt(self.mixture.noise)),
             squares=np.sum(weighted * residuals, axis=0),
         )
-
-    def vectors(self, dimensions: int) -> float:
-        return self.mixture.proportions.size - 1 + self.mixture.coefficients.shape[1]
-
-    def effective_size(self, people: int) -> float:
-        return min(self.effective_n, people)

@@ -9,16 +9,29 @@ from typing import Literal, NamedTuple
 import numpy as np
 from pydantic import Field, PositiveInt
 
-from multibrain_core.data.sample import Sample
+from multibrain_core.data.sample import MemberSample
 from multibrain_core.numerics.design import with_intercept
-from multibrain_core.statistics.base import Reach, Statistic, Total
+from multibrain_core.statistics.base import (
+    ALL_COLUMNS,
+    Gradient,
+    Reach,
+    Statistic,
+    Total,
+)
 from multibrain_core.statistics.gradients.logistic import LossGradient
+from multibrain_core.statistics.releases import (
+    Counts,
+    Releases,
+    Scalars,
+    Sizes,
+    Vectors,
+)
 from multibrain_core.values import Array
 
 
 class _Regional(Statistic[Total]):
     reach = Reach.SOURCES
-    methods = ("pls-stack",)
+    reads = ALL_COLUMNS
 
     columns: Array
     """(predictors + 1, all regions' columns): each as a combination of the predictors and 1."""
@@ -28,7 +41,7 @@ class _Regional(Statistic[Total]):
     """One for each of them, for the target's plain column."""
     margin: float = Field(gt=0)
 
-    def excess(self, sample: Sample) -> tuple[Array, Array]:
+    def excess(self, sample: MemberSample) -> tuple[Array, Array]:
         """The regions' columns, and (people, regions) errors beyond the margin."""
         design = with_intercept(sample.x) @ self.columns
         starts = np.cumsum((0, *self.widths[:-1]))
@@ -55,30 +68,32 @@ class RegionResiduals(_Regional[Margins]):
     kind: Literal["region-residuals"] = "region-residuals"
     total = Margins
 
-    def compute(self, sample: Sample) -> Margins:
+    def releases(self, sizes: Sizes) -> Releases:
+        regions = len(self.widths)
+        return {"inside": Counts(regions), "sums": Scalars(regions), "squares": Scalars(regions)}
+
+    def compute(self, sample: MemberSample) -> Margins:
         sizes = np.abs(self.excess(sample)[1])
         return Margins(np.sum(sizes == 0, axis=0), sizes.sum(axis=0), np.sum(sizes**2, axis=0))
 
 
-class RegionGradient(_Regional[LossGradient]):
+class RegionGradient(Gradient[LossGradient], _Regional[LossGradient]):
     """The loss of the regions' support vector regressions, and its gradient."""
 
     kind: Literal["region-gradient"] = "region-gradient"
     total = LossGradient
+    weights_statistic = RegionResiduals
 
-    effective_n: float
-    """The effective size that `RegionResiduals` gave a round before."""
+    def releases(self, sizes: Sizes) -> Releases:
+        return {
+            "loss": Scalars(),
+            "gradient": Vectors(max(self.coefficients.size / (sizes.predictors + 1), 1)),
+        }
 
-    def compute(self, sample: Sample) -> LossGradient:
+    def compute(self, sample: MemberSample) -> LossGradient:
         design, excess = self.excess(sample)
         gradient = np.sum(design * np.repeat(excess, self.widths, axis=1), axis=0)
         if not sample.policy.open:
             # Exact differences between nearby steps would be about those who cross the margin.
             gradient = np.round(gradient / self.margin) * self.margin
         return LossGradient(np.sum(excess**2) / 2, gradient)
-
-    def vectors(self, dimensions: int) -> float:
-        return max(self.coefficients.size / (dimensions + 1), 1)
-
-    def effective_size(self, people: int) -> float:
-        return min(self.effective_n, people)

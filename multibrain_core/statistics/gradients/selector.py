@@ -10,11 +10,24 @@ import numpy as np
 from pydantic import Field
 from scipy.special import expit, log_softmax
 
-from multibrain_core.data.sample import Sample
+from multibrain_core.data.sample import MemberSample
 from multibrain_core.numerics.design import contrasts, with_intercept
 from multibrain_core.privacy.identifying_columns import count_varying
-from multibrain_core.statistics.base import Reach, Statistic, Total
+from multibrain_core.statistics.base import (
+    ALL_COLUMNS,
+    PREDICTORS,
+    Gradient,
+    Reach,
+    Statistic,
+    Total,
+)
 from multibrain_core.statistics.gradients.logistic import LossGradient, round_gradient
+from multibrain_core.statistics.releases import (
+    Releases,
+    Scalars,
+    Sizes,
+    Vectors,
+)
 from multibrain_core.values import Array
 
 
@@ -25,7 +38,7 @@ class _Selecting(Statistic[Total]):
     """(features + 1,): the score's weights for the first predictors, then its intercept."""
     bound: float = Field(gt=0, le=10)
 
-    def features(self, sample: Sample) -> Array:
+    def features(self, sample: MemberSample) -> Array:
         return with_intercept(sample.x[:, : len(self.selector) - 1])
 
     def effective_size(self, people: int) -> float:
@@ -41,13 +54,16 @@ class SelectorGradient(_Selecting[LossGradient]):
 
     kind: Literal["selector-gradient"] = "selector-gradient"
     total = LossGradient
-    methods = ("selector",)
     takes_target_site = True
+    reads = PREDICTORS
 
     log_odds: float
     """Of being at the target site, before the scan is seen."""
 
-    def compute(self, sample: Sample) -> LossGradient:
+    def releases(self, sizes: Sizes) -> Releases:
+        return {"loss": Scalars(), "gradient": Vectors()}
+
+    def compute(self, sample: MemberSample) -> LossGradient:
         x, is_target_site = self.features(sample), not sample.is_source
         if is_target_site:
             # No screening has seen a target site's columns, and one may be about a few people.
@@ -60,26 +76,23 @@ class SelectorGradient(_Selecting[LossGradient]):
         losses = np.logaddexp(0, logits) - is_target_site * logits + residuals * (scores - bounded)
         return LossGradient(losses.sum(), round_gradient(x.T @ residuals, sample))
 
-    def vectors(self, dimensions: int) -> float:
-        return 1
-
 
 class _Weighting(_Selecting[Total]):
-    methods = ("selector", "importance-weighting")
+    reads = ALL_COLUMNS
+    by_class = True
 
     power: float = Field(ge=0, le=1)
     """Weights are the density ratio to this power, levelling off at exp(±bound)."""
     coefficients: Array
     """(predictors + 1, 1) for the target's plain column, or (predictors + 1, classes − 1)."""
+    joint: bool = False
+    """Whether the gradients in the selector are wanted too."""
 
-    def weights(self, sample: Sample) -> tuple[Array, Array]:
+    def importance(self, sample: MemberSample) -> tuple[Array, Array]:
         """Each person's weight, and its derivative in their score."""
         levelled = np.tanh(self.power * self.features(sample) @ self.selector / self.bound)
         weights = np.exp(self.bound * levelled)
         return weights, self.power * weights * (1 - levelled**2)
-
-    def classwise(self) -> bool:
-        return True
 
 
 class WeightSums(NamedTuple):
@@ -88,21 +101,25 @@ class WeightSums(NamedTuple):
     sums: Array
     squares: Array
 
-    def effective_size(self, joint: bool) -> float:
-        sizes = self.sums**2 / np.where(self.squares > 0, self.squares, np.inf)
-        return sizes.min() if joint else sizes[0]
+    @property
+    def effective_size(self) -> float:
+        return np.min(self.sums**2 / np.where(self.squares > 0, self.squares, np.inf))
 
 
 class WeightedResiduals(_Weighting[WeightSums]):
-    """Six sums of a weighted model's errors, which show on how many people they fall."""
+    """A few sums of a weighted model's errors, which show on how many people they fall."""
 
     kind: Literal["weighted-residuals"] = "weighted-residuals"
     total = WeightSums
 
-    def compute(self, sample: Sample) -> WeightSums:
-        weights, slopes = self.weights(sample)
+    def releases(self, sizes: Sizes) -> Releases:
+        return {"sums": Scalars(3), "squares": Scalars(3)}
+
+    def compute(self, sample: MemberSample) -> WeightSums:
+        weights, slopes = self.importance(sample)
         losses, residuals = pointwise_loss(with_intercept(sample.x) @ self.coefficients, sample)
         factors = np.array([weights * np.linalg.norm(residuals, axis=1), slopes, slopes * losses])
+        factors = factors if self.joint else factors[:1]
         return WeightSums(factors.sum(axis=1), np.sum(factors**2, axis=1))
 
 
@@ -116,19 +133,21 @@ class WeightedLoss(NamedTuple):
     """(2, features + 1): the gradients of `weight` and `loss` in the selector, or no rows."""
 
 
-class WeightedGradient(_Weighting[WeightedLoss]):
+class WeightedGradient(Gradient[WeightedLoss], _Weighting[WeightedLoss]):
     """The loss and gradient of a linear or logistic model, with people weighted by a selector."""
 
     kind: Literal["weighted-gradient"] = "weighted-gradient"
     total = WeightedLoss
+    weights_statistic = WeightedResiduals
 
-    joint: bool
-    """Whether the gradients in the selector are wanted too."""
-    effective_n: float
-    """The effective size that `WeightedResiduals` gave a round before."""
+    def releases(self, sizes: Sizes) -> Releases:
+        return dict.fromkeys(("weight", "squared_weight", "loss"), Scalars()) | {
+            "gradient": Vectors(self.coefficients.shape[1]),
+            "in_selector": Vectors(2 if self.joint else 0),
+        }
 
-    def compute(self, sample: Sample) -> WeightedLoss:
-        x, (weights, slopes) = with_intercept(sample.x), self.weights(sample)
+    def compute(self, sample: MemberSample) -> WeightedLoss:
+        x, (weights, slopes) = with_intercept(sample.x), self.importance(sample)
         losses, residuals = pointwise_loss(x @ self.coefficients, sample)
         unit = 1 if sample.target.classes else np.sqrt(np.mean(residuals**2)) or 1
         gradient = round_gradient((x.T * weights) @ residuals, sample, unit)
@@ -139,14 +158,8 @@ class WeightedGradient(_Weighting[WeightedLoss]):
         loss = np.sum(weights * losses)
         return WeightedLoss(weights.sum(), np.sum(weights**2), loss, gradient, in_selector)
 
-    def vectors(self, dimensions: int) -> float:
-        return self.coefficients.shape[1] + 2 * self.joint
 
-    def effective_size(self, people: int) -> float:
-        return min(self.effective_n, super().effective_size(people))
-
-
-def pointwise_loss(scores: Array, sample: Sample) -> tuple[Array, Array]:
+def pointwise_loss(scores: Array, sample: MemberSample) -> tuple[Array, Array]:
     """Each person's half squared error or log loss, and its derivative in their scores."""
     outcomes = sample.outcomes
     if not sample.target.classes:

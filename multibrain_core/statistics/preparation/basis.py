@@ -4,22 +4,36 @@ from typing import Literal, NamedTuple
 
 from pydantic import PositiveInt
 
-from multibrain_core.data.sample import Sample
+from multibrain_core.data.sample import MemberSample, Reads
 from multibrain_core.privacy.identifying_columns import MANY, influence
-from multibrain_core.statistics.base import Reach, Stage, Statistic
+from multibrain_core.statistics.base import (
+    Reach,
+    Stage,
+    Statistic,
+)
+from multibrain_core.statistics.releases import (
+    Releases,
+    Sizes,
+    Vectors,
+)
 from multibrain_core.study.schema import Study
 from multibrain_core.values import Array
 
 
 class BasisVectors(NamedTuple):
+    """Sums of people's features under some weights."""
+
     columns: Array
     """(features, vectors)."""
 
 
 class OverFeatures(Statistic[BasisVectors]):
+    """A total of the standardised features, from which their basis is made."""
+
     total = BasisVectors
     reach = Reach.EVERYONE
     stage = Stage.REDUCING
+    reads = Reads.FEATURES
 
     features: PositiveInt
     """The features are this many of the first columns."""
@@ -28,7 +42,7 @@ class OverFeatures(Statistic[BasisVectors]):
     def serves(cls, study: Study) -> bool:
         return not study.voxelwise
 
-    def rows(self, sample: Sample) -> Array:
+    def rows(self, sample: MemberSample) -> Array:
         x = sample.x[:, : self.features]
         return x if self.features <= MANY or sample.policy.open else x * influence(x)[:, None]
 
@@ -38,12 +52,12 @@ class FeatureProducts(OverFeatures):
 
     kind: Literal["feature-products"] = "feature-products"
 
-    def compute(self, sample: Sample) -> BasisVectors:
+    def releases(self, sizes: Sizes) -> Releases:
+        return {"columns": Vectors(self.features)}
+
+    def compute(self, sample: MemberSample) -> BasisVectors:
         x = self.rows(sample)
         return BasisVectors(x.T @ x)
-
-    def vectors(self, dimensions: int) -> float:
-        return self.features
 
 
 class Sketch(OverFeatures):
@@ -53,12 +67,11 @@ class Sketch(OverFeatures):
 
     size: PositiveInt
 
-    def compute(self, sample: Sample) -> BasisVectors:
-        assert sample.secret_normals is not None
-        return BasisVectors(self.rows(sample).T @ sample.secret_normals(self.size))
+    def releases(self, sizes: Sizes) -> Releases:
+        return {"columns": Vectors(self.size)}
 
-    def vectors(self, dimensions: int) -> float:
-        return self.size
+    def compute(self, sample: MemberSample) -> BasisVectors:
+        return BasisVectors(self.rows(sample).T @ sample.secret_normals(self.size))
 
 
 class ProductsAlong(OverFeatures):
@@ -68,9 +81,9 @@ class ProductsAlong(OverFeatures):
 
     directions: Array
 
-    def compute(self, sample: Sample) -> BasisVectors:
+    def releases(self, sizes: Sizes) -> Releases:
+        return {"columns": Vectors(self.directions.size / self.features)}
+
+    def compute(self, sample: MemberSample) -> BasisVectors:
         x = self.rows(sample)
         return BasisVectors(x.T @ (x @ self.directions))
-
-    def vectors(self, dimensions: int) -> float:
-        return self.directions.size / self.features

@@ -6,21 +6,33 @@ from typing import Literal, NamedTuple
 import numpy as np
 from pydantic import NonNegativeInt, PositiveInt
 
-from multibrain_core.data.sample import Sample
+from multibrain_core.data.sample import RawSample
 from multibrain_core.privacy.identifying_columns import (
     count_varying,
     has_outlier,
     is_flat,
     is_redundant,
 )
-from multibrain_core.statistics.base import Reach, Stage, Statistic
+from multibrain_core.statistics.base import (
+    ALL_COLUMNS,
+    Reach,
+    Stage,
+    Statistic,
+)
+from multibrain_core.statistics.releases import (
+    Counts,
+    Flags,
+    PerColumn,
+    Releases,
+    Sizes,
+)
 from multibrain_core.values import Array
 
 NEGLIGIBLE = 1e-24
 """A squared deviation, in a column's rough unit, that is only rounding error."""
 
 
-def measured(sample: Sample) -> Array:
+def measured(sample: RawSample) -> Array:
     """The predictors, then a numeric target and its log, which is 0 unless all are positive."""
     if sample.target.classes:
         return sample.x
@@ -58,6 +70,7 @@ class Screening(Statistic[Screen]):
     total = Screen
     reach = Reach.GROUP
     stage = Stage.SCREENING
+    reads = ALL_COLUMNS
 
     group_people: int
     features: NonNegativeInt
@@ -65,8 +78,21 @@ class Screening(Statistic[Screen]):
     """How many levels each categorical covariate has."""
     reference: int | None
 
-    def compute(self, sample: Sample) -> Screen:
-        assert sample.scanner is not None
+    def releases(self, sizes: Sizes) -> Releases:
+        levels, columns = sizes.outcomes + sum(self.levels), sizes.columns + 2 + sizes.outcomes
+        return {
+            "classes": Counts(sizes.outcomes),
+            "levels": Counts(levels),
+            "reference_levels": Counts(levels),
+            "apart": Counts(levels**2),
+            "varying": Counts(3 * columns),
+            "flat": Flags(columns),
+            "outlying": Flags(columns),
+            "redundant": Flags(self.features),
+            "not_positive": Flags(),
+        }
+
+    def compute(self, sample: RawSample) -> Screen:
         rows, policy = measured(sample), sample.policy
         classes = sample.outcomes if sample.target.classes else np.zeros((len(sample), 0))
         levels, both = np.hstack([classes, *self._levels(sample)]), np.hstack([rows, classes])
@@ -96,7 +122,7 @@ class Screening(Statistic[Screen]):
             not_positive=float(not sample.target.classes and np.any(sample.y <= 0)),
         )
 
-    def _levels(self, sample: Sample) -> Iterator[Array]:
+    def _levels(self, sample: RawSample) -> Iterator[Array]:
         """Each covariate's indicators, with one for its first level too."""
         indicators = sample.x[:, list(sample.discrete)]
         for count in self.levels:
@@ -104,14 +130,15 @@ class Screening(Statistic[Screen]):
             yield np.column_stack([1 - own.sum(axis=1), own])
 
 
-class PerColumn(NamedTuple):
+class ColumnTotals(NamedTuple):
     values: Array
 
 
-class _OverColumns(Statistic[PerColumn]):
-    total = PerColumn
+class _OverColumns(Statistic[ColumnTotals]):
+    total = ColumnTotals
     reach = Reach.GROUP
     stage = Stage.SCALING
+    reads = ALL_COLUMNS
 
     with_log: bool
     """Whether the log of a numeric target passed the screening."""
@@ -119,11 +146,14 @@ class _OverColumns(Statistic[PerColumn]):
     unit: Array
     """A rough size of each column, which keeps the totals within the masks' range."""
 
-    def deviations(self, sample: Sample) -> Array:
+    def deviations(self, sample: RawSample) -> Array:
         rows = measured(sample)
         if not sample.target.classes and not self.with_log:
             rows = rows[:, :-1]
         return (rows - self.centre) / self.unit
+
+    def releases(self, sizes: Sizes) -> Releases:
+        return {"values": PerColumn()}
 
 
 class ColumnSums(_OverColumns):
@@ -131,8 +161,8 @@ class ColumnSums(_OverColumns):
 
     kind: Literal["column-sums"] = "column-sums"
 
-    def compute(self, sample: Sample) -> PerColumn:
-        return PerColumn(self.deviations(sample).sum(axis=0))
+    def compute(self, sample: RawSample) -> ColumnTotals:
+        return ColumnTotals(self.deviations(sample).sum(axis=0))
 
 
 class ColumnSquares(_OverColumns):
@@ -140,8 +170,8 @@ class ColumnSquares(_OverColumns):
 
     kind: Literal["column-squares"] = "column-squares"
 
-    def compute(self, sample: Sample) -> PerColumn:
-        return PerColumn(np.sum(self.deviations(sample) ** 2, axis=0))
+    def compute(self, sample: RawSample) -> ColumnTotals:
+        return ColumnTotals(np.sum(self.deviations(sample) ** 2, axis=0))
 
 
 class DominatedColumns(_OverColumns):
@@ -151,6 +181,9 @@ class DominatedColumns(_OverColumns):
 
     squares: Array
 
-    def compute(self, sample: Sample) -> PerColumn:
+    def releases(self, sizes: Sizes) -> Releases:
+        return {"values": Flags(sizes.columns + 2)}
+
+    def compute(self, sample: RawSample) -> ColumnTotals:
         largest = np.max(self.deviations(sample) ** 2, axis=0)
-        return PerColumn((largest > self.squares / 2 + NEGLIGIBLE).astype(float))
+        return ColumnTotals((largest > self.squares / 2 + NEGLIGIBLE).astype(float))

@@ -9,9 +9,23 @@ from typing import ClassVar, Literal, NamedTuple
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
-from multibrain_core.data.sample import Sample
-from multibrain_core.images.blocks import VoxelBlock, VoxelRange, Voxels
-from multibrain_core.statistics.base import Reach, Stage, Statistic, Total
+from multibrain_core.data.sample import ImageSample, Reads
+from multibrain_core.images.blocks import VoxelBlock, VoxelRange
+from multibrain_core.statistics.base import (
+    PREDICTORS,
+    Reach,
+    Stage,
+    Statistic,
+    Total,
+)
+from multibrain_core.statistics.releases import (
+    Flags,
+    Matrix,
+    PerColumn,
+    Releases,
+    Sizes,
+    Vectors,
+)
 from multibrain_core.study.schema import Study
 from multibrain_core.values import Array, VoxelArray
 
@@ -22,23 +36,23 @@ class VoxelRows(NamedTuple):
 
 
 class OverImages(Statistic[Total]):
+    """A total over everyone's images, before they have a basis."""
+
     reach = Reach.EVERYONE
-    stage = Stage.REDUCING
+    stage = Stage.STREAMING
+    reads = Reads.FEATURES
 
     @classmethod
     def serves(cls, study: Study) -> bool:
-        return study.voxelwise and super().serves(study)
-
-    def compute(self, sample: Sample) -> Total:
-        if sample.voxels is None:
-            raise ValueError("the images are open only to everyone, before their basis is made")
-        return self.over(sample.voxels, sample)
-
-    @abstractmethod
-    def over(self, voxels: Voxels, sample: Sample) -> Total: ...
+        """The basis needs no covariate, so a total that reads one must be declared."""
+        return study.voxelwise and (
+            Reads.COVARIATES not in cls.reads or cls.name() in study.statistics
+        )
 
 
 class OverBlock(OverImages[VoxelRows]):
+    """A total for one block of voxels, which travels as machine words."""
+
     word: ClassVar[type[np.signedinteger]] = np.int32
 
     limit: PositiveFloat
@@ -53,8 +67,11 @@ class VoxelScreening(OverBlock):
 
     voxel_range: VoxelRange
 
-    def over(self, voxels: Voxels, sample: Sample) -> VoxelRows:
-        return VoxelRows(voxels.unsafe(self.voxel_range)[None].astype(np.float32))
+    def releases(self, sizes: Sizes) -> Releases:
+        return {"rows": Flags(len(self.voxel_range))}
+
+    def compute(self, sample: ImageSample) -> VoxelRows:
+        return VoxelRows(sample.voxels.unsafe(self.voxel_range)[None].astype(np.float32))
 
 
 class VoxelMoments(OverBlock):
@@ -68,9 +85,12 @@ class VoxelMoments(OverBlock):
     kept: VoxelArray
     unit: PositiveFloat
 
-    def over(self, voxels: Voxels, sample: Sample) -> VoxelRows:
+    def releases(self, sizes: Sizes) -> Releases:
+        return {"rows": PerColumn(2, len(self.voxel_range))}
+
+    def compute(self, sample: ImageSample) -> VoxelRows:
         return VoxelRows(
-            voxels.moments(self.voxel_range, self.kept) / [[self.unit], [self.unit**2]]
+            sample.voxels.moments(self.voxel_range, self.kept) / [[self.unit], [self.unit**2]]
         )
 
 
@@ -81,12 +101,12 @@ class Mixtures(OverBlock):
 
     block: VoxelBlock
 
-    def over(self, voxels: Voxels, sample: Sample) -> VoxelRows:
-        coefficients = self.coefficients(voxels, sample) * voxels.influence[:, None]
-        return VoxelRows(coefficients.T.astype(np.float32) @ voxels.standard(self.block))
+    def compute(self, sample: ImageSample) -> VoxelRows:
+        coefficients = self.coefficients(sample) * sample.voxels.influence[:, None]
+        return VoxelRows(coefficients.T.astype(np.float32) @ sample.voxels.standard(self.block))
 
     @abstractmethod
-    def coefficients(self, voxels: Voxels, sample: Sample) -> Array: ...
+    def coefficients(self, sample: ImageSample) -> Array: ...
 
 
 class VoxelSketch(Mixtures):
@@ -96,12 +116,11 @@ class VoxelSketch(Mixtures):
 
     size: PositiveInt
 
-    def coefficients(self, voxels: Voxels, sample: Sample) -> Array:
-        assert sample.secret_normals is not None
-        return sample.secret_normals(self.size)
+    def releases(self, sizes: Sizes) -> Releases:
+        return {"rows": Vectors(self.size, len(self.block.voxel_range))}
 
-    def vectors(self, dimensions: int) -> float:
-        return self.size
+    def coefficients(self, sample: ImageSample) -> Array:
+        return sample.secret_normals(self.size)
 
 
 class VoxelProducts(Mixtures):
@@ -112,11 +131,12 @@ class VoxelProducts(Mixtures):
     whitening: Array
     """(sketch, any): the combinations of the scores that are wanted."""
 
-    def coefficients(self, voxels: Voxels, sample: Sample) -> Array:
-        return voxels.scores @ self.whitening * voxels.influence[:, None]
+    def releases(self, sizes: Sizes) -> Releases:
+        count = max(self.whitening.shape, default=0)
+        return {"rows": Vectors(count, len(self.block.voxel_range))}
 
-    def vectors(self, dimensions: int) -> float:
-        return max(self.whitening.shape, default=0)
+    def coefficients(self, sample: ImageSample) -> Array:
+        return sample.voxels.scores @ self.whitening * sample.voxels.influence[:, None]
 
 
 class ScoreTotals(NamedTuple):
@@ -135,8 +155,11 @@ class ScoreProducts(OverImages[ScoreTotals]):
     size: PositiveInt
     unit: PositiveFloat
 
-    def over(self, voxels: Voxels, sample: Sample) -> ScoreTotals:
-        scores = voxels.scores[:, : self.size] * voxels.influence[:, None] / self.unit
+    def releases(self, sizes: Sizes) -> Releases:
+        return {"products": Matrix(self.size)}
+
+    def compute(self, sample: ImageSample) -> ScoreTotals:
+        scores = sample.voxels.scores[:, : self.size] * sample.voxels.influence[:, None] / self.unit
         return ScoreTotals(scores.T @ scores)
 
 
@@ -148,12 +171,15 @@ class VoxelsWithinScanners(OverBlock):
 
     kind: Literal["voxels-within-scanners"] = "voxels-within-scanners"
     total = VoxelRows
-    methods = ("combat",)
+    reads = PREDICTORS
 
     block: VoxelBlock
 
-    def over(self, voxels: Voxels, sample: Sample) -> VoxelRows:
-        values, (terms, scanners) = voxels.standard(self.block), _within_scanners(sample)
+    def releases(self, sizes: Sizes) -> Releases:
+        return {"rows": PerColumn(sizes.covariates + 1, len(self.block.voxel_range))}
+
+    def compute(self, sample: ImageSample) -> VoxelRows:
+        values, (terms, scanners) = sample.voxels.standard(self.block), _within_scanners(sample)
         sums = np.hstack([terms, scanners]).T.astype(np.float32) @ values
         products, means = np.vsplit(sums, [terms.shape[1]])
         squares = np.einsum("ij,ij->j", values, values) - np.sum(means**2, axis=0)
@@ -169,16 +195,18 @@ class CovariatesWithinScanners(OverImages[Design]):
 
     kind: Literal["covariates-within-scanners"] = "covariates-within-scanners"
     total = Design
-    methods = ("combat",)
+    reads = PREDICTORS
 
-    def over(self, voxels: Voxels, sample: Sample) -> Design:
+    def releases(self, sizes: Sizes) -> Releases:
+        return {"products": Matrix(sizes.covariates)}
+
+    def compute(self, sample: ImageSample) -> Design:
         terms, _ = _within_scanners(sample)
         return Design(terms.T @ terms)
 
 
-def _within_scanners(sample: Sample) -> tuple[Array, Array]:
+def _within_scanners(sample: ImageSample) -> tuple[Array, Array]:
     """The covariates around each scanner's mean, and the scanners' indicators of unit length."""
-    assert sample.scanner is not None
     scanners = sample.scanner[:, None] == np.unique(sample.scanner)
     scanners = scanners / np.sqrt(scanners.sum(axis=0))
-    return sample.x - scanners @ (scanners.T @ sample.x), scanners
+    return sample.covariates - scanners @ (scanners.T @ sample.covariates), scanners

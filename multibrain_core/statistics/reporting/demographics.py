@@ -5,14 +5,27 @@ from typing import Literal, NamedTuple
 import numpy as np
 from pydantic import NonNegativeInt
 
-from multibrain_core.data.sample import Sample
-from multibrain_core.statistics.base import Reach, Stage, Statistic
+from multibrain_core.data.sample import MemberSample, Reads
+from multibrain_core.statistics.base import (
+    ALL_COLUMNS,
+    Reach,
+    Stage,
+    Statistic,
+)
+from multibrain_core.statistics.releases import (
+    Counts,
+    Flags,
+    PerColumn,
+    Releases,
+    Scalars,
+    Sizes,
+    Vectors,
+)
 from multibrain_core.statistics.sums.moments import about_a_few
 from multibrain_core.values import Array
 
 
-def _covariates(sample: Sample, features: int) -> Array:
-    assert sample.columns is not None
+def _covariates(sample: MemberSample, features: int) -> Array:
     return sample.columns[:, features:]
 
 
@@ -30,12 +43,21 @@ class Demographics(Statistic[Profile]):
     kind: Literal["demographics"] = "demographics"
     total = Profile
     reach = Reach.SITE
+    reads = Reads.COVARIATES | Reads.TARGET
 
     features: NonNegativeInt
     """The covariates' columns come after this many."""
 
-    def compute(self, sample: Sample) -> Profile:
-        assert sample.observed is not None
+    def releases(self, sizes: Sizes) -> Releases:
+        n = sizes.covariates + sizes.outcomes
+        return {
+            "people": Counts(n),
+            "sums": Scalars(n),
+            "squares": Scalars(n),
+            "withheld": Flags(n),
+        }
+
+    def compute(self, sample: MemberSample) -> Profile:
         rows = np.hstack([_covariates(sample, self.features), sample.outcomes])
         observed = np.ones(rows.shape, dtype=bool)
         observed[:, : -sample.target.width] = sample.observed[:, self.features :]
@@ -65,15 +87,22 @@ class WithinScanners(Statistic[Within]):
     kind: Literal["within-scanners"] = "within-scanners"
     total = Within
     reach = Reach.EVERYONE
-    stage = Stage.REDUCING
+    stage = Stage.DESCRIBING
+    reads = ALL_COLUMNS
 
     features: NonNegativeInt
     terms: NonNegativeInt
     """The target's terms, a class but the first or its value, and then the covariates' columns."""
 
-    def compute(self, sample: Sample) -> Within:
-        assert sample.columns is not None
-        assert sample.scanner is not None
+    def releases(self, sizes: Sizes) -> Releases:
+        return {
+            "scanners": Counts(),
+            "design": PerColumn(self.terms),
+            "products": Vectors(self.terms),
+            "squares": PerColumn(),
+        }
+
+    def compute(self, sample: MemberSample) -> Within:
         target = sample.outcomes[:, 1:] if sample.target.classes else sample.outcomes[:, :1]
         rows = np.hstack([target, _covariates(sample, self.features)])[:, : self.terms]
         rows = np.hstack([rows, sample.columns[:, : self.features]])
@@ -83,6 +112,3 @@ class WithinScanners(Statistic[Within]):
         design, features = np.hsplit(rows, [self.terms])
         squares = np.sum(features**2, axis=0)
         return Within(len(scanners), design.T @ design, design.T @ features, squares)
-
-    def vectors(self, dimensions: int) -> float:
-        return self.terms

@@ -8,17 +8,28 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from multibrain_core.data.sample import Sample
+from multibrain_core.data.sample import MemberSample
 from multibrain_core.numerics.combat_model import Reference
-from multibrain_core.statistics.base import Reach, Statistic, Total
+from multibrain_core.statistics.base import (
+    PREDICTORS,
+    Reach,
+    Statistic,
+    Total,
+)
+from multibrain_core.statistics.releases import (
+    Counts,
+    Embedding,
+    Releases,
+    Scalars,
+    Sizes,
+)
 from multibrain_core.study.schema import Study
 from multibrain_core.values import Array
 
-NUMBERS_PER_PERSON = 0.5
-"""The length of a study's mean embeddings together, for each person behind them."""
-
 
 class _Embedding(Statistic[Total]):
+    reads = PREDICTORS
+
     frequencies: Array
     """(features, k). Each gives a cosine and a sine."""
     reference: Reference | None = None
@@ -26,13 +37,12 @@ class _Embedding(Statistic[Total]):
 
     @classmethod
     def serves(cls, study: Study) -> bool:
-        return not study.own_features
+        return not study.own_features and super().serves(study)
 
-    def embed(self, sample: Sample) -> Array:
+    def embed(self, sample: MemberSample) -> Array:
         """(people, 2k): rows of length 1, whose products are about a Gaussian kernel's values."""
         features = sample.x[:, : len(self.frequencies)]
         if self.reference:
-            assert sample.harmonised is not None
             features = sample.harmonised(self.reference)
         angles = features @ self.frequencies
         return np.hstack([np.cos(angles), np.sin(angles)]) / np.sqrt(angles.shape[1])
@@ -50,11 +60,10 @@ class MeanEmbedding(_Embedding[Embedded]):
     total = Embedded
     reach = Reach.EVERYONE
 
-    @property
-    def length(self) -> int:
-        return 2 * prod(self.frequencies.shape[1:])
+    def releases(self, sizes: Sizes) -> Releases:
+        return {"people": Counts(), "sums": Embedding(2 * prod(self.frequencies.shape[1:]))}
 
-    def compute(self, sample: Sample) -> Embedded:
+    def compute(self, sample: MemberSample) -> Embedded:
         return Embedded(len(sample), self.embed(sample).sum(axis=0))
 
 
@@ -81,7 +90,10 @@ class EmbeddingDistance(_Embedding[KernelSums]):
 
     centre: Array
 
-    def compute(self, sample: Sample) -> KernelSums:
+    def releases(self, sizes: Sizes) -> Releases:
+        return dict.fromkeys(KernelSums._fields, Scalars())
+
+    def compute(self, sample: MemberSample) -> KernelSums:
         rows = self.embed(sample) - self.centre
         own, scatter = np.sum(rows**2, axis=1), rows.T @ rows
         # The products of the rows have the traces of the scatter, which stays small as they grow.

@@ -11,8 +11,20 @@ import numpy as np
 from pydantic import Field, NonNegativeInt
 from scipy.stats import rankdata
 
-from multibrain_core.data.sample import Sample
-from multibrain_core.statistics.base import Reach, Statistic, Total
+from multibrain_core.data.sample import HeldOutSample, Reads
+from multibrain_core.statistics.base import (
+    Reach,
+    Stage,
+    Statistic,
+    Total,
+)
+from multibrain_core.statistics.releases import (
+    Counts,
+    Flags,
+    Releases,
+    Scalars,
+    Sizes,
+)
 from multibrain_core.study.schema import Study
 from multibrain_core.values import Array, Mask
 
@@ -20,15 +32,18 @@ MOST_STEPS = 20
 
 
 class _OfMethods(Statistic[Total]):
+    reads = Reads.TARGET | Reads.PREDICTIONS
+    stage = Stage.VALIDATING
+
     scored: tuple[str, ...]
 
-    def predictions(self, sample: Sample) -> Array:
+    def predictions(self, sample: HeldOutSample) -> Array:
         """(methods, people, columns), a numeric target in units of its scale."""
-        predictions = np.array([sample.held_out[method] for method in self.scored])
+        predictions = np.array([sample.predictions[method] for method in self.scored])
         predictions[~np.isfinite(predictions)] = 0  # `Losses` reports these methods as failed
         return predictions if sample.target.classes else predictions / sample.target.scale
 
-    def losses(self, sample: Sample) -> Array:
+    def losses(self, sample: HeldOutSample) -> Array:
         """(methods, people): the absolute error, or the Brier score."""
         predictions, classes = self.predictions(sample), len(sample.target.classes)
         if not classes:
@@ -37,15 +52,13 @@ class _OfMethods(Statistic[Total]):
         return np.sum((predictions - sample.outcomes) ** 2, axis=2) / (2 if classes == 2 else 1)
 
 
-def _truth(sample: Sample) -> Array:
-    assert sample.truth is not None
+def _truth(sample: HeldOutSample) -> Array:
     return sample.truth / sample.target.scale
 
 
-def _strata(sample: Sample) -> Iterator[Mask]:
+def _strata(sample: HeldOutSample) -> Iterator[Mask]:
     """The sets of people whom one adapted model predicted."""
-    keys = np.array([sample.group, sample.scanner, sample.turn]).T
-    return (np.all(keys == key, axis=1) for key in np.unique(keys, axis=0))
+    return (sample.stratum == stratum for stratum in np.unique(sample.stratum))
 
 
 class Loss(NamedTuple):
@@ -62,8 +75,15 @@ class Losses(_OfMethods[Loss]):
     total = Loss
     reach = Reach.SITE
 
-    def compute(self, sample: Sample) -> Loss:
-        failed = [not np.isfinite(sample.held_out[method]).all() for method in self.scored]
+    def releases(self, sizes: Sizes) -> Releases:
+        return {
+            "people": Counts(),
+            "loss": Scalars(len(self.scored)),
+            "failed": Flags(len(self.scored)),
+        }
+
+    def compute(self, sample: HeldOutSample) -> Loss:
+        failed = [not np.isfinite(sample.predictions[method]).all() for method in self.scored]
         return Loss(len(sample), self.losses(sample).sum(axis=1), np.array(failed, dtype=float))
 
 
@@ -78,7 +98,10 @@ class PairedLosses(_OfMethods[Paired]):
     total = Paired
     reach = Reach.EVERYONE
 
-    def compute(self, sample: Sample) -> Paired:
+    def releases(self, sizes: Sizes) -> Releases:
+        return {"products": Scalars(len(self.scored) ** 2)}
+
+    def compute(self, sample: HeldOutSample) -> Paired:
         losses = self.losses(sample)
         return Paired(losses @ losses.T)
 
@@ -100,9 +123,13 @@ class RegressionScores(_OfMethods[Agreement]):
 
     @classmethod
     def serves(cls, study: Study) -> bool:
-        return not study.classes
+        return not study.classes and super().serves(study)
 
-    def compute(self, sample: Sample) -> Agreement:
+    def releases(self, sizes: Sizes) -> Releases:
+        each = dict.fromkeys(("width", "products", "predicted_squares"), Scalars(len(self.scored)))
+        return {"covered": Counts(len(self.scored)), **each, "true_squares": Scalars()}
+
+    def compute(self, sample: HeldOutSample) -> Agreement:
         predicted, lower, upper = np.moveaxis(self.predictions(sample), 2, 0)
         truth, y = _truth(sample), sample.y / sample.target.scale
         covered = np.sum((lower <= truth) & (truth <= upper), axis=1).astype(float)
@@ -130,12 +157,22 @@ class ClassScores(_OfMethods[Separation]):
     kind: Literal["class-scores"] = "class-scores"
     total = Separation
     reach = Reach.SITE
+    by_class = True
 
     @classmethod
     def serves(cls, study: Study) -> bool:
-        return bool(study.classes)
+        return bool(study.classes) and super().serves(study)
 
-    def compute(self, sample: Sample) -> Separation:
+    def releases(self, sizes: Sizes) -> Releases:
+        methods, classes = len(self.scored), sizes.outcomes
+        return {
+            "members": Counts(classes),
+            "correct": Counts(methods * classes),
+            "ranked": Counts(classes),
+            "auc": Scalars(methods),
+        }
+
+    def compute(self, sample: HeldOutSample) -> Separation:
         probabilities, outcomes = self.predictions(sample), sample.outcomes
         ranked, auc = np.zeros(outcomes.shape[1]), np.zeros(len(self.scored))
         for rows in _strata(sample):
@@ -146,9 +183,6 @@ class ClassScores(_OfMethods[Separation]):
                 auc += rows.sum() * np.mean(each, axis=0)
         correct = (probabilities.argmax(axis=2) == sample.y) @ outcomes
         return Separation(outcomes.sum(axis=0), correct, ranked, auc)
-
-    def classwise(self) -> bool:
-        return True
 
 
 class Probabilities(NamedTuple):
@@ -169,9 +203,12 @@ class ProbabilitySums(_OfMethods[Probabilities]):
 
     @classmethod
     def serves(cls, study: Study) -> bool:
-        return bool(study.classes)
+        return bool(study.classes) and super().serves(study)
 
-    def compute(self, sample: Sample) -> Probabilities:
+    def releases(self, sizes: Sizes) -> Releases:
+        return dict.fromkeys(Probabilities._fields, Scalars(len(self.scored) * sizes.outcomes))
+
+    def compute(self, sample: HeldOutSample) -> Probabilities:
         p = self.predictions(sample)
         return Probabilities(p.sum(axis=1), np.sum(p**2, axis=1), np.sum(p * sample.outcomes, 1))
 
@@ -194,9 +231,12 @@ class RocCurve(_OfMethods[Curve]):
 
     @classmethod
     def serves(cls, study: Study) -> bool:
-        return bool(study.classes)
+        return bool(study.classes) and super().serves(study)
 
-    def compute(self, sample: Sample) -> Curve:
+    def releases(self, sizes: Sizes) -> Releases:
+        return {"people": Counts(), "specificity": Scalars(len(self.scored) * self.steps)}
+
+    def compute(self, sample: HeldOutSample) -> Curve:
         scores = self.predictions(sample)[:, :, self.of_class].round(12)
         people, specificity = 0, np.zeros((len(self.scored), self.steps))
         for rows in _strata(sample):

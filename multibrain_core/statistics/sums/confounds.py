@@ -4,9 +4,14 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from multibrain_core.data.sample import Sample
+from multibrain_core.data.sample import MemberSample
 from multibrain_core.numerics.design import with_intercept
-from multibrain_core.statistics.base import Reach, Statistic
+from multibrain_core.statistics.base import ALL_COLUMNS, Reach, Statistic
+from multibrain_core.statistics.releases import (
+    PerColumn,
+    Releases,
+    Sizes,
+)
 from multibrain_core.study.schema import Study
 from multibrain_core.values import Array
 
@@ -26,21 +31,22 @@ class ConfoundProducts(Statistic[Products]):
     kind: Literal["confound-products"] = "confound-products"
     total = Products
     reach = Reach.GROUP
+    reads = ALL_COLUMNS
+    by_class = True
 
     confounds: tuple[int, ...]
     reference: int | None
 
     @classmethod
     def serves(cls, study: Study) -> bool:
-        return bool(study.adjust_for)
+        return bool(study.adjust_for) and super().serves(study)
 
-    def compute(self, sample: Sample) -> Products:
+    def releases(self, sizes: Sizes) -> Releases:
+        return {"with_confounds": PerColumn(len(self.confounds) + 1)}
+
+    def compute(self, sample: MemberSample) -> Products:
         people = sample if self.reference is None else sample.only(sample.y == self.reference)
-        assert people.scanner is not None
         rows = with_intercept(people.x)
         for own in (people.scanner == scanner for scanner in np.unique(people.scanner)):
             rows[own] -= (1 - np.sqrt(BETWEEN)) * rows[own].mean(axis=0)
         return Products(rows[:, [*self.confounds, -1]].T @ rows)
-
-    def classwise(self) -> bool:
-        return True

@@ -5,9 +5,15 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from multibrain_core.data.kernels import measures, smooth_basis
-from multibrain_core.data.sample import Sample
+from multibrain_core.data.sample import MemberSample
 from multibrain_core.privacy.policy import PEOPLE_PER_DIMENSION
-from multibrain_core.statistics.base import Reach, Statistic
+from multibrain_core.statistics.base import ALL_COLUMNS, Reach, Statistic
+from multibrain_core.statistics.releases import (
+    PerCell,
+    Releases,
+    Scalars,
+    Sizes,
+)
 from multibrain_core.statistics.sums.moments import about_a_few
 from multibrain_core.values import Array, Indices
 
@@ -37,9 +43,17 @@ class KernelMoments(Statistic[Binned]):
     kind: Literal["kernel-moments"] = "kernel-moments"
     total = Binned
     reach = Reach.SITE
-    methods = ("kema",)
+    reads = ALL_COLUMNS
 
-    def compute(self, sample: Sample) -> Binned:
+    def releases(self, sizes: Sizes) -> Releases:
+        return {
+            "people": PerCell(whole=True),
+            "labels": PerCell(),
+            "sums": PerCell(MOST_FUNCTIONS),
+            "roughness": Scalars(MOST_FUNCTIONS),
+        }
+
+    def compute(self, sample: MemberSample) -> Binned:
         members = np.eye((bins := bins_of(sample)).max() + 1)[bins]
         people = members.sum(axis=0)
         if not sample.policy.allows(*people) or about_a_few(sample)[sample.x.shape[1] :].any():
@@ -48,7 +62,7 @@ class KernelMoments(Statistic[Binned]):
         return Binned(people, sample.y @ members / people, members.T @ values, roughness)
 
 
-def bins_of(sample: Sample) -> Indices:
+def bins_of(sample: MemberSample) -> Indices:
     """Each person's class among those present, or their bin among bins of equal size.
 
     No edge comes from outside, so every fold and rerun gets the same bins.
@@ -59,7 +73,7 @@ def bins_of(sample: Sample) -> Indices:
     return np.argsort(np.argsort(sample.y, kind="stable")) * count // len(sample)
 
 
-def private_values(sample: Sample) -> tuple[Array, Array]:
+def private_values(sample: MemberSample) -> tuple[Array, Array]:
     """(people, functions): the site's basis at its people. Then each function's roughness."""
     most = int(np.clip(len(sample) // PEOPLE_PER_DIMENSION - 1, 0, MOST_FUNCTIONS))
     if not most:

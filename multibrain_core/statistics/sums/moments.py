@@ -4,10 +4,18 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from multibrain_core.data.sample import Sample
+from multibrain_core.data.sample import MemberSample
 from multibrain_core.numerics.moments import Moments
 from multibrain_core.privacy.identifying_columns import count_varying
-from multibrain_core.statistics.base import Reach, Statistic
+from multibrain_core.statistics.base import ALL_COLUMNS, Reach, Statistic
+from multibrain_core.statistics.releases import (
+    Counts,
+    Flags,
+    Matrix,
+    PerColumn,
+    Releases,
+    Sizes,
+)
 from multibrain_core.values import Array, Mask
 
 
@@ -17,12 +25,15 @@ class SecondMoments(Statistic[Moments]):
     kind: Literal["second-moments"] = "second-moments"
     total = Moments
     reach = Reach.GROUP
+    reads = ALL_COLUMNS
+    by_class = True
 
-    def compute(self, sample: Sample) -> Moments:
+    def releases(self, sizes: Sizes) -> Releases:
+        width = sizes.predictors + sizes.outcomes
+        return {"people": Counts(), "sums": PerColumn(), "products": Matrix(width)}
+
+    def compute(self, sample: MemberSample) -> Moments:
         return Moments.of(np.hstack([sample.x, sample.outcomes]))
-
-    def classwise(self) -> bool:
-        return True
 
 
 class Sums(NamedTuple):
@@ -38,15 +49,19 @@ class SiteSums(Statistic[Sums]):
     kind: Literal["site-sums"] = "site-sums"
     total = Sums
     reach = Reach.SITE
-    methods = ("bayesian-cca", "combat", "hierarchical", "pls-stack", "site-models")
+    reads = ALL_COLUMNS
 
-    def compute(self, sample: Sample) -> Sums:
+    def releases(self, sizes: Sizes) -> Releases:
+        width = sizes.predictors + sizes.outcomes
+        return {"people": Counts(), "sums": PerColumn(), "withheld": Flags(width)}
+
+    def compute(self, sample: MemberSample) -> Sums:
         sums = np.hstack([sample.x, sample.outcomes]).sum(axis=0)
         withheld = about_a_few(sample)
         return Sums(len(sample), np.where(withheld, 0, sums), withheld.astype(float))
 
 
-def about_a_few(sample: Sample) -> Mask:
+def about_a_few(sample: MemberSample) -> Mask:
     """The predictors and target's columns whose sum at this site alone would break rule 1."""
     people, dimensions = sample.x.shape
     rows = np.hstack([sample.x, sample.outcomes])

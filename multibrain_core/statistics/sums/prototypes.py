@@ -13,20 +13,23 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from multibrain_core.data.kernels import measures, signed, squared_distances, units
-from multibrain_core.data.sample import Sample
-from multibrain_core.statistics.base import Reach, Statistic
+from multibrain_core.data.sample import MemberSample
+from multibrain_core.statistics.base import ALL_COLUMNS, Reach, Statistic
+from multibrain_core.statistics.releases import (
+    CellMeans,
+    PerCell,
+    Releases,
+    Sizes,
+)
 from multibrain_core.study.schema import Study
 from multibrain_core.values import Array, Indices
 
 
-def partition(sample: Sample) -> list[list[Indices]]:
+def partition(sample: MemberSample) -> list[list[Indices]]:
     """The cells of each stratum that has enough people for one.
 
     They depend on the stratum's own people alone: not on the fold, the basis or the other sites.
     """
-    assert sample.columns is not None
-    assert sample.group is not None
-    assert sample.scanner is not None
     keys = [sample.group, sample.scanner, sample.y, sample.x[:, list(sample.discrete)]]
     stratum = np.unique(np.column_stack(keys), axis=0, return_inverse=True)[1]
     columns = sample.columns if sample.own is None else np.hstack([sample.own, sample.columns])
@@ -39,7 +42,7 @@ def partition(sample: Sample) -> list[list[Indices]]:
     ]
 
 
-def released_cells(sample: Sample) -> list[Indices]:
+def released_cells(sample: MemberSample) -> list[Indices]:
     released = slice(None if sample.policy.open else -1)
     return [cell for stratum in partition(sample) for cell in stratum[released]]
 
@@ -77,13 +80,16 @@ class Prototypes(Statistic[Cells]):
     kind: Literal["prototypes"] = "prototypes"
     total = Cells
     reach = Reach.SITE
-    methods = ("discriminative-clusters", "kernel-matching")
+    reads = ALL_COLUMNS
 
     @classmethod
     def serves(cls, study: Study) -> bool:
         return super().serves(study) and not study.own_features
 
-    def compute(self, sample: Sample) -> Cells:
+    def releases(self, sizes: Sizes) -> Releases:
+        return {"people": PerCell(whole=True), "labels": PerCell(whole=True), "means": CellMeans()}
+
+    def compute(self, sample: MemberSample) -> Cells:
         cells = released_cells(sample)
         people = np.array([len(cell) for cell in cells], dtype=float)
         return Cells(people, sample.y[[cell[0] for cell in cells]], _means(sample.x, cells))
@@ -105,13 +111,16 @@ class PrototypeDistances(Statistic[CellDistances]):
     kind: Literal["prototype-distances"] = "prototype-distances"
     total = CellDistances
     reach = Reach.SITE
-    methods = ("kernel-matching",)
+    reads = ALL_COLUMNS
 
     @classmethod
     def serves(cls, study: Study) -> bool:
         return super().serves(study) and study.own_features
 
-    def compute(self, sample: Sample) -> CellDistances:
+    def releases(self, sizes: Sizes) -> Releases:
+        return {"labels": PerCell(whole=True), "distances": PerCell(sizes.cells)}
+
+    def compute(self, sample: MemberSample) -> CellDistances:
         cells = [cell for stratum in partition(sample) for cell in stratum]
         rows = measures(sample)
         means = _means((rows - rows.mean(axis=0)) / units(sample), cells)

@@ -5,9 +5,14 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy.optimize import brentq
 
-from multibrain_core.data.sample import Sample
+from multibrain_core.data.sample import MemberSample
 from multibrain_core.privacy.policy import PEOPLE_PER_DEGREE_OF_FREEDOM
-from multibrain_core.statistics.base import Reach, Statistic
+from multibrain_core.statistics.base import ALL_COLUMNS, Reach, Statistic
+from multibrain_core.statistics.releases import (
+    PerColumn,
+    Releases,
+    Sizes,
+)
 from multibrain_core.statistics.sums.moments import about_a_few
 from multibrain_core.values import Array
 
@@ -34,9 +39,12 @@ class SiteModel(Statistic[Slopes]):
     kind: Literal["site-model"] = "site-model"
     total = Slopes
     reach = Reach.SITE
-    methods = ("site-models",)
+    reads = ALL_COLUMNS
 
-    def compute(self, sample: Sample) -> Slopes:
+    def releases(self, sizes: Sizes) -> Releases:
+        return {"weights": PerColumn(sizes.outcomes), "centre": PerColumn()}
+
+    def compute(self, sample: MemberSample) -> Slopes:
         outcomes = sample.outcomes[:, : len(sample.target.classes) or 1]
         weights = np.zeros((sample.x.shape[1], outcomes.shape[1]))
         centre = np.zeros(len(weights))

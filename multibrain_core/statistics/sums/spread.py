@@ -4,8 +4,13 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from multibrain_core.data.sample import Sample
+from multibrain_core.data.sample import MemberSample, Reads
 from multibrain_core.statistics.base import Reach, Statistic
+from multibrain_core.statistics.releases import (
+    Releases,
+    Scalars,
+    Sizes,
+)
 from multibrain_core.statistics.sums.moments import about_a_few
 from multibrain_core.values import Array
 
@@ -25,12 +30,13 @@ class TargetSpread(Statistic[Deviations]):
     kind: Literal["target-spread"] = "target-spread"
     total = Deviations
     reach = Reach.SITE
-    methods = ("hierarchical",)
+    reads = Reads.TARGET
+    by_class = True
 
-    def compute(self, sample: Sample) -> Deviations:
+    def releases(self, sizes: Sizes) -> Releases:
+        return {"sums": Scalars(sizes.outcomes)}
+
+    def compute(self, sample: MemberSample) -> Deviations:
         outcomes = sample.outcomes
         sums = np.abs(outcomes - outcomes.mean(axis=0)).sum(axis=0)
         return Deviations(np.where(about_a_few(sample)[sample.x.shape[1] :], 0, sums))
-
-    def classwise(self) -> bool:
-        return True

@@ -39,6 +39,8 @@ class SiteRefusedError(MultibrainError):
 
 
 class Aggregator:
+    """The coordinator's side of one run: it sends rounds, and adds up the sites' shares."""
+
     def __init__(self, link: FlowerLink, watch: Watcher) -> None:
         self._link, self._watch = link, watch
         self._run = secrets.token_hex(16)
@@ -70,7 +72,7 @@ class Aggregator:
         self._watch(step, self.rounds)
 
     def tell(self, updates: Update, sites: Iterable[str] | None = None) -> None:
-        """Send news with the next round, to all sites unless some are named."""
+        """Send an update with the next round, to all sites unless some are named."""
         if isinstance(updates, Planned):
             self._plan = updates.plan
         if isinstance(updates, Planned | Scaled):
@@ -99,7 +101,7 @@ class Aggregator:
         return totals
 
     def send(self, requests: Iterable[Request] = ()) -> dict[int, dict[str, Answer]]:
-        """One round: the waiting news and these requests. The shares come by request and site."""
+        """One round: the waiting updates and these requests. Shares come by request and site."""
         assert self._plan is not None
         asked: dict[str, list[Request]] = defaultdict(list)
         for request in requests:
@@ -177,6 +179,9 @@ def _add_up(statistic: Statistic[Any], shares: list[Any]) -> Any:
     numbers.flags.writeable = False
     shapes = shares[0].shapes
     fields = np.split(numbers, np.cumsum([prod(shape) for shape in shapes])[:-1])
+    fields = [
+        np.rint(f) + 0 if whole else f for f, whole in zip(fields, shares[0].whole, strict=True)
+    ]
     return statistic.total._make(
         field.reshape(shape) if shape else field.item()
         for field, shape in zip(fields, shapes, strict=True)

@@ -16,6 +16,7 @@ from sklearn.dummy import DummyRegressor
 from sklearn.linear_model import RidgeCV
 from sklearn.preprocessing import scale
 
+from benchmarks.samples import sample_of
 from benchmarks.studies import Tables, public, row, run, study_of
 from multibrain_client.prediction.validating import Turns
 from multibrain_core.data.sample import Sample, Target
@@ -69,8 +70,8 @@ def two_atlases() -> Tables:
 def errors_alone(model: Alone, table: pd.DataFrame, study: Study) -> Array:
     """Each subject's absolute error, from the labels that the study gives its own methods."""
     x = scale(table.filter(like="_thickness").to_numpy())
-    sample = Sample(site="", target=Target(), x=x, y=table["age"].to_numpy())
-    fitted = Fitted.model_construct(model=model)  # type: ignore[arg-type]
+    sample = sample_of(site="", target=Target(), x=x, y=table["age"].to_numpy())
+    fitted = Fitted.model_construct(model=model)
     predictions = Turns.of(table["subject"].tolist(), study).predict(
         fitted, sample, np.full(len(x), "")
     )

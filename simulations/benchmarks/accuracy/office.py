@@ -18,11 +18,12 @@ import pandas as pd
 from scipy.io import loadmat
 from sklearn.linear_model import LogisticRegression
 
+from benchmarks.samples import sample_of
 from benchmarks.studies import row, run
 from multibrain_client.prediction.predicting import predict_site
 from multibrain_client.reading import read_frame
 from multibrain_core.data.kernels import squared_distances
-from multibrain_core.data.sample import Sample, Target
+from multibrain_core.data.sample import Target
 from multibrain_core.errors import InputError
 from multibrain_core.methods.geometric.discriminative_clusters import DiscriminativeClusters
 from multibrain_core.methods.geometric.prototypes import Points
@@ -109,8 +110,7 @@ def cells_of_ten(source: str, target: str, given: Mask) -> Indices:
     A class of under ten then has no prototype, where a study would refuse to start.
     """
     (x, y), (new, _) = domain(source), domain(target)
-    same, labels = np.zeros(len(x), dtype=int), Target(classes=CLASSES)
-    sample = Sample(source, labels, x, y.astype(float), group=same, scanner=same, columns=x)
+    sample = sample_of(source, Target(classes=CLASSES), x, y.astype(float))
     cells = [cell for stratum in partition(sample) for cell in stratum]
     present, classes = np.unique([y[cell[0]] for cell in cells], return_inverse=True)
     points = Points(
@@ -119,7 +119,7 @@ def cells_of_ten(source: str, target: str, given: Mask) -> Indices:
         means=np.array([x[cell].mean(axis=0) for cell in cells]),
         within=np.cov(np.vstack([x[cell] - x[cell].mean(axis=0) for cell in cells]).T),
     )
-    unlabelled = Sample(
+    unlabelled = sample_of(
         target, Target(classes=CLASSES[: len(present)]), new, np.full(len(new), np.nan)
     )
     return present[DiscriminativeClusters.of(points).adapt(unlabelled).predict(new).argmax(axis=1)]

@@ -21,6 +21,7 @@ from multibrain_core.statistics.base import Stage
 from multibrain_core.statistics.gradients.harmonised import HarmonisedGradient
 from multibrain_core.statistics.gradients.logistic import LogisticGradient
 from multibrain_core.statistics.gradients.selector import SelectorGradient, WeightedGradient
+from multibrain_core.statistics.releases import Sizes
 from multibrain_core.statistics.sums.moments import SecondMoments, SiteSums
 from multibrain_core.statistics.sums.site_model import SiteModel
 from multibrain_core.values import Array, Indices
@@ -73,7 +74,7 @@ class Equations:
             if type(asked) in writers:
                 settings = (getattr(asked, name, None) for name in FORM)
                 alike[type(asked), release.parts, *settings].append(release)
-            elif asked.stage is Stage.FITTING and asked.vectors(self._d):
+            elif asked.stage is Stage.FITTING and asked.vectors(Sizes.of(self._recording.space)):
                 raise NotImplementedError(f"{asked.kind} releases vectors and has no equation")
         sums = [
             replace(each, roundings=len(parts)) if kind in ROUNDED and not self._open else each

@@ -11,6 +11,7 @@ from benchmarks.privacy.equations import LOGIT, Equations, logistic_residual, pl
 from benchmarks.privacy.observed import Observed
 from benchmarks.privacy.row_fitting import LABEL, Population, WeightedSums, fit_rows, without_label
 from multibrain_core.statistics.base import Stage
+from multibrain_core.statistics.releases import Sizes
 from multibrain_core.statistics.sums.moments import SecondMoments
 from multibrain_core.values import Array
 
@@ -57,7 +58,7 @@ def vectors_a_person(observed: Observed) -> float:
     fitting = [each for each in recording.releases if each.statistic.stage is Stage.FITTING]
     return max(
         sum(
-            each.statistic.vectors(recording.space.dimensions) / each.people
+            each.statistic.vectors(Sizes.of(recording.space)) / each.people
             for each in fitting
             if part in each.parts and part != each.roster.target_site
         )

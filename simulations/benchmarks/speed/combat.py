@@ -11,8 +11,9 @@ import pandas as pd
 from neuroCombat import neuroCombat
 from neuroHarmonize import harmonizationLearn
 
+from benchmarks.samples import sample_of
 from benchmarks.studies import public, row
-from multibrain_core.data.sample import Sample, Target
+from multibrain_core.data.sample import Target
 from multibrain_core.numerics.combat_model import Reference
 from multibrain_core.statistics.reporting.demographics import Within, WithinScanners
 from multibrain_core.values import Array, Indices
@@ -35,8 +36,7 @@ def harmonise(features: list[Array], ages: list[Array], males: list[Array]) -> l
     # Age serves as the target too, whose term comes first and is left out of the reference.
     statistic, totals = WithinScanners(features=width, terms=3), []
     for rows, y in zip(sites, ages, strict=True):
-        scanner = np.zeros(len(y), dtype=np.intp)
-        totals.append(statistic.compute(Sample("", target, rows, y, columns=rows, scanner=scanner)))
+        totals.append(statistic.compute(sample_of("", target, rows, y)))
     _, design, products, squares = Within._make(map(sum, zip(*totals, strict=True)))
     reference = Reference.of(len(age), design[1:, 1:], products[1:], squares)
 

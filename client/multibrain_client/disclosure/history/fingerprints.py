@@ -13,7 +13,7 @@ import numpy as np
 from multibrain_client.data.columns import is_text
 from multibrain_client.disclosure.contributing import ContributingSet
 from multibrain_client.disclosure.secret import Secret
-from multibrain_core.data.sample import Sample
+from multibrain_core.data.sample import MemberSample
 from multibrain_core.errors import listed
 from multibrain_core.federation.plan import Plan
 from multibrain_core.federation.roster import Roster
@@ -26,6 +26,8 @@ DIGEST_BYTES = 12
 
 
 class Pin(Value):
+    """A fingerprint of one aspect of a study: its people, their values, or their company."""
+
     scope: Literal["people", "labels", "values", "group", "everyone", "cells"]
     items: dict[str, str]
     people: str = ""
@@ -33,10 +35,12 @@ class Pin(Value):
 
 
 def people_digest(members: ContributingSet, secret: Secret) -> str:
+    """A keyed digest of who is in a contributing set."""
     return _digest(secret, "people", "\0".join(members.subjects).encode())
 
 
 def pin_people(members: ContributingSet, secret: Secret) -> Pin:
+    """Who is in a contributing set, one by one."""
     tokens = (_digest(secret, "subject", subject.encode()) for subject in members.subjects)
     return Pin(scope="people", items=dict.fromkeys(sorted(tokens), ""))
 
@@ -55,6 +59,7 @@ def pin_labels(members: ContributingSet, secret: Secret) -> Pin:
 
 
 def pin_values(members: ContributingSet, secret: Secret, labels_only: bool = False) -> Pin:
+    """The content of each column that the study reads."""
     records, rows, study = members.records, members.rows, members.study
     contents: dict[str, bytes] = {}
     if members.labelled and study.classes:
@@ -80,6 +85,7 @@ def pin_values(members: ContributingSet, secret: Secret, labels_only: bool = Fal
 
 
 def pin_data(members: ContributingSet, secret: Secret, labels_only: bool = False) -> list[Pin]:
+    """All fingerprints that follow from the site's own files."""
     values = pin_values(members, secret, labels_only)
     return [pin_people(members, secret), pin_labels(members, secret), values]
 
@@ -96,11 +102,12 @@ def pin_group(plan: Plan, site: str) -> Pin:
 
 
 def pin_everyone(plan: Plan, site: str) -> Pin:
+    """The other sites behind a total over everyone."""
     others = (name for name in plan.sites(plan.everyone) if name != site)
     return Pin(scope="everyone", items={name: plan.peers[name].people for name in others})
 
 
-def pin_cells(members: ContributingSet, parts: list[Sample], secret: Secret) -> Pin:
+def pin_cells(members: ContributingSet, parts: list[MemberSample], secret: Secret) -> Pin:
     """Who is behind each prototype. That depends on the study's features, classes and levels."""
     cells = (
         _digest(secret, "cell", _numbers([place, *np.sort(cell)]))

@@ -14,12 +14,13 @@ from multibrain_client.disclosure.history.fingerprints import Pin, exposure
 from multibrain_core.errors import MultibrainError
 from multibrain_core.federation.roster import Part
 from multibrain_core.privacy.refusal import Refusal, RefusedError
+from multibrain_core.protocol.census import Census
 from multibrain_core.study.schema import Study
 from multibrain_core.values import Value
 
 
 class _Entry(Value):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     time: datetime = Field(default_factory=lambda: datetime.now(UTC))
 
 
@@ -30,14 +31,20 @@ class Opened(_Entry):
     study: Study
     people: int
     labelled: bool
+    census: Census | None = None
+    """As it left. Format 1 did not keep it."""
 
 
 class Grouped(_Entry):
+    """The site groups of a study in which this site was a source."""
+
     entry: Literal["grouped"] = "grouped"
     parts: tuple[Part, ...]
 
 
 class Pinned(_Entry):
+    """A fingerprint that later studies are held to."""
+
     entry: Literal["pinned"] = "pinned"
     pin: Pin
     accepted: str | None = None
@@ -45,6 +52,8 @@ class Pinned(_Entry):
 
 
 class LoggedRelease(Value):
+    """One share of one total."""
+
     statistic: str
     numbers: int
     masked: bool
@@ -55,12 +64,16 @@ class LoggedRelease(Value):
 
 
 class Released(_Entry):
+    """All shares that left in one round."""
+
     entry: Literal["released"] = "released"
     round: int
     releases: tuple[LoggedRelease, ...]
 
 
 class Refused(_Entry):
+    """A request or a round that the site did not answer."""
+
     entry: Literal["refused"] = "refused"
     code: str
     detail: str
@@ -71,6 +84,8 @@ class Refused(_Entry):
 
 
 class Closed(_Entry):
+    """The study ended."""
+
     entry: Literal["closed"] = "closed"
 
 
@@ -79,12 +94,16 @@ _ENTRY: TypeAdapter[Entry] = TypeAdapter(Annotated[Entry, Field(discriminator="e
 
 
 class DiffersError(RefusedError):
+    """A refusal of a study that differs slightly from an earlier one."""
+
     def __init__(self, pins: tuple[Pin, ...], exposed: str) -> None:
         super().__init__(Refusal.LEDGER, exposed)
         self.pins = pins
 
 
 class Ledger:
+    """The ledger's file in a site's private folder."""
+
     def __init__(self, state: Path) -> None:
         self.path = state / "ledger.jsonl"
 

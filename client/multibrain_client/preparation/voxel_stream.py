@@ -1,4 +1,4 @@
-"""A site's images while the basis is made. It holds one block, and the tally of those before.
+"""A site's images while the basis is made. It holds one block, and the sums of those before.
 
 Everything else is worked out again when it is missing, so a new process can go on from any round.
 """
@@ -32,6 +32,8 @@ SAMPLED, WINDOW = 16_000, 256
 
 
 class VoxelStream:
+    """A site's way through its images, a block of voxels at a time."""
+
     def __init__(
         self, members: ContributingSet, plan: Plan, space: Space, running_sums: RunningSums
     ) -> None:

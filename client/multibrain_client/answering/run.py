@@ -1,0 +1,58 @@
+"""One run of a study at a site: each update moves its state on, from one stage to the next."""
+
+from importlib import import_module
+from pathlib import Path
+
+from multibrain_client.answering.release import Outlet
+from multibrain_client.data.records import Records
+from multibrain_client.disclosure.contributing import ContributingSet
+from multibrain_client.disclosure.history.ledger import Ledger
+from multibrain_client.disclosure.secret import Secret
+from multibrain_client.preparation.planned import PlannedState, in_layout
+from multibrain_client.preparation.scaled import ScaledState
+from multibrain_client.voxels.projection import RunningSums
+from multibrain_core.privacy.refusal import Refusal, RefusedError, require
+from multibrain_core.protocol.messages import (
+    AnalysisStep,
+    Closing,
+    NextBlock,
+    Planned,
+    Scaled,
+    Update,
+)
+from multibrain_core.study.schema import Study
+
+
+class Run:
+    """A study's state at a site, and the outlet through which anything of it leaves."""
+
+    def __init__(
+        self, study: Study, records: Records, secret: Secret, salt: str, ledger: Ledger
+    ) -> None:
+        self.study, self._secret = study, secret
+        self.members = ContributingSet.of(study, records)
+        self.outlet = Outlet(self.members, secret, salt, ledger)
+        self.state: PlannedState | ScaledState | None = None
+        self.running_sums = RunningSums()
+
+    def apply(self, update: Update, output: Path) -> None:
+        match update, self.state:
+            case Planned(plan=plan), None | PlannedState(is_draft=True):
+                if self.state is None:
+                    self.members = in_layout(self.members, plan.layout)
+                self.state = PlannedState.of(self.members, plan)
+                self.outlet.follow(self.state)
+            case Scaled(space=space), PlannedState() | ScaledState() as before:
+                fixed = self.outlet.gate.spending.fitting
+                require(not fixed, Refusal.RANK, "a second space would be a second matrix")
+                self.state = ScaledState.after(before, space, self._secret, self.running_sums)
+            case NextBlock(basis_block=block), ScaledState(stream=stream) if stream:
+                stream.apply(block)
+                self.running_sums = stream.running_sums
+            case AnalysisStep(step=step), ScaledState() as state:
+                analysis = import_module(f"multibrain_client.analyses.{self.study.analysis}")
+                analysis.take(step, state, output)
+            case Closing(), _:
+                pass
+            case _:
+                raise RefusedError(Refusal.OUTSIDE, f"the update {update.kind!r} is out of turn")

@@ -1,0 +1,1 @@
+"""A site's data in each stage of a study's preparation."""

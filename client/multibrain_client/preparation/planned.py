@@ -1,0 +1,76 @@
+"""A site's data once a study has a plan or a draft of one, and before it has a scale."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from multibrain_client.data.columns import arrange, check_units, filled, on_grid, typical
+from multibrain_client.data.records import Records
+from multibrain_client.disclosure.contributing import ContributingSet
+from multibrain_client.disclosure.placement import Placement
+from multibrain_core.data.feature_space import Layout
+from multibrain_core.data.sample import RawSample, Target
+from multibrain_core.federation.plan import Plan
+from multibrain_core.privacy.refusal import Refusal, require
+from multibrain_core.statistics.base import Stage
+from multibrain_core.statistics.releases import Sizes
+from multibrain_core.values import Array
+
+
+@dataclass(frozen=True)
+class PlannedState:
+    """A site's contributing people in their site groups, with their columns as read."""
+
+    placement: Placement
+    raw: RawSample
+
+    @classmethod
+    def of(cls, members: ContributingSet, plan: Plan) -> Self:
+        study = members.study
+        placement, records = Placement.of(members, plan), members.records
+        y = records.y[members.rows]
+        for group in () if study.classes else placement.groups:
+            rows = placement.group == group
+            y[rows] = members.labels(rows, plan.group_people(group))
+        for name in study.extras if placement.groups else ():
+            if records.covariates[name][members.rows].isna().all():
+                remedy = "fill it in, or take it out of the study"
+                raise records.fault(name, f"no labelled subject has a value; {remedy}.")
+        raw = RawSample(
+            target=Target(classes=study.classes),
+            y=y,
+            x=np.nan_to_num(member_columns(members, records, plan.layout)),
+            covariates=plan.layout.covariate_width,
+            discrete=plan.layout.indicators(),
+            scanner=members.scanner,
+            policy=records.policy,
+        )
+        return cls(placement, raw)
+
+    @property
+    def is_draft(self) -> bool:
+        return self.placement.plan.counts is None
+
+    def sample(self, stage: Stage) -> RawSample:
+        """All contributing people, as a statistic of this stage sees them."""
+        now = Stage.SCREENING if self.is_draft else Stage.SCALING
+        require(stage is now, Refusal.OUTSIDE, "asked at the wrong stage")
+        return self.raw
+
+    def sizes(self, people: int) -> Sizes:
+        raw, columns = self.raw, self.raw.x.shape[1]
+        cells = people // raw.policy.min_subjects
+        return Sizes(columns, columns, raw.covariates, raw.target.width, cells)
+
+
+def in_layout(members: ContributingSet, layout: Layout) -> ContributingSet:
+    """The same people, once their units are checked and their images are on the study's grid."""
+    check_units(members.records, members.study, layout)
+    return replace(members, records=on_grid(members.records, layout))
+
+
+def member_columns(members: ContributingSet, records: Records, layout: Layout) -> Array:
+    """The members' columns, with missing cells filled from the members alone."""
+    columns = arrange(records, layout)[members.rows]
+    return filled(columns, typical(columns, layout))
