@@ -51,9 +51,9 @@ def simulate(
 
     federate = simulation.federate
     if deploy:
-        from multibrain_simulations import deployment
+        from multibrain_simulations.deployment import daemons
 
-        federate = partial(deployment.federate, data, site_column)
+        federate = partial(daemons.federate, data, site_column)
     settings = read_study(study)
     simulation.check_apart(data, out)
     with progress() as watch:

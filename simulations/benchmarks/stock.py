@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives.serialization import (
 from multibrain_core.errors import MultibrainError
 from multibrain_core.system.files import write_private
 from multibrain_server.service.state.home import CoordinatorFolder
-from multibrain_simulations.loopback import HOST, Processes, answers, free_port
+from multibrain_simulations.deployment.loopback import HOST, Processes, answers, free_port
 
 LINK = "local"
 

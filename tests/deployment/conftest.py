@@ -8,7 +8,7 @@ import pytest
 from multibrain_core.study.schema import Study
 from multibrain_core.study.toml import read_settings
 from multibrain_simulations.cohort import generate
-from multibrain_simulations.loopback import Loopback, serving_here
+from multibrain_simulations.deployment.loopback import Loopback, serving_here
 from multibrain_simulations.simulation import read_sites, simulate
 
 SITES = {"north": 90, "east": 80, "south": 70}

@@ -20,8 +20,8 @@ from multibrain_server.exchange.flower_link import FlowerLink
 from multibrain_server.pipeline import run_study
 from multibrain_server.service.conduct import conduct
 from multibrain_server.service.state.jobs import Job
+from multibrain_simulations.deployment.loopback import approve_everywhere
 from multibrain_simulations.grid import LocalGrid
-from multibrain_simulations.loopback import approve_everywhere
 
 
 class WaitsError(Exception):

@@ -18,7 +18,7 @@ from multibrain_client.daemon.home import SiteFolder
 from multibrain_client.daemon.joining import join
 from multibrain_core.errors import InputError, MultibrainError
 from multibrain_server.service.state.certificate import make_certificate
-from multibrain_simulations.loopback import HOST, serving_here
+from multibrain_simulations.deployment.loopback import HOST, serving_here
 
 
 @contextmanager

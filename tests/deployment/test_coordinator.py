@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 from multibrain.cli import app
 from multibrain_core.system import locks
-from multibrain_simulations.loopback import HOST
+from multibrain_simulations.deployment.loopback import HOST
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.speed.faults import difference, trial
 from multibrain_core.protocol.enrolment import study_id
-from multibrain_simulations.loopback import MULTIBRAIN, Processes
+from multibrain_simulations.deployment.loopback import MULTIBRAIN, Processes
 
 
 @pytest.fixture(autouse=True)

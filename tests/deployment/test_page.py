@@ -11,7 +11,7 @@ from multibrain_client.daemon.home import SiteFolder
 from multibrain_client.disclosure.history.ledger import Ledger
 from multibrain_core.protocol.enrolment import fingerprint, study_id
 from multibrain_server.service.state.home import CoordinatorFolder
-from multibrain_simulations.loopback import MULTIBRAIN, Processes, answers, free_port
+from multibrain_simulations.deployment.loopback import MULTIBRAIN, Processes, answers, free_port
 
 PAGE = Path(__file__).parents[2] / "docs" / "deployment.md"
 

@@ -9,7 +9,7 @@ from benchmarks.stock import StockFlower, write_app
 from multibrain_client.daemon.connection.route import Route
 from multibrain_client.daemon.home import SiteFolder
 from multibrain_core.protocol.enrolment import study_id
-from multibrain_simulations.loopback import MULTIBRAIN, approve_everywhere
+from multibrain_simulations.deployment.loopback import MULTIBRAIN, approve_everywhere
 
 APP = Path(__file__).parents[2] / "flower-app"
 

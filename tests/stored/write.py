@@ -12,7 +12,7 @@ from multibrain_client.prediction.offline import predict_folder
 from multibrain_core.study.schema import Study
 from multibrain_server.service.state.jobs import Job, Progress
 from multibrain_simulations.cohort import generate
-from multibrain_simulations.loopback import Loopback
+from multibrain_simulations.deployment.loopback import Loopback
 from multibrain_simulations.simulation import read_sites, simulate
 from multibrain_simulations.volumes import Brains
 

@@ -12,7 +12,7 @@ from multibrain_client.prediction.predicting import Predicted
 from multibrain_core.methods.baselines.combat import Combat
 from multibrain_core.methods.fitted import Fitted
 from multibrain_core.numerics.combat_model import FEWEST
-from multibrain_core.study.method_specs import TRAITS
+from multibrain_core.study.method_specs import METHODS
 from multibrain_core.study.schema import METHOD_NAMES, Export
 from multibrain_core.system.files import write_table
 from multibrain_core.values import Array, Mask
@@ -69,7 +69,7 @@ def _tables(records: Records, result: Predicted, wanted: Collection[Export]) -> 
             if (known := rows & sample.labelled).sum() >= FEWEST:
                 features[known] = model.keeping_target.harmonise(sample.only(known))
         yield _as_read(WITH_TARGET, features, records, result)
-    if "latent" in wanted and TRAITS[result.adapted.method].latent:
+    if "latent" in wanted and METHODS[result.adapted.method].latent:
         parts = [
             (r, fitted.coordinates(sample.only(r))) for r, fitted in _scanners(records, result)
         ]

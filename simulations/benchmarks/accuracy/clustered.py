@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.preprocessing import scale
 
 from benchmarks.studies import Tables, row, run, study_of
-from multibrain_core.study.method_specs import TRAITS
+from multibrain_core.study.method_specs import METHODS
 from multibrain_core.values import Array, Indices
 
 SOURCES, PEOPLE, LABELS = 3, 100, 9
@@ -109,7 +109,7 @@ def trial(method: str, tables: Tables) -> Trial:
 
     Against `pooled`, or if the method needs labels against a linear model of those alone.
     """
-    new, given = tables[NEW], LABELS * TRAITS[method].needs_labels
+    new, given = tables[NEW], LABELS * METHODS[method].needs_labels
     classes = [name for name in CLASSES if name in set(new["outcome"])]
     study = study_of(
         "outcome",

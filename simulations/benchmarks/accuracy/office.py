@@ -30,7 +30,7 @@ from multibrain_core.methods.geometric.prototypes import Points
 from multibrain_core.methods.model_file import ModelFile
 from multibrain_core.privacy.policy import OPEN, Policy
 from multibrain_core.statistics.sums.prototypes import partition
-from multibrain_core.study.method_specs import TRAITS
+from multibrain_core.study.method_specs import METHODS
 from multibrain_core.study.schema import Study
 from multibrain_core.values import Array, Indices, Mask
 
@@ -42,7 +42,7 @@ PUBLISHED = (23.7, 25.8, 25.5, 26.0, 29.8, 25.5, 19.9, 23.0, 59.2, 26.3, 28.5, 6
 CLASSES = tuple(f"object{number}" for number in range(10))
 LABELS_PER_CLASS = 3
 DRAWS = 3
-METHODS = ("discriminative-clusters", "kema", "kernel-matching")
+COMPARED = ("discriminative-clusters", "kema", "kernel-matching")
 
 Classifier = Callable[[str, str, Mask], Indices | None]
 """(source, target, the target's rows whose labels are given) ↦ classes, or None if refused."""
@@ -82,7 +82,7 @@ def labels_alone(source: str, target: str, given: Mask) -> Indices:
 def federated(method: str, policy: Policy) -> Classifier:
     """A classifier that runs a study of the source domain, and adapts its model."""
     settings: dict[str, Any] = {"target": "object", "classes": CLASSES, "features": "word*"}
-    if TRAITS[method].needs_labels:
+    if METHODS[method].needs_labels:
         labels = LABELS_PER_CLASS * len(CLASSES)
         settings |= {"own_features": True, "validation": {"labels": labels}}
     study = Study(**settings, methods=(method,))
@@ -158,11 +158,11 @@ def main() -> None:
     show("nearest neighbour, published", np.array(PUBLISHED))
     show("nearest neighbour", accuracies(nearest_neighbour))
     show("3 labels a class alone", accuracies(labels_alone, labelled=True))
-    for method in sys.argv[1:] or METHODS:
+    for method in sys.argv[1:] or COMPARED:
         for name, policy in ("open", OPEN), ("default", Policy()):
-            cells = accuracies(federated(method, policy), TRAITS[method].needs_labels)
+            cells = accuracies(federated(method, policy), METHODS[method].needs_labels)
             show(f"{method}, {name}", cells)
-        if not TRAITS[method].needs_labels:
+        if not METHODS[method].needs_labels:
             show(f"{method}, cells of ten", accuracies(cells_of_ten))
 
 

@@ -19,7 +19,7 @@ from sklearn.preprocessing import scale
 
 from benchmarks.studies import Tables, public, row, run, study_of
 from multibrain_core.models.metrics import Scores
-from multibrain_core.study.method_specs import TRAITS
+from multibrain_core.study.method_specs import METHODS
 from multibrain_core.study.schema import Study
 from multibrain_core.values import Array, Indices
 from multibrain_server.analyses.prediction.results import MethodResult, PredictionResults
@@ -49,7 +49,7 @@ def column(data: str, target: str, classes: list[str]) -> dict[str, str]:
 
     settings = {"classes": classes, "validation": {"labels": LABELS}}
     suited = study_of(target, methods="all", **settings).all_methods
-    methods = ["pooled", *(name for name in suited if TRAITS[name].needs_labels)]
+    methods = ["pooled", *(name for name in suited if METHODS[name].needs_labels)]
     results = run(study_of(target, methods=methods, **settings), tables).outcome.results
     return cells | {f"`{name}`, {LABELS} labels": _cell(results.methods[name]) for name in methods}
 

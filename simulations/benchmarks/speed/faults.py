@@ -24,7 +24,7 @@ from multibrain_core.study.schema import Study
 from multibrain_core.study.toml import read_settings
 from multibrain_core.system.files import write_whole
 from multibrain_simulations.cohort import generate
-from multibrain_simulations.loopback import Loopback
+from multibrain_simulations.deployment.loopback import Loopback
 from multibrain_simulations.simulation import read_sites, simulate
 
 SIZES = {"north": 90, "east": 80, "south": 70, "new": 30}

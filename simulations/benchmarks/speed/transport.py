@@ -11,7 +11,7 @@ from typing import Any
 
 from benchmarks.speed import echo
 from benchmarks.stock import StockFlower, write_app
-from multibrain_simulations.loopback import PYTHON, Loopback, serving_here
+from multibrain_simulations.deployment.loopback import PYTHON, Loopback, serving_here
 
 
 def on_daemons(plan: dict[str, Any]) -> list[float]:

@@ -32,7 +32,7 @@ from multibrain_server.output import large_files
 from multibrain_server.results import Outcome
 from multibrain_server.service import following
 from multibrain_server.service.state.jobs import Job
-from multibrain_simulations.loopback import PYTHON, Loopback
+from multibrain_simulations.deployment.loopback import PYTHON, Loopback
 
 ROLE = "role.json"
 
