@@ -22,13 +22,12 @@ from multibrain_client.disclosure.contributing import ContributingSet
 from multibrain_core.errors import InputError
 from multibrain_core.federation.roster import Roster
 from multibrain_core.federation.sources import Sources
-from multibrain_core.methods import METHODS
-from multibrain_core.methods.baselines import mean
+from multibrain_core.methods.baselines import mean, pooled
 from multibrain_core.methods.site_models import SiteModels
 from multibrain_core.privacy.policy import OPEN, PEOPLE_PER_DIMENSION, Policy
 from multibrain_core.statistics.base import Reach
 from multibrain_core.statistics.sums.moments import SecondMoments, SiteSums
-from multibrain_core.study.method_specs import TRAITS
+from multibrain_core.study.method_specs import METHODS
 from multibrain_core.study.schema import DEFAULT_METHODS, METHOD_NAMES
 from multibrain_server.planning import count_checks
 from multibrain_simulations import grid
@@ -140,8 +139,8 @@ def watch(tmp_path_factory):
 @pytest.fixture(scope="module", params=list(product(METHOD_SETS, STUDIES)), ids="-".join)
 def guarded(request, watch):
     which, kind = request.param
-    methods = [method for method in METHOD_SETS[which] if TRAITS[method].only in (None, kind)]
-    validation = {"labels": 10 * any(TRAITS[method].needs_labels for method in methods)}
+    methods = [method for method in METHOD_SETS[which] if METHODS[method].only in (None, kind)]
+    validation = {"labels": 10 * any(METHODS[method].needs_labels for method in methods)}
     seen = watch(STUDIES[kind](methods=methods, covariates=["sex"], validation=validation))
     assert set(methods) <= set(seen.recording.outcome.models)
     return seen
@@ -229,7 +228,7 @@ def test_second_moments_would_be_found_as_a_difference(watch, monkeypatch):
         await sources.ask(SecondMoments(), own)
         return await mean.fit(sources)
 
-    monkeypatch.setitem(METHODS, "pooled", prying)
+    monkeypatch.setattr(pooled, "METHOD", replace(pooled.METHOD, fit=prying))
     study = age_study(methods=["pooled"])
     assert watch(study).second_moments() == set()
 

@@ -11,7 +11,7 @@ from benchmarks.privacy.observed import Observed
 from multibrain_core.privacy import policy
 from multibrain_core.statistics.base import Reach
 from multibrain_core.statistics.catalogue import STATISTICS
-from multibrain_core.study.method_specs import TRAITS
+from multibrain_core.study.method_specs import METHODS
 from multibrain_core.study.schema import METHOD_NAMES
 from multibrain_simulations.cohort import generate
 
@@ -71,7 +71,7 @@ def test_every_method_is_listed():
 
 @pytest.mark.parametrize("method", METHOD_NAMES)
 def test_a_method_releases_what_the_page_says(method):
-    traits = TRAITS[method]
+    traits = METHODS[method]
     settings = {"methods": [method], "validation": {"labels": 10 * traits.needs_labels}}
     if method == "covariates":
         settings["covariates"] = ["sex"]
