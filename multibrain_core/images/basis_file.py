@@ -1,4 +1,4 @@
-"""A basis of images on disk: a line that names the format, then each slab after its length."""
+"""A basis of images on disk: a line that names the format, then each block after its length."""
 
 from collections.abc import Iterator
 from hashlib import sha256
@@ -14,16 +14,18 @@ PATTERN = "basis-*.bin"
 
 
 def basis_name(digest: str) -> str:
+    """The file name of the basis with this digest."""
     return PATTERN.replace("*", digest[:16])
 
 
 def start_basis(path: Path) -> None:
+    """Write a basis file that has no blocks yet."""
     with writing(path):
         path.write_bytes(HEADING)
 
 
 def append_block(path: Path, basis_block: BasisBlock) -> bytes:
-    """Returns the slab's bytes, which a basis's digest is taken over."""
+    """Add a block to a basis file, and return the bytes that the digest is taken over."""
     content = basis_block.to_bytes()
     with writing(path), path.open("ab") as file:
         file.writelines([len(content).to_bytes(LENGTH_BYTES, "little"), content])
@@ -31,7 +33,10 @@ def append_block(path: Path, basis_block: BasisBlock) -> bytes:
 
 
 def read_basis(path: Path, digest: str | None = None) -> Iterator[BasisBlock]:
-    """If the file does not have this digest, an error takes the place of its end."""
+    """The blocks of a basis file, in order.
+
+    If the file does not have this digest, an error takes the place of its end.
+    """
     damaged = InputError(f"{path} is damaged, or from a later release; copy it again, or upgrade.")
     found, size = sha256(), path.stat().st_size
     with path.open("rb") as file:

@@ -15,6 +15,8 @@ RANGE = 256
 
 
 class VoxelRange(Value):
+    """Consecutive voxels of an image, from `start` up to but not including `stop`."""
+
     start: NonNegativeInt
     stop: NonNegativeInt
 
@@ -29,7 +31,7 @@ class VoxelRange(Value):
 
 
 class VoxelBlock(Value):
-    """The voxels of a span that the study uses, and how they are standardised."""
+    """The voxels of a range that the study uses, and how they are standardised."""
 
     voxel_range: VoxelRange = Field(alias="span")
     kept: VoxelArray
@@ -41,13 +43,14 @@ class VoxelBlock(Value):
     """ComBat's β and σ, if it is among the methods."""
 
     def standardises_like(self, other: "VoxelBlock") -> bool:
+        """Whether the other block has the same voxels, centres and scales."""
         pairs = (self.kept, other.kept), (self.centre, other.centre), (self.scale, other.scale)
         return self.voxel_range == other.voxel_range and all(
             np.array_equal(*pair) for pair in pairs
         )
 
     def standard(self, values: VoxelArray) -> VoxelArray:
-        """(people, kept voxels) from (people, span), in place."""
+        """The standardised (people, kept voxels), made in place from (people, voxel range)."""
         count = len(self.centre)
         gaps, last = np.flatnonzero(~self.kept[:count]), count + np.flatnonzero(self.kept[count:])
         values[:, gaps] = values[:, last]
@@ -67,7 +70,7 @@ class BasisBlock(Value):
     step: PositiveFloat = 1
 
     def rounded(self) -> Self:
-        """In 16 bits. The rounding errors of many voxels cancel in anyone's score."""
+        """This block in 16 bits. The rounding errors of many voxels cancel in anyone's score."""
         directions = self.directions
         step = float(max(directions.max(initial=0), -directions.min(initial=0))) / 32767 or 1
         stored = np.empty(directions.shape, np.int16)
@@ -76,7 +79,7 @@ class BasisBlock(Value):
 
     @property
     def directions(self) -> VoxelArray:
-        """(directions, kept voxels)."""
+        """The block's part of the basis: (directions, kept voxels)."""
         if self.stored.dtype == np.float32:
             return self.stored
         return np.multiply(self.stored, self.step, dtype=np.float32)
@@ -97,14 +100,14 @@ class Voxels(Protocol):
         """The voxels outside the mask, and those whose totals would break rule 1."""
 
     def moments(self, voxel_range: VoxelRange, kept: Mask) -> Array:
-        """(2, kept voxels in the image's order): the sum and the sum of squares."""
+        """The sum and the sum of squares: (2, kept voxels in the image's order)."""
 
     def standard(self, block: VoxelBlock) -> VoxelArray:
-        """(n, kept voxels)."""
+        """The block's standardised values: (n, kept voxels)."""
 
 
 def places(kept: Mask) -> Indices:
-    """The voxel behind each column of a frame. The last voxels fill the gaps that others leave."""
+    """The voxel behind each column of a block. The last voxels fill the gaps that others leave."""
     order = np.arange(count := np.count_nonzero(kept))
     order[~kept[:count]] = count + np.flatnonzero(kept[count:])
     return order

@@ -51,6 +51,7 @@ class Grid(Value):
 
     @property
     def size(self) -> int:
+        """The number of voxels or vertices."""
         return prod(self.shape)
 
     def carry(self, values: VoxelArray, onto: "Grid") -> VoxelArray:
@@ -98,18 +99,24 @@ class Geometry(Value):
 
     @property
     def size(self) -> int:
+        """The number of voxels or vertices in all files."""
         return sum(grid.size for grid in self.grids)
 
     @property
     def parts(self) -> tuple[str, ...]:
+        """The hemispheres or structures in order, or none if any file does not tell its own."""
         known = all(grid.parts for grid in self.grids)
         return tuple(part for grid in self.grids for part in grid.parts) if known else ()
 
     def split(self, values: VoxelArray) -> list[VoxelArray]:
+        """One person's values, cut into a piece for each file."""
         return np.split(values, np.cumsum([grid.size for grid in self.grids[:-1]], dtype=int))
 
     def differs_in_order(self, other: "Geometry") -> bool:
-        """Raises InputError unless the two have the same voxels."""
+        """Whether the other geometry orders its voxels differently.
+
+        Raises InputError unless the two have the same voxels.
+        """
         if self.parts and other.parts and self.parts != other.parts:
             raise InputError(f"it has {listed(self.parts)}, against {listed(other.parts)}")
         if len(self.grids) == len(other.grids):
@@ -121,6 +128,7 @@ class Geometry(Value):
         return False
 
     def carry(self, values: VoxelArray, onto: "Geometry") -> VoxelArray:
+        """These voxels in the order of another geometry that has the same ones."""
         if not self.differs_in_order(onto):
             return values
         pieces = zip(self.grids, self.split(values), onto.grids, strict=True)
@@ -131,7 +139,7 @@ class Geometry(Value):
 
 
 def most_usual(geometries: list[Geometry]) -> Geometry:
-    """The one that most others agree with, and of those the one that fewest must be turned for."""
+    """The geometry that most others agree with, and of those, that fewest must be turned for."""
     counts = Counter(geometries)
 
     def support(candidate: Geometry) -> tuple[int, int]:

@@ -14,6 +14,8 @@ LABEL = np.dtype("<i4")
 
 
 class Template(Value):
+    """A mask or an atlas: a label for each voxel of a geometry."""
+
     name: str
     geometry: Geometry
     packed: str
@@ -21,6 +23,7 @@ class Template(Value):
 
     @classmethod
     def of(cls, name: str, geometry: Geometry, labels: VoxelArray) -> Self:
+        """The template with these labels, packed."""
         packed = b64encode(zlib.compress(labels.astype(LABEL).tobytes())).decode()
         return cls(name=name, geometry=geometry, packed=packed)
 

@@ -50,15 +50,19 @@ class Encoding(NamedTuple):
 
     @property
     def itemsize(self) -> int:
+        """The bytes that one voxel takes."""
         return np.dtype(self.dtype).itemsize
 
     def decode(self, stored: VoxelArray) -> VoxelArray:
+        """The voxels' values, after the header's scaling."""
         unscaled = (self.slope, self.intercept) == (1, 0)
         return stored if unscaled else stored * self.slope + self.intercept
 
 
 @dataclass(frozen=True)
 class Image:
+    """An opened image file: its grid, and its maps or where to find them."""
+
     grid: Grid
     count: int
     """Its maps: more than one in a 4-D file."""
@@ -67,12 +71,13 @@ class Image:
 
 
 def suffix_of(path: Path) -> Suffix:
+    """The ending of a file's name that tells its format."""
     return next(suffix for suffix in get_args(Suffix) if path.name.lower().endswith(suffix))
 
 
 @contextmanager
 def undamaged() -> Iterator[None]:
-    """Errors leave it to the caller to name the file."""
+    """Turn a failure to parse an image into an `InputError`. The caller names the file."""
     problem = "it is damaged, cut short or no image ({}); copy or make it again."
     try:
         yield
@@ -85,6 +90,7 @@ def undamaged() -> Iterator[None]:
 
 
 def open_image(path: Path) -> Image:
+    """Open and check an image file of any supported format."""
     suffix = suffix_of(path)
     with undamaged():
         if suffix in (".mgh", ".mgz"):
@@ -133,7 +139,7 @@ def _volume(path: Path, header: Any, encoding: Encoding, space: int = 2) -> Imag
 
 
 def _check_claim(path: Path, shape: tuple[int, ...], count: int, encoding: Encoding) -> None:
-    claim = " × ".join(map(str, shape + (count,) * (count != 1)))
+    claim = " × ".join(map(str, shape if count == 1 else (*shape, count)))
     if min(count, *shape) < 1 or prod(shape) > MOST_VOXELS:
         raise InputError(
             f"its header claims {claim} voxels, and an image may have 1 to {MOST_VOXELS:,}; "

@@ -21,6 +21,7 @@ LONGEST_NIFTI1_AXIS = 2**15 - 1
 
 
 def file_names(name: str, geometry: Geometry) -> Iterator[str]:
+    """The names of a map's files: one, or one a hemisphere."""
     alone = {LEFT: "lh.", RIGHT: "rh."}.get("".join(geometry.parts), "")
     sides = ("lh.", "rh.") if len(geometry.grids) == 2 else (alone,)
     for side, grid in zip(sides, geometry.grids, strict=True):
@@ -28,6 +29,7 @@ def file_names(name: str, geometry: Geometry) -> Iterator[str]:
 
 
 def save_map(values: VoxelArray, geometry: Geometry, folder: Path, name: str) -> None:
+    """Write a map into a folder, in the format and geometry of the images."""
     pieces = geometry.split(values.astype(np.float32, copy=False))
     for file, grid, piece in zip(file_names(name, geometry), geometry.grids, pieces, strict=True):
         content = _encoded(piece, grid)
@@ -56,13 +58,16 @@ class MapFile:
         return heading.getvalue()
 
     def append(self, values: VoxelArray) -> None:
+        """Add the next block's values."""
         with self.path.open("ab") as file:
             file.writelines([b"" if file.tell() else self._heading, values.data])
 
     def read(self) -> VoxelArray:
+        """The values so far, mapped from the disk."""
         return np.memmap(self.path, np.float32, "r", offset=len(self._heading))
 
     def finish(self, folder: Path, name: str) -> None:
+        """Turn the gathered values into the map's files in `folder`."""
         if self._heading:
             self.path.rename(folder / next(file_names(name, self.geometry)))
         else:

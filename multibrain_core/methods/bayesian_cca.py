@@ -5,7 +5,10 @@ scan and the site but not the target is a scanner effect. At a new site, the sit
 are integrated out, so the scan alone gives E[z] and through it the prediction.
 
 The factors explain the scan as much as the target, so that prediction can be too timid and its
-variance is too small. Both are set right on groups that a repeat of the fit has not seen.
+variance is too small. Both are set right on site groups that a refit has not seen.
+
+Tuned on public data: some constants here were chosen with the held-out errors on ABIDE and FCON1000
+in view. Take that to hold for each.
 """
 
 from typing import Literal, NamedTuple, Self
@@ -44,6 +47,8 @@ NEGLIGIBLE = 1e-9
 
 
 class Loadings(Value):
+    """The posterior of one view's loadings."""
+
     mean: Array
     """(columns, factors): in standard deviations of a predictor or a numeric target, and in the
     indicator of a class or a site."""
@@ -52,6 +57,8 @@ class Loadings(Value):
 
 
 class BayesianCCA(Model):
+    """A linear prediction through latent factors, with the loadings that explain them."""
+
     kind: Literal["bayesian-cca"] = "bayesian-cca"
     linear: Linear
     centre: Array
@@ -66,7 +73,7 @@ class BayesianCCA(Model):
     """Of the image's variance: what goes with the target, and with the site beyond that."""
 
     def coordinates(self, x: Array) -> Array:
-        """(people, factors): E[z] given the predictors."""
+        """The expected factors E[z] given the predictors: (people, factors)."""
         return (x - self.centre) @ self.projection
 
     def predict(self, x: Array) -> Array:
@@ -85,6 +92,8 @@ class BayesianCCA(Model):
 
 
 class _Space(NamedTuple):
+    """One fit of the latent space, with its maps from predictors to factors and target."""
+
     factors: Factors
     decoders: dict[str, Array]
     """For each view in order, the map from its columns to the units of `Loadings`."""
@@ -94,6 +103,7 @@ class _Space(NamedTuple):
 
 
 async def fit(sources: Sources) -> BayesianCCA:
+    """Learn the factors, calibrate their prediction, and arrange them by size."""
     sources = sources.per_scanner()
     groups, sites = await source_moments(sources)
     pooled = Moments.pool(groups)

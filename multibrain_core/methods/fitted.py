@@ -20,19 +20,25 @@ else:
 
 
 class Fitted(Value):
+    """A model, and the adjustment for confounds that its inputs need."""
+
     model: AnyModel
     adjustment: Adjustment | None = None
 
     def adapt(self, sample: Sample) -> Self:
+        """This model adapted to a site's subjects."""
         return self.replace(model=self.model.adapt(self._adjusted(sample)))
 
     def predict(self, sample: Sample) -> Array:
+        """The predictions for these subjects, as `Model.predict` gives them."""
         return self.model.predict(self.model.inputs(self._adjusted(sample)))
 
     def coordinates(self, sample: Sample) -> Array | None:
+        """Each subject's place in the model's latent space, if it has one."""
         return self.model.coordinates(self.model.inputs(self._adjusted(sample)))
 
     def remarks(self, sample: Sample) -> list[str]:
+        """What the site should know about these predictions."""
         return self.model.remarks(self._adjusted(sample))
 
     def _adjusted(self, sample: Sample) -> Sample:

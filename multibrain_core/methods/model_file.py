@@ -19,6 +19,8 @@ FORMAT = 1
 
 
 class Adaptation(Value):
+    """What a model has learned of one site: a fit for each scanner, and its typical values."""
+
     site: str
     typical: Array
     """The site's value for a missing cell in each column."""
@@ -30,6 +32,8 @@ class Adaptation(Value):
 
 
 class ModelFile(Value):
+    """The content of a model's file: the fit, and the study and columns that it belongs to."""
+
     method: str
     study: Study
     space: Space
@@ -39,6 +43,7 @@ class ModelFile(Value):
     """Set once the model has been adapted to a site, where it then stays."""
 
     def save(self, path: Path) -> None:
+        """Write the archive whole."""
         write_whole(path, self.archive())
 
     def archive(self) -> bytes:
@@ -50,6 +55,7 @@ class ModelFile(Value):
 
     @classmethod
     def load(cls, path: Path) -> Self:
+        """Read a model's file, or raise `InputError` if it is none that this release reads."""
         try:
             with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
                 if (found := int(archive["format"])) != FORMAT:

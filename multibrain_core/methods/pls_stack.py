@@ -5,7 +5,7 @@
 2. Each region's columns get a linear support vector regression, solved in the primal.
 3. An elastic net combines the regions' out-of-fold predictions.
 
-Every stage is linear in the predictors, so the first and the last need only the groups' moments.
+Every stage is linear in the predictors, so the first and the last need only second moments.
 """
 
 import re
@@ -19,7 +19,6 @@ from scipy.optimize import nnls
 from multibrain_core.data.sample import Sample
 from multibrain_core.errors import FitError
 from multibrain_core.federation.sources import Sources
-from multibrain_core.methods.baselines.pooled import gram
 from multibrain_core.models.base import Model
 from multibrain_core.models.calibration import Calibration, SiteMeans, scatter_about, source_moments
 from multibrain_core.models.linear import Linear
@@ -52,6 +51,8 @@ _MEASURE = re.compile(r"_(thickness|thicknessstd|area|volume|meancurv|gauscurv|f
 
 
 class PlsStack(Model):
+    """The stack of regional models, collapsed into one linear model."""
+
     kind: Literal["pls-stack"] = "pls-stack"
     linear: Linear
     removed: Array
@@ -74,6 +75,7 @@ class PlsStack(Model):
 
 
 async def fit(sources: Sources) -> PlsStack:
+    """Remove the sites' directions, fit each region, and stack the regions."""
     groups, sites = await source_moments(sources.per_scanner())
     pooled, d = Moments.pool(groups), sources.dimensions
     if not pooled.scatter[d, d] > 1e-9 * pooled.products[d, d]:
@@ -82,12 +84,11 @@ async def fit(sources: Sources) -> PlsStack:
     regions = Regions.of(sources, pooled, removed)
     coefficients = await regions.support_vectors(sources, pooled)
 
-    # A group has no gradients of its own (rule 2). Leaving it out moves a region as it moves ridge.
+    # A site group has no gradients of its own (rule 2). Leaving one out is taken to move a region
+    # as it moves ridge.
     count = min(len(groups), MOST_FOLDS)
-    folds, ridge = (
-        [Moments.pool(groups[fold::count]) for fold in range(count)],
-        regions.ridge(pooled),
-    )
+    folds = [Moments.pool(groups[fold::count]) for fold in range(count)]
+    ridge = regions.ridge(pooled)
     scatters = []
     for fold in folds:
         change = regions.ridge(pooled.without(fold)) - ridge if count > 1 else 0
@@ -117,7 +118,10 @@ def site_directions(moments: Moments, sites: SiteMeans, features: int) -> Array:
 
 
 def region_columns(features: tuple[str, ...], named: dict[str, tuple[str, ...]]) -> list[list[int]]:
-    """A column belongs to the first region that names it, or else with its other measures."""
+    """The columns of each region.
+
+    A column belongs to the first region that names it, or else with its other measures.
+    """
     regions = defaultdict(list)
     for column, feature in enumerate(features):
         naming = (name for name, given in named.items() if any(matches(feature, g) for g in given))
@@ -128,12 +132,17 @@ def region_columns(features: tuple[str, ...], named: dict[str, tuple[str, ...]])
 
 
 class Regions(NamedTuple):
+    """The regional models, as linear maps of the predictors."""
+
     maps: list[Array]
     """For each region, (predictors + 1, columns + 1): its centred columns, then its intercept."""
 
     @classmethod
     def of(cls, sources: Sources, moments: Moments, removed: Array) -> Self:
-        """Reduced features stand for what the basis keeps of each column."""
+        """The study's regions without the `removed` directions, and then one for each covariate.
+
+        Reduced features stand for what the basis keeps of each column.
+        """
         assert sources.space is not None
         assert sources.study is not None
         d, space = sources.dimensions, sources.space
@@ -156,18 +165,21 @@ class Regions(NamedTuple):
 
     @property
     def widths(self) -> tuple[int, ...]:
+        """The number of each region's coefficients."""
         return tuple(each.shape[1] for each in self.maps)
 
     def penalties(self) -> list[Array]:
+        """The penalty on each region's coefficients, which spares its intercept."""
         return [np.append(np.full(width - 1, PENALTY), 0) for width in self.widths]
 
     def slopes(self, coefficients: Array) -> Array:
-        """(predictors, regions)."""
+        """Each region's prediction as weights on the predictors: (predictors, regions)."""
         starts = np.cumsum((0, *self.widths[:-1]))
         return np.add.reduceat(np.hstack(self.maps) * coefficients, starts, axis=1)[:-1]
 
     def hessians(self, moments: Moments, outside: float) -> list[Array]:
-        whole = outside * gram(moments, len(self.maps[0]) - 1)
+        """Each region's Hessian, if this share of people lies outside the margin."""
+        whole = outside * moments.gram(len(self.maps[0]) - 1)
         pairs = zip(self.maps, self.penalties(), strict=True)
         return [each.T @ whole @ each + np.diag(penalty) for each, penalty in pairs]
 
@@ -178,7 +190,10 @@ class Regions(NamedTuple):
         return np.concatenate([solve(hessian, each.T @ products) for each, hessian in pairs])
 
     async def support_vectors(self, sources: Sources, moments: Moments) -> Array:
-        """From ridge, as far as the disclosure rules allow. All regions share each step."""
+        """The support vector regressions' coefficients, as near as the disclosure rules allow.
+
+        They start from ridge, and all regions share each step.
+        """
         penalties, start = np.concatenate(self.penalties()), self.ridge(moments)
         margin = MARGIN * np.sqrt(moments.scatter[-1, -1] / moments.people)
         shared = {"columns": np.hstack(self.maps), "widths": self.widths, "margin": margin}
@@ -199,7 +214,8 @@ class Regions(NamedTuple):
         )
         steps = min(int(sources.vector_allowance(METHOD.vectors) / cost), MOST_STEPS)
         inverse = block_diag(*map(inv, self.hessians(moments, OUTSIDE)))
-        return (await minimise(objective, start, inverse.__matmul__, steps * (steps > 1))).point
+        best, _ = await minimise(objective, start, inverse.__matmul__, steps if steps > 1 else 0)
+        return best
 
 
 def elastic_net(scatter: Array, penalty: float) -> Array:

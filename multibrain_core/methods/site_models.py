@@ -1,9 +1,12 @@
 """`site-models`: each site fits a model of its own, and the coordinator stacks them.
 
-The prediction is ȳ + Σ a_m W_m'(x − x̄) with every a_m ≥ 0. Each model is scored only on the groups
-that it was not fitted in. It is linear, so those scores follow from the groups' moments and the
+The prediction is ȳ + Σ a_m W_m'(x − x̄) with every a_m ≥ 0. Each model is scored only on the site
+groups that it was not fitted in. It is linear, so those scores follow from their moments and the
 sites release nothing for them. A target site tilts the weights toward the sources that resemble
 it, and then toward those that fit its labels.
+
+Tuned on public data: some constants here were chosen with the held-out errors on ABIDE and FCON1000
+in view. Take that to hold for each.
 """
 
 from itertools import compress
@@ -37,24 +40,26 @@ SPREAD = 0.25
 """The prior variance of a stack's predictions, as a share of the target's variance."""
 
 TILT = 0.5
-"""A source as far from the target as sources are from each other loses this much log weight."""
+"""A source as far from a target site as sources are from each other loses this log weight."""
 
 UNUSUAL = 0.1
-"""The prior probability that a target needs weights unlike the stack's."""
+"""The prior probability that a target site needs weights unlike the stack's."""
 
 UNUSUAL_NOISE = 1, 0.5, 0.25
 """What such weights may leave of the stack's squared error."""
 
 USUAL_SPREAD = 0.01
-"""As `SPREAD`, of the difference between the stack and the best weights for any other target."""
+"""As `SPREAD`, of the difference between the stack and the best weights at any other site."""
 
 
 class SiteModels(Model):
+    """A non-negative stack of the source sites' own linear models."""
+
     kind: Literal["site-models"] = "site-models"
     linear: Linear
     calibration: Calibration
     sites: tuple[str, ...]
-    """Whose each model is. A site that was split over groups has one in each."""
+    """Whose each model is. A site that was split over site groups has one in each."""
     slopes: Array
     """(models, predictors, target's columns)."""
     weights: Array
@@ -82,7 +87,7 @@ class SiteModels(Model):
         shares = dict.fromkeys(self.sites, 0.0)
         sizes = self.weights / self.units
         for site, size in zip(self.sites, sizes, strict=True):
-            shares[site] += float(size and size / sizes.sum())
+            shares[site] += float(size / sizes.sum()) if size else 0
         return shares
 
     def summary(self) -> dict[str, float | str]:
@@ -115,7 +120,7 @@ class SiteModels(Model):
         predictions = np.einsum("nd,mdk->nkm", known.x - fit.centre, self.slopes)
         outcomes = known.outcomes[:, :columns] - fit.level
         rows = np.dstack([predictions, outcomes])
-        # The site's offset is integrated out, which leaves the labels' mean less say.
+        # The site's offset is integrated out, which shrinks the labels' mean.
         shrinkage = (1 + len(known) * fit.site_share / (1 - fit.site_share)) ** -0.5
         rows -= (1 - shrinkage) * rows.mean(axis=0)
         noise = (1 - fit.site_share) * np.trace(fit.error) / free
@@ -141,6 +146,7 @@ class _Trial(NamedTuple):
 
 
 async def fit(sources: Sources) -> SiteModels:
+    """Gather the sites' models, score each on other site groups, and weigh them."""
     groups, sites = await source_moments(sources)
     pooled, d = Moments.pool(groups), sources.dimensions
     # Asked group by group, a site that was split releases the same models for every fold.
@@ -179,7 +185,7 @@ async def fit(sources: Sources) -> SiteModels:
 def _trials(groups: dict[int, Moments], parts: list[Part], d: int) -> tuple[list[_Trial], Array]:
     """Where to score the models, and the degrees of freedom that each has spent on those people.
 
-    A single group has no strangers to offer. A model's products with its own labels are too large
+    A single site group has nobody held out. A model's products with its own labels are too large
     by the noise variance for each degree of freedom (Mallows), which can be taken off.
     """
     pooled = Moments.pool(groups.values())
@@ -189,8 +195,8 @@ def _trials(groups: dict[int, Moments], parts: list[Part], d: int) -> tuple[list
     trials = []
     for number, group in groups.items():
         rest = pooled.without(group)
-        strangers = np.array([part.group != number for part in parts])
-        scales = strangers * pooled.people / rest.people
+        held_out = np.array([part.group != number for part in parts])
+        scales = held_out * pooled.people / rest.people
         trials.append(_Trial(group, rest.mean, scales))
     return trials, np.zeros(len(parts))
 

@@ -11,7 +11,11 @@ COVERAGE = 0.9
 
 
 class Model(Value):
-    """Predicts at a site from that site's data alone. It holds nothing about single subjects."""
+    """A fitted predictor, which a site applies to its own data alone.
+
+    It holds nothing about single subjects. Its subclasses' `adapt`, `predict`, `inputs`,
+    `coordinates`, `summary` and `remarks` mean what they mean here.
+    """
 
     kind: str
 
@@ -24,7 +28,7 @@ class Model(Value):
 
     @abstractmethod
     def predict(self, x: Array) -> Array:
-        """A row a subject, independent of the others, with or without `adapt` before.
+        """The predictions: a row a subject, independent of the others, adapted or not.
 
         Regression gives (prediction, lower, upper) in the target's units, and classification
         one probability a class.

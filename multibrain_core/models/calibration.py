@@ -20,6 +20,8 @@ LEAST_ERROR = 1e-3
 
 
 class SiteMeans(NamedTuple):
+    """The number of people at each source site, and their means."""
+
     people: Array
     means: Array
     """(sites, columns of the moments)."""
@@ -39,6 +41,7 @@ class Calibration(Value):
 
     @classmethod
     def of(cls, weights: Array, error: Array, moments: Moments, sites: SiteMeans) -> Self:
+        """The calibration of a fit with this error, whose site share the sites' means give."""
         residual = residual_map(weights)
         total = np.vdot(residual, moments.scatter @ residual)
         between = np.sum(sites.people @ ((sites.means - moments.mean) @ residual) ** 2)
@@ -49,6 +52,7 @@ class Calibration(Value):
         return cls(centre=centre, level=level, error=error, site_share=share)
 
     def model(self, weights: Array, target: Target) -> Linear:
+        """The linear model with these weights, which gives intervals or probabilities."""
         if target.classes:
             slopes, intercept = _discriminant(self.level, self.error)
             weights = weights @ slopes
@@ -63,7 +67,7 @@ class Calibration(Value):
 
 
 def calibrated(ridge: Ridge, sites: SiteMeans, target: Target) -> Linear:
-    """For classes, linear discriminant analysis with the ridge's shrinkage."""
+    """The linear model of a ridge fit: for classes, a discriminant with the ridge's shrinkage."""
     moments, (weights, _) = ridge.path.moments, ridge.path.fit(ridge.penalty)
     residual = residual_map(weights)
     error = residual.T @ moments.scatter @ residual / moments.people
@@ -72,7 +76,7 @@ def calibrated(ridge: Ridge, sites: SiteMeans, target: Target) -> Linear:
 
 
 async def source_moments(sources: Sources) -> tuple[list[Moments], SiteMeans]:
-    """The groups' moments and the sites' means, without a numeric target's log column."""
+    """The site groups' moments and the sites' means, without a numeric target's log column."""
     groups = await sources.by_group(SecondMoments())
     means = await sources.site_means(Moments.pool(groups))
     columns = list(range(sources.dimensions + (len(sources.target.classes) or 1)))
@@ -81,12 +85,12 @@ async def source_moments(sources: Sources) -> tuple[list[Moments], SiteMeans]:
 
 
 def residual_map(weights: Array) -> Array:
-    """(x, y) ↦ y − W'x."""
+    """The matrix that takes a row (x, y) to its residual y − W'x."""
     return np.vstack([-weights, np.eye(weights.shape[1])])
 
 
 def scatter_about(moments: Moments, point: Array) -> Array:
-    """Σ (row − point)(row − point)'."""
+    """The scatter around a point other than the mean, Σ (row − point)(row − point)'."""
     return moments.scatter + moments.people * np.outer(moments.mean - point, moments.mean - point)
 
 

@@ -18,11 +18,14 @@ LOGIT_OFFSET = 0.25
 """The prior variance of a site's offset in each logit: odds mostly within a factor of 4."""
 
 PRIOR_SITES = 2
-"""What that prior is worth beside the sites' own class rates."""
+"""That prior counts as this many sites, beside the sites' own class rates."""
 
 
 class Linear(Model):
-    """y = w'x + b + site offset + Gaussian noise, or class logits W'x + b + site offset."""
+    """A linear model with an offset for the site.
+
+    y = w'x + b + site offset + Gaussian noise, or class logits W'x + b + site offset.
+    """
 
     kind: Literal["linear"] = "linear"
     weights: Array
@@ -49,6 +52,7 @@ class Linear(Model):
         )
 
     def scores(self, x: Array) -> Array:
+        """The linear predictor: the target's expected value, or the classes' logits."""
         return x @ self.weights + self.intercept
 
     def predict(self, x: Array) -> Array:

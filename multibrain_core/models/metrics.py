@@ -1,4 +1,4 @@
-"""A method's scores, from the totals of `statistics.scores`."""
+"""A method's scores, from the totals of `statistics.reporting.validation`."""
 
 from typing import Self
 
@@ -13,7 +13,10 @@ CONSTANT = 1e-20
 
 
 class Scores(Value):
-    """A score is absent where it does not apply, is undefined, or would rest on too few people."""
+    """One method's accuracy on people who were held out.
+
+    A score is absent where it does not apply, is undefined, or would rest on too few people.
+    """
 
     people: int | None = None
     mae: float | None = None
@@ -43,6 +46,7 @@ class Scores(Value):
     def of(
         cls, method: int, loss: Loss, detail: Agreement | Separation | None, target: Target
     ) -> Self:
+        """The scores of the method with this index, from the totals over all methods."""
         people = round(loss.people)
         mean_loss = loss.loss[method] / people
         if detail is None:

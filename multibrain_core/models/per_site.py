@@ -20,6 +20,8 @@ Fit = TypeVar("Fit", bound=SiteFit)
 
 
 class FitPerSite(Model, Generic[Fit]):
+    """A pooled linear model, with a weighted refit for each target site."""
+
     linear: Linear
     """The pooled fit, until the model is adapted to a site in `fits`."""
     fits: dict[str, Fit]

@@ -23,6 +23,7 @@ class RidgePath:
 
     @classmethod
     def of(cls, moments: Moments, predictors: int) -> "RidgePath":
+        """The path for a regression on the first `predictors` columns."""
         scatter = moments.scatter
         eigenvalues, eigenvectors = np.linalg.eigh(scatter[:predictors, :predictors])
         rotated = eigenvectors.T @ scatter[:predictors, predictors:]
@@ -35,6 +36,7 @@ class RidgePath:
         return weights, y_mean - x_mean @ weights
 
     def degrees_of_freedom(self, penalty: float) -> float:
+        """The effective number of weights: the trace of the hat matrix."""
         return np.sum(self.eigenvalues / (self.eigenvalues + penalty))
 
     def generalised_error(self, penalty: float) -> float:
@@ -45,7 +47,7 @@ class RidgePath:
 
 
 def squared_error(moments: Moments, weights: Array, intercept: Array) -> float:
-    """Σ ‖y − W'x − b‖² over the people behind `moments`."""
+    """The sum of squared errors, Σ ‖y − W'x − b‖², over the people behind `moments`."""
     residual = np.vstack([-weights, np.eye(len(intercept))])
     bias = moments.mean @ residual - intercept
     spread = np.sum(residual * (moments.products @ residual))
@@ -55,20 +57,25 @@ def squared_error(moments: Moments, weights: Array, intercept: Array) -> float:
 
 @dataclass(frozen=True)
 class Ridge:
+    """A ridge regression with its penalty chosen, and the errors to expect of it."""
+
     path: RidgePath
     penalty: float
     """As scikit-learn's alpha."""
     error_within: float
     """The mean squared error expected at the source sites, summed over outcomes."""
     error_across: float
-    """The same in a group that was held out; no less than `error_within`."""
+    """The same in a site group that was held out; no less than `error_within`."""
 
     @classmethod
     def tuned(cls, groups: list[Moments], predictors: int, least: float = 0) -> "Ridge":
-        """Choose the penalty by GCV, and hold out each group to see what a new site adds.
+        """Choose the penalty by GCV, and hold out each site group to see what a new site adds.
 
         A fold has only two groups. Choosing on one after fitting on the other is noisier than GCV,
         and did worse on generated cohorts.
+
+        Tuned on public data: GCV was preferred with the held-out errors on ABIDE and FCON1000 in
+        view.
         """
         pooled = Moments.pool(groups)
         path = RidgePath.of(pooled, predictors)

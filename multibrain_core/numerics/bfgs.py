@@ -13,6 +13,8 @@ Preconditioner = Callable[[Array], Array]
 
 
 class Minimum(NamedTuple):
+    """The best point that a minimisation found."""
+
     point: Array
     gap: float
     """An estimate of how far the objective still is above its minimum."""

@@ -24,7 +24,7 @@ CONVERGED = 1e-4
 
 
 class ScannerPrior(NamedTuple):
-    """Of one scanner's γ and δ², as sums over features that blocks of voxels can add to."""
+    """The prior of one scanner's γ and δ², as sums that blocks of voxels can add to."""
 
     features: float
     means: float
@@ -34,6 +34,7 @@ class ScannerPrior(NamedTuple):
 
     @classmethod
     def of(cls, means: Array, variances: Array) -> "ScannerPrior":
+        """The sums over features with these standardised means and variances."""
         estimates = np.array([means, _positive(variances)], dtype=float)
         sums = np.column_stack([estimates.sum(axis=1), np.vecdot(estimates, estimates)])
         return cls(len(means), *sums.ravel().tolist())
@@ -71,6 +72,8 @@ def _settled(now: Array, before: Array) -> bool:
 
 
 class ScannerEffect(Value):
+    """One scanner's shift and scaling of each feature."""
+
     location: Array
     """γ, a feature each."""
     scale: Array
@@ -78,11 +81,12 @@ class ScannerEffect(Value):
 
     @classmethod
     def none(cls, features: int) -> Self:
+        """The effect that changes nothing."""
         return cls(location=np.zeros(features), scale=np.ones(features))
 
     @classmethod
     def of(cls, people: int, means: Array, variances: Array) -> Self:
-        """By empirical Bayes, from the means and variances of (x − β'c)/σ."""
+        """The empirical Bayes estimate, from the means and variances of (x − β'c)/σ."""
         location, scale = ScannerPrior.of(means, variances).posterior(people, means, variances)
         return cls(location=location, scale=scale)
 
@@ -99,13 +103,13 @@ class Reference(Value):
 
     @classmethod
     def of(cls, people: float, design: Array, products: Array, squares: Array) -> Self:
-        """Least squares, from the products of terms and features around each scanner's mean."""
+        """The least-squares fit, from products of terms and features around scanners' means."""
         slopes = pinvh(design, atol=DEGENERATE * people) @ products
         variances = (squares - np.sum(slopes * products, axis=0)) / people
         return cls(slopes=slopes, spread=np.sqrt(np.where(variances > DEGENERATE, variances, 1)))
 
     def effect(self, rows: Array) -> ScannerEffect:
-        """Of the scanner that these people were scanned on."""
+        """The effect of the scanner that these people were scanned on."""
         features, terms = np.hsplit(rows, [len(self.spread)])
         if len(rows) < FEWEST:
             return ScannerEffect.none(len(self.spread))
@@ -117,7 +121,7 @@ class Reference(Value):
         return ScannerEffect.of(len(rows), means / self.spread, variances / self.spread**2)
 
     def harmonise(self, rows: Array, effect: ScannerEffect) -> Array:
-        """The features alone: (x − β'c − σγ)/δ, and the part of β'c that is kept."""
+        """The harmonised features: (x − β'c − σγ)/δ, and the part of β'c that is kept."""
         features, terms = np.hsplit(rows, [len(self.spread)])
         kept = np.isin(np.arange(len(self.slopes)), self.removed, invert=True)
         slopes = self.slopes * (np.outer(kept, effect.scale) - 1)

@@ -7,9 +7,10 @@ from multibrain_core.values import Array
 
 
 def contrasts(classes: int) -> Array:
-    """(classes − 1, classes), orthonormal: logits matter only up to a constant."""
+    """Orthonormal contrasts, (classes − 1, classes): logits matter only up to a constant."""
     return helmert(classes)
 
 
 def with_intercept(x: Array) -> Array:
+    """The design matrix: `x` with a column of ones after it."""
     return np.column_stack([x, np.ones(len(x))])

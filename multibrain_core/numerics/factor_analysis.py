@@ -46,6 +46,7 @@ class View:
 
     @property
     def width(self) -> int:
+        """The number of columns."""
         return len(self.loadings)
 
     @property
@@ -85,7 +86,10 @@ class Factors:
     def start(
         cls, scatter: Array, people: float, widths: list[int], floors: list[float], most: int
     ) -> Self:
-        """Principal components. A view's floor is its least noise, as a share of its variance."""
+        """The first posterior, from principal components.
+
+        A view's floor is its least noise, as a share of its variance.
+        """
         values, vectors = np.linalg.eigh(scatter / people)
         count = min(most, len(values))
         loadings = (vectors * np.sqrt(values.clip(0)))[:, ::-1][:, :count]
@@ -106,9 +110,11 @@ class Factors:
 
     @property
     def count(self) -> int:
+        """The number of factors."""
         return len(self.squares)
 
     def sweep(self) -> None:
+        """Make each update once, in order."""
         self.update_loadings()
         self.update_noise()
         self.rotate()
@@ -117,11 +123,13 @@ class Factors:
         self.drop_unused()
 
     def update_loadings(self) -> None:
+        """Update q(W) of each view, given q(z)."""
         for view in self.views:
             view.covariance = inv(np.diag(1 / view.relevance) + self.squares / view.noise)
             view.loadings = self.cross[view.columns] @ view.covariance / view.noise
 
     def update_noise(self) -> None:
+        """Set each view's noise to its mean squared residual, or to its floor."""
         for view in self.views:
             view.noise = max(self._residual(view) / (self.people * view.width), view.least_noise)
 
@@ -142,10 +150,12 @@ class Factors:
         self.covariance = inverse @ self.covariance @ inverse.T
 
     def update_relevance(self) -> None:
+        """Set each factor's prior variance in each view to its mean squared loading."""
         for view in self.views:
             view.relevance = np.diag(view.squares) / view.width
 
     def update_factors(self) -> None:
+        """Update q(z), given all views."""
         projection, self.covariance = infer(self.views)
         self.cross = self.scatter @ projection
         self.squares = projection.T @ self.cross + self.people * self.covariance

@@ -13,6 +13,7 @@ DEVIATES = np.linspace(-3, 3, 25)
 
 
 def site_rates(source_rates: Array, outcomes: Array) -> Array:
+    """A site's class rates, estimated from its labels and shrunk toward the sources'."""
     return (RATES_WEIGHT * source_rates + outcomes.sum(axis=0)) / (RATES_WEIGHT + len(outcomes))
 
 

@@ -80,6 +80,7 @@ def canonical_column(name: str) -> str:
 
 
 def is_pattern(name: str) -> bool:
+    """Whether a name has shell-style wildcards."""
     return any(character in name for character in "*?[")
 
 

@@ -15,6 +15,7 @@ MOST_REGIONS = 10_000
 
 
 def read_study(path: Path) -> Study:
+    """The study in a TOML file, with the content of its mask or atlas in place of their names."""
     study = read_settings(path, Study)
     for key in ("mask", "atlas"):
         if (names := getattr(study, key)) is not None and not isinstance(names, Template):

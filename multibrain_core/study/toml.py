@@ -60,6 +60,7 @@ def read_text(path: Path, most_bytes: int) -> str:
 
 
 def read_settings(path: Path, kind: type[V]) -> V:
+    """The value of type `kind` that a TOML file describes."""
     try:
         return check_settings(_parse(read_text(path, MOST_SETTINGS_BYTES)), kind)
     except OSError as error:

@@ -26,6 +26,7 @@ def writing(path: Path | str) -> Iterator[None]:
 
 
 def write_whole(path: Path, content: bytes) -> None:
+    """Write a file so that it holds either all of `content` or what it held before."""
     partial = path.with_name(f".{path.name}.partial")
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -37,6 +38,7 @@ def write_whole(path: Path, content: bytes) -> None:
 
 
 def files_in(folder: Path) -> set[Path]:
+    """All files below a folder, as paths relative to it."""
     return {path.relative_to(folder) for path in folder.rglob("*") if path.is_file()}
 
 
@@ -64,6 +66,7 @@ def folder_name(site: str) -> str:
 
 
 def write_table(path: Path, header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
+    """Write a CSV file whole, with no cell that a spreadsheet would run as a formula."""
     text = StringIO()
     csv.writer(text).writerows(map(_as_text, row) for row in (header, *rows))
     write_whole(path, text.getvalue().encode())

@@ -15,6 +15,7 @@ HANDOVER_SECONDS = 5
 
 @contextmanager
 def sole_use(path: Path, holder: str) -> Iterator[IO[str]]:
+    """Hold the lock on a file, or fail with the message that `holder` is already running."""
     with path.open("a") as file:
         give_up = time.monotonic() + HANDOVER_SECONDS
         while not _take(file, fcntl.LOCK_EX):
@@ -25,6 +26,7 @@ def sole_use(path: Path, holder: str) -> Iterator[IO[str]]:
 
 
 def in_use(path: Path) -> bool:
+    """Whether some process holds the lock on this file."""
     with path.open("a") as file:
         return not _take(file, fcntl.LOCK_SH)
 

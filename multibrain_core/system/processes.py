@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 
 
 def log_to_stderr() -> None:
-    """Our own news, and the libraries' warnings."""
+    """Log this project's progress, and the libraries' warnings, to standard error."""
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
     for package in ("multibrain_client", "multibrain_server"):
         logging.getLogger(package).setLevel(logging.INFO)

@@ -18,10 +18,12 @@ class Stored(Value):
     format: Literal[1] = 1
 
     def save(self, path: Path) -> None:
+        """Write this record whole, readable by its owner alone."""
         write_private(path, self.model_dump_json(indent=2).encode())
 
     @classmethod
     def load(cls, path: Path) -> Self:
+        """Read a record, or raise `InputError` if the file holds no such record."""
         try:
             return cls.model_validate_json(path.read_bytes())
         except ValidationError as error:
@@ -30,7 +32,7 @@ class Stored(Value):
 
     @classmethod
     def load_readable(cls, paths: Iterable[Path]) -> Iterator[Self]:
-        """Pass over files that are missing, or that another version left behind."""
+        """The records in these files, without any that are missing or of another version."""
         for path in sorted(paths):
             with suppress(FileNotFoundError, InputError):
                 yield cls.load(path)

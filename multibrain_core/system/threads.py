@@ -24,6 +24,7 @@ def all_cores() -> Iterator[Callable[..., Iterable[Any]]]:
 
 
 def in_parallel(work: Callable[[A], B], items: Iterable[A]) -> list[B]:
+    """The results of `work` on each item, in order, computed on several threads."""
     with all_cores() as each:
         return list(each(work, items))
 

@@ -1,7 +1,7 @@
 """`combat`: harmonise each scanner's features (Fortin et al. 2018), then fit as `pooled` does.
 
 The reference comes from totals that every study has, and no label enters it. Each scanner is then
-harmonised where it stands, be it a source's or a new one. The groups' moments give the fit to
+harmonised where it stands, be it a source's or a new one. The site groups' moments give the fit to
 features whose scanners' means are removed, and gradients take it on to the harmonised features.
 
 The target is not among the effects that are kept, since a new site does not know it. So where
@@ -51,7 +51,7 @@ class KeepingTarget(Value):
     """Of those terms."""
 
     def harmonise(self, sample: Sample) -> Array:
-        """One scanner's labelled people."""
+        """The features of one scanner's labelled people, with the target's effect kept."""
         assert sample.columns is not None
         features, covariates = np.hsplit(sample.columns, [len(self.reference.spread)])
         terms = sample.outcomes[:, 1:] if sample.target.classes else sample.outcomes[:, :1]
@@ -60,6 +60,8 @@ class KeepingTarget(Value):
 
 
 class Combat(Model):
+    """A linear model on features that each scanner harmonises to a shared reference."""
+
     kind: Literal["combat"] = "combat"
     linear: Linear
     """On the harmonised features, unreduced, and then the covariates."""
@@ -106,7 +108,10 @@ class Combat(Model):
 
 
 async def references(space: Space, everyone: Roster, people: int) -> tuple[Reference, Reference]:
-    """Without the target's effect, and with it. The table of effects asks for the same totals."""
+    """ComBat's reference without the target's effect, and with it.
+
+    The table of effects asks for the same totals.
+    """
     first = max(len(space.target.classes) - 1, 1)
     statistic = WithinScanners(
         features=len(space.layout.features), terms=first + space.layout.covariate_width
@@ -119,14 +124,13 @@ async def references(space: Space, everyone: Roster, people: int) -> tuple[Refer
 
 
 async def fit(sources: Sources) -> Combat:
+    """Find the reference, start from the moments without scanners' offsets, and refine."""
     space, study = sources.space, sources.study
     assert space is not None
     assert study is not None
-    held_out = [
-        target_site for target_site in sources.target_sites if target_site.group is not None
-    ]
+    held_out = [part for part in sources.target_sites if part.group is not None]
     groups = {part.group for part in (*sources.parts, *held_out) if part.group is not None}
-    people = sources.people + sum(target_site.people for target_site in held_out)
+    people = sources.people + sum(part.people for part in held_out)
     reference, keeping = await references(space, Roster(groups=tuple(sorted(groups))), people)
     by_group, sites = await source_moments(sources.per_scanner())
     removed = tuple(place - space.components for place in space.places(study.adjust_for))
@@ -140,7 +144,7 @@ async def fit(sources: Sources) -> Combat:
     model = Combat(linear=linear, reference=reference)
     if held_out or "harmonised-with-target" not in study.export:
         return model
-    centre = moments.mean[sources.dimensions + bool(study.classes) :]
+    centre = moments.mean[sources.dimensions + (1 if study.classes else 0) :]
     return model.replace(keeping_target=KeepingTarget(reference=keeping, centre=centre))
 
 

@@ -11,6 +11,7 @@ from multibrain_core.study.method_specs import MethodSpec
 
 
 async def fit(sources: Sources) -> Linear:
+    """The linear model with no weights, and the sources' mean or class rates as its intercept."""
     groups = await sources.by_group(SecondMoments())
     d = sources.dimensions
     if sources.target.classes:

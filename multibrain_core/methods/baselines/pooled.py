@@ -1,6 +1,6 @@
 """`pooled`: ridge or L2 logistic regression, as if all rows were in one table.
 
-Ridge comes from the groups' second moments. Logistic regression takes its penalty and its start
+Ridge comes from the site groups' moments. Logistic regression takes its penalty and its start
 from ridge on the class indicators, and then needs gradients. `covariates` is the same fit without
 the features: what the scans have to improve on.
 """
@@ -16,7 +16,6 @@ from multibrain_core.models.linear import LOGIT_OFFSET, Linear, rate_variance
 from multibrain_core.models.ridge import Ridge, RidgePath
 from multibrain_core.numerics.bfgs import minimise
 from multibrain_core.numerics.design import contrasts
-from multibrain_core.numerics.moments import Moments
 from multibrain_core.statistics.gradients.logistic import LogisticGradient, LogisticResiduals
 from multibrain_core.statistics.sums.moments import SecondMoments
 from multibrain_core.study.method_specs import MethodSpec
@@ -34,14 +33,16 @@ CONVERGED = 0.5
 """One standard error. A small study's allowance can end the fit before that."""
 
 MARGIN = 2.5
-"""The start's errors rest on this many times the minimum, to leave the optimum some room."""
+"""The start's effective n must be this many times the minimum, to leave the optimum room."""
 
 
 async def fit(sources: Sources) -> Linear:
+    """The pooled fit on all predictors."""
     return await _fit_last(sources, sources.dimensions, POOLED_SHARE)
 
 
 async def fit_covariates(sources: Sources) -> Linear:
+    """The pooled fit on the covariates alone."""
     if not sources.covariates:
         raise FitError("every covariate was set aside")
     return await _fit_last(sources, sources.covariates, COVARIATES_SHARE)
@@ -61,6 +62,8 @@ async def _fit_last(sources: Sources, predictors: int, share: float) -> Linear:
 
 
 class _Start(NamedTuple):
+    """Where the logistic fit starts, with the curvature of its loss and its penalty."""
+
     coefficients: Array
     curvature: float
     penalty: float
@@ -85,6 +88,7 @@ async def _effective_n(sources: Sources, coefficients: Array) -> float:
 
 
 async def _logistic(sources: Sources, ridge: Ridge, share: float) -> Linear:
+    """L2 logistic regression, as near to its optimum as the disclosure rules allow."""
     classes = len(sources.target.classes)
     start, curvature, penalty = _start(ridge.path, ridge.penalty, classes)
     # With two classes scikit-learn penalises the one difference of logits, not both logits.
@@ -96,7 +100,7 @@ async def _logistic(sources: Sources, ridge: Ridge, share: float) -> Linear:
         return calibrated(ridge, as_one, sources.target).replace(penalty=reported, converged=False)
     predictors = len(start) - 1
     penalties = np.append(np.full(predictors, penalty), 0)[:, None]
-    hessian = curvature * gram(ridge.path.moments, predictors) + np.diagflat(penalties)
+    hessian = curvature * ridge.path.moments.gram(predictors) + np.diagflat(penalties)
 
     async def objective(coefficients: Array) -> tuple[float, Array]:
         effective_n = await _effective_n(sources, coefficients)
@@ -124,13 +128,6 @@ async def _logistic(sources: Sources, ridge: Ridge, share: float) -> Linear:
         penalty=reported,
         converged=bool(gap < CONVERGED),
     )
-
-
-def gram(moments: Moments, predictors: int) -> Array:
-    """X'X of the first columns, with a column of ones after them."""
-    sums = moments.sums[:predictors]
-    products = moments.products[:predictors, :predictors]
-    return np.block([[products, sums[:, None]], [sums, np.array([moments.people])]])
 
 
 METHOD = MethodSpec(

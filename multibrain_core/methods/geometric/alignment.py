@@ -50,9 +50,11 @@ def axes(centres: Array, rates: Array) -> Array:
 
 
 def prior_variances(roughness: Array, signal: Array | float, knee: float) -> Array:
-    """Of each function's coefficient, relative to the noise. They add up to `signal`.
+    """The prior variance of each function's coefficient, relative to the noise.
 
     They are level up to exp(knee) times the least roughness, and then fall with its square.
+
+    Together they are `signal`.
     """
     shares = 1 / (1 + (roughness / roughness[:1] / np.exp(knee)) ** 2)
     return np.multiply.outer(signal, shares / shares.sum())

@@ -47,6 +47,8 @@ FLOOR = 1e-3
 
 
 class DiscriminativeClusters(Model):
+    """A soft nearest-neighbour classifier on the sources' prototypes, in a learned metric."""
+
     kind: Literal["discriminative-clusters"] = "discriminative-clusters"
     points: Points
     projection: Array
@@ -56,7 +58,7 @@ class DiscriminativeClusters(Model):
 
     @classmethod
     def of(cls, points: Points) -> Self:
-        """Before any site has adapted it, the metric is the sources' principal components."""
+        """The model before any site adapts it, with the sources' principal components as metric."""
         projection = _principal(points.covariance)
         temperature, _ = _calibration(points, projection)
         return cls(points=points, projection=projection, temperature=temperature)
@@ -94,11 +96,12 @@ class DiscriminativeClusters(Model):
 
 
 async def fit(sources: Sources) -> DiscriminativeClusters:
+    """Gather the sources' prototypes. The metric is learned later, at each site."""
     return DiscriminativeClusters.of(await Points.of(sources))
 
 
 def learn(points: Points, x: Array) -> Array:
-    """L, by a fixed number of projected gradient steps."""
+    """The projection L for a site's subjects, by a fixed number of projected gradient steps."""
     deviations = x - x.mean(axis=0)
     # The sources count as one more subject, and fill the directions that a small site lacks.
     projection = _principal((deviations.T @ deviations + points.covariance) / len(x))
@@ -112,7 +115,10 @@ def learn(points: Points, x: Array) -> Array:
 
 
 def objective(projection: Array, points: Points, x: Array) -> tuple[float, Array]:
-    """I_t − λ I_st, and its gradient in L. In I_st the sources weigh as much as the site."""
+    """The objective I_t − λ I_st, and its gradient in L.
+
+    In I_st the sources weigh as much as the site.
+    """
     count, rows = len(points.people), np.vstack([points.means, x])
     shares = np.append(points.people / points.people.sum(), np.full(len(x), 1 / len(x)))
     z = rows @ projection

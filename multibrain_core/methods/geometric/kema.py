@@ -68,13 +68,15 @@ class Block(NamedTuple):
         return cls(covariance @ design.T @ places, covariance)
 
     def without_each(self, design: Array, places: Array) -> Array:
-        """(labels, coefficients): the solution when that label is left out."""
+        """The solution when each label in turn is left out: (labels, coefficients)."""
         pulls = design @ self.covariance
         misses = (places - design @ self.coefficients) / (1 - np.sum(pulls * design, axis=1))
         return self.coefficients - pulls * misses[:, None]
 
 
 class _Kema(Model):
+    """The labels' places in the latent space, and once adapted, a site's map to them."""
+
     baseline: Array = Field(alias="blind")
     """The prediction at a site without labels: the sources' mean or class rates."""
     places: Array
@@ -128,13 +130,17 @@ class _Kema(Model):
         return np.column_stack([self.basis(x), np.ones(len(x))])
 
     @abstractmethod
-    def _solved(self, design: Array, known: Sample, variances: list[Array]) -> Self: ...
+    def _solved(self, design: Array, known: Sample, variances: list[Array]) -> Self:
+        """This model with the map that takes the labelled subjects to their places."""
 
     @abstractmethod
-    def _read(self, design: Array) -> Array: ...
+    def _read(self, design: Array) -> Array:
+        """The predictions for subjects with these values of the site's functions."""
 
 
 class KemaClasses(_Kema):
+    """KEMA for classes, with a latent axis for each class but one."""
+
     kind: Literal["kema-classes"] = "kema-classes"
     logits: Array | None = None
     """(functions + 1, classes)."""
@@ -167,7 +173,7 @@ class KemaClasses(_Kema):
 
 
 class KemaRegression(_Kema):
-    """One axis, along which the target rises."""
+    """KEMA for a numeric target, with one latent axis along which the target rises."""
 
     kind: Literal["kema-regression"] = "kema-regression"
     values: Array
@@ -212,6 +218,7 @@ class KemaRegression(_Kema):
 
 
 async def fit(sources: Sources) -> KemaClasses | KemaRegression:
+    """Gather each site's sums in its private basis, and place the labels in the latent space."""
     baseline = (await mean.fit(sources)).predict(np.zeros((1, sources.dimensions)))[0]
     answers = await sources.ask(KernelMoments(), each_part(sources))
     sites = [site for site in answers if len(site.people)]

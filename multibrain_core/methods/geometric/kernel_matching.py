@@ -57,6 +57,8 @@ MOST_SOURCES = 6
 
 
 class SourceKernel(Value):
+    """The low-rank kernel of one source's prototypes, with their classes."""
+
     shares: Array
     """Of the source's people, behind each prototype."""
     classes: Array
@@ -67,6 +69,7 @@ class SourceKernel(Value):
 
     @classmethod
     def of(cls, distances: Array, classes: Array, people: Array) -> Self:
+        """The Gaussian kernel of prototypes at these squared distances."""
         values, vectors = leading(centred(np.exp(-distances / width_of(distances))), COMPONENTS)
         shares, factor = people / people.sum(), vectors * np.sqrt(values)
         factor -= shares @ factor
@@ -74,7 +77,7 @@ class SourceKernel(Value):
         return cls(shares=shares, classes=classes, factor=factor, roughness=roughness)
 
     def predictor(self, matching: Array, graph: Array) -> Array:
-        """(..., prototypes, classes): the best f, given M."""
+        """The best predictor f, given the matching M: (..., prototypes, classes)."""
         matched, weighted = matching @ self.factor, self.factor.T * self.shares
         roughness = self.roughness + matched.mT @ (laplacian(graph) @ matched) / len(graph)
         normal = weighted @ self.factor + RIDGE * np.eye(len(weighted)) + SMOOTHING * roughness
@@ -102,7 +105,10 @@ class SourceKernel(Value):
         )
 
     def match(self, components: Array, graph: Array, given: Array) -> Array:
-        """M for each set of labels in `given`: (sets, subjects, classes), zero without a label."""
+        """The matching M for each set of labels.
+
+        `given` is (sets, subjects, classes), and zero for a subject without a label.
+        """
         labelled = given.sum(axis=2, keepdims=True)
         prior = np.where(given @ self.classes.T < labelled, -np.inf, np.log(self.shares))
         matching = softmax(prior, axis=2)
@@ -121,6 +127,8 @@ class SourceKernel(Value):
 
 
 class KernelMatching(Model):
+    """The sources' kernels, and once adapted, a site's classifier from matching them."""
+
     kind: Literal["kernel-matching"] = "kernel-matching"
     rates: Array
     sources: tuple[SourceKernel, ...]
@@ -153,8 +161,8 @@ class KernelMatching(Model):
         ridge = EXTENSION_RIDGE * np.trace(scatter) / max(len(scatter), 1) * np.eye(len(scatter))
         slopes = np.linalg.solve(scatter + ridge, components.T @ scores)
         evidence = np.einsum("ik,ikc->ic", components[known], slopes[fold])
-        trust = sharpness(evidence, outcomes, rates, SHARPNESS_SD)
-        return self.replace(logits=kernel.mixed(trust * slopes[-1], np.log(rates)))
+        scale = sharpness(evidence, outcomes, rates, SHARPNESS_SD)
+        return self.replace(logits=kernel.mixed(scale * slopes[-1], np.log(rates)))
 
     def predict(self, x: Array) -> Array:
         if self.logits is None:
@@ -174,6 +182,7 @@ class KernelMatching(Model):
 
 
 async def fit(sources: Sources) -> KernelMatching:
+    """Gather the sources' kernels: one if the features are shared, and else one a site."""
     rates = (await mean.fit(sources)).predict(np.zeros((1, sources.dimensions)))[0]
     if sources.dimensions > sources.covariates:
         points = await Points.of(sources)

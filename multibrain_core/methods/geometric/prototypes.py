@@ -19,7 +19,7 @@ def each_part(sources: Sources) -> list[Roster]:
 
 
 class Points(Value):
-    """Every source subject is behind exactly one point."""
+    """The sources as weighted points. Every source subject is behind exactly one."""
 
     people: Array
     classes: Array
@@ -31,7 +31,7 @@ class Points(Value):
 
     @classmethod
     async def of(cls, sources: Sources) -> Self:
-        """The sites' prototypes, and for each group and class the mean of everyone else."""
+        """The sites' prototypes, and for each site group and class the mean of everyone else."""
         groups = await sources.by_group(SecondMoments())
         rosters = each_part(sources)
         # Adjusting for confounds is linear. Done here, it lets one release serve all folds.
@@ -54,12 +54,12 @@ class Points(Value):
 
     @property
     def covariance(self) -> Array:
-        """Of the subjects."""
+        """The covariance of the subjects behind the points."""
         deviations = self.means - np.average(self.means, axis=0, weights=self.people)
         return self.within + deviations.T * self.people @ deviations / self.people.sum()
 
     def joined(self, rows: Array, classes: Array) -> Self:
-        """With these single subjects as further points."""
+        """These points, and some single subjects as further ones."""
         return self.replace(
             people=np.append(self.people, np.ones(len(rows))),
             classes=np.vstack([self.classes, classes]),

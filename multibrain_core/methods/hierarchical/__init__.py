@@ -8,7 +8,10 @@ The sources give the score (`scores`), the `link`, and priors for a site's offse
 `scanner`) and population (`populations`, `rates`). A new site then integrates over its own offset,
 scale and population, given all its scores and any labels (`regression`, `classification`).
 
-The fit takes one round: each group's matrix, and each site's means and spread of the target.
+The fit takes one round: each site group's matrix, and each site's means and spread of the target.
+
+Tuned on public data: the model's structure, and the constants in this folder, were chosen with the
+held-out errors on ABIDE and FCON1000 in view.
 """
 
 from multibrain_core.federation.sources import Sources
@@ -23,6 +26,7 @@ __all__ = ["METHOD", "HierarchicalClasses", "HierarchicalRegression", "fit"]
 
 
 async def fit(sources: Sources) -> HierarchicalRegression | HierarchicalClasses:
+    """Gather each scanner's moments, and fit the model for the study's kind of target."""
     sites = await SiteMoments.gather(sources.per_scanner())
     if sources.target.classes:
         return HierarchicalClasses.of(sites)

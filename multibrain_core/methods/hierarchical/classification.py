@@ -4,6 +4,9 @@ Each class has a centre among the scores, around which people are Gaussian. A si
 like a site with another scanner, so the posterior keeps many explanations: for each candidate for
 the rates and the scale, the offset that suits it (Laplace's approximation). Probabilities average
 over them all.
+
+Tuned on public data: the constants here were chosen with the held-out errors on ABIDE and FCON1000
+in view.
 """
 
 from typing import Literal, Self
@@ -32,7 +35,7 @@ MOST_SCORES = 100
 """No class is exactly Gaussian, so a larger unlabelled sample counts as this many people."""
 STEPS = 4
 PLAUSIBLE = 6.0
-"""A score further than this from every class is an artefact, and counts as only this far."""
+"""A score further than this from every class is an outlier, and counts as only this far."""
 
 RATE_STEP = 0.05
 """Intervals for rates are rounded outwards to this."""
@@ -51,10 +54,12 @@ class Explanations(Value):
     rates: Array
     offsets: Array
     variances: Array
-    """Of a score around its class's centre, with the doubt about the offset."""
+    """Of a score around its class's centre, with the offset's own variance."""
 
 
 class HierarchicalClasses(Model):
+    """The hierarchical model of classes: Gaussian scores around each class's centre."""
+
     kind: Literal["hierarchical-classes"] = "hierarchical-classes"
     scanner: Scanner
     centres: Array
@@ -67,6 +72,7 @@ class HierarchicalClasses(Model):
 
     @classmethod
     def of(cls, sites: SiteMoments) -> Self:
+        """The model that the sources' moments give."""
         present = sites.people @ sites.outcomes > 0.5
         scores = fit_scores(sites, np.eye(len(present))[:, present] @ helmert(present.sum()).T)
         rest = Rest.of(sites, scores)
@@ -93,8 +99,8 @@ class HierarchicalClasses(Model):
         if sample.reference is not None:
             known = np.where(sample.labelled, sample.y, sample.reference)
         labels = sample.only(sample.labelled).outcomes.sum(axis=0)
-        reading = self.scanner.at(sample.x)
-        posterior = self._explain(reading, sample.x, known, labels, sample.expected_rates)
+        estimate = self.scanner.at(sample.x)
+        posterior = self._explain(estimate, sample.x, known, labels, sample.expected_rates)
         return self.replace(posterior=posterior)
 
     def predict(self, x: Array) -> Array:
@@ -105,7 +111,7 @@ class HierarchicalClasses(Model):
         return softmax(joint, axis=(0, 1)).sum(axis=1).T
 
     def rate_interval(self) -> Array:
-        """(classes, 2): a 90% interval for the share of each class at the site."""
+        """A 90% interval for the share of each class at the site: (classes, 2)."""
         return (self.posterior or self._unadapted()).rate_interval
 
     def summary(self) -> dict[str, float | str]:
@@ -144,28 +150,31 @@ class HierarchicalClasses(Model):
 
     def _explain(
         self,
-        reading: ScannerEstimate,
+        estimate: ScannerEstimate,
         x: Array,
         known: Array,
         labels: Array,
         expected: tuple[float, ...],
     ) -> Explanations:
-        """`known` is a subject's class or NaN, and `labels` counts those that inform the rates."""
+        """The posterior at a site.
+
+        `known` is a subject's class or NaN, and `labels` counts those that inform the rates.
+        """
         prior = site_rates(self.rates, labels, expected)
         rates = np.repeat(prior.nodes, len(SCALES), axis=0)
-        noise = np.tile((reading.scale * SCALES) ** 2, len(prior.nodes))[:, None]
-        scores = x @ reading.weights + reading.intercept
+        noise = np.tile((estimate.scale * SCALES) ** 2, len(prior.nodes))[:, None]
+        scores = x @ estimate.weights + estimate.intercept
         if len(x):
             scores = self._clipped(scores, np.median(scores, axis=0))
-        offsets, offset_variance, evidence = self._offsets(scores, known, rates, noise, reading)
+        offsets, offset_variance, evidence = self._offsets(scores, known, rates, noise, estimate)
         evidence = evidence.reshape(-1, len(SCALES)) + np.log(SCALE_PRIOR)
         probabilities = softmax(prior.log_weights[:, None] + evidence).ravel()
-        open_minded = softmax(prior.log_open_weights[:, None] + evidence).sum(axis=1)
+        open_probabilities = softmax(prior.log_open_weights[:, None] + evidence).sum(axis=1)
         kept = probabilities > 1e-12
         return Explanations(
-            weights=reading.weights,
-            intercept=reading.intercept,
-            rate_interval=_interval(prior.nodes, open_minded),
+            weights=estimate.weights,
+            intercept=estimate.intercept,
+            rate_interval=_interval(prior.nodes, open_probabilities),
             probabilities=probabilities[kept],
             rates=rates[kept],
             offsets=offsets[kept],
@@ -173,7 +182,7 @@ class HierarchicalClasses(Model):
         )
 
     def _offsets(
-        self, scores: Array, known: Array, rates: Array, noise: Array, reading: ScannerEstimate
+        self, scores: Array, known: Array, rates: Array, noise: Array, estimate: ScannerEstimate
     ) -> tuple[Array, Array, Array]:
         """For each explanation: the likeliest offset, its variance, and the log evidence."""
         unknown = np.isnan(known)
@@ -184,7 +193,7 @@ class HierarchicalClasses(Model):
         weight = effective_n / max(len(scores), 1)
         expected = rates @ self.centres
         spread = noise + rates @ self.centres**2 - expected**2
-        prior = reading.offset_variance
+        prior = estimate.offset_variance
 
         pull = weight * (scores.sum(axis=0) - len(scores) * expected) / spread
         precision = effective_n / spread + len(residuals) / noise + 1 / prior
@@ -196,10 +205,10 @@ class HierarchicalClasses(Model):
             density = members.sum(axis=0)
             members /= density
             explained = members.sum(axis=2).T @ self.centres
-            unsure = members.sum(axis=2).T @ self.centres**2
-            unsure -= np.sum(np.tensordot(members, self.centres, (0, 0)) ** 2, axis=1)
+            class_variance = members.sum(axis=2).T @ self.centres**2
+            class_variance -= np.sum(np.tensordot(members, self.centres, (0, 0)) ** 2, axis=1)
             curvature = np.maximum(
-                (effective_n - weight * unsure / noise) / noise, effective_n / spread
+                (effective_n - weight * class_variance / noise) / noise, effective_n / spread
             )
             stiffness = (TAILS + 1) / (TAILS * prior + offsets**2)
             precision = curvature + len(residuals) / noise + stiffness

@@ -1,4 +1,8 @@
-"""A numeric target's working scale, and the curve that the score follows along it."""
+"""A numeric target's working scale, and the curve that the score follows along it.
+
+Tuned on public data: the constants here were chosen with the held-out errors on ABIDE and FCON1000
+in view.
+"""
 
 from dataclasses import dataclass
 from typing import Self
@@ -31,7 +35,7 @@ LOG_ODDS = 3
 
 @dataclass(frozen=True)
 class Scale:
-    """u: the target's plain or log column, standardised over the sources."""
+    """The working scale u: the target's plain or log column, standardised over the sources."""
 
     target: Target
     column: int
@@ -50,12 +54,13 @@ class Scale:
 
     @classmethod
     def of(cls, sites: SiteMoments, target: Target, column: int) -> Self:
+        """The scale of this column."""
         coding = np.eye(target.width)[column] / sites.outcome_spread[column]
         means = (sites.outcomes - sites.outcome_mean) @ coding
         return cls(target, column, coding, sites.outcome_mean, means, _spreads(sites) @ coding)
 
     def values(self, u: Array) -> Array:
-        """In the target's own units."""
+        """The target in its own units, at these points of the scale."""
         column = self.origin[self.column] + u / self.coding[self.column]
         return self.target.restore(column, log=self.column == LOG)
 
@@ -92,12 +97,15 @@ def _spreads(sites: SiteMoments) -> Array:
 
 
 class Link(Value):
+    """The rising curve that takes the working scale to the expected score."""
+
     scores: Array
     """The expected score in each of CELLS."""
     variances: Array = Field(alias="doubts")
     """Its variance, which grows with the distance from the sources."""
 
     def at(self, u: Array) -> Array:
+        """The expected score at these points of the scale."""
         return np.interp(u, CELLS, self.scores)
 
     @property

@@ -2,6 +2,9 @@
 
 No scanner's offset enters them, and the sites' means stay unseen, so those can honestly measure
 the offsets afterwards.
+
+Tuned on public data: the constants here were chosen with the held-out errors on ABIDE and FCON1000
+in view.
 """
 
 from dataclasses import dataclass
@@ -22,7 +25,10 @@ TINY = 1e-12
 
 @dataclass(frozen=True)
 class Score:
-    """weights · x = slope · (coding · outcomes) + a site's constant + noise of variance 1."""
+    """A linear score of the predictors that follows the target within sites.
+
+    weights · x = slope · (coding · outcomes) + a site's constant + noise of variance 1.
+    """
 
     weights: Array
     coding: Array
@@ -40,10 +46,10 @@ class Score:
 
 def fit_scores(sites: SiteMoments, codings: Array) -> list[Score]:
     """Ridge regression on `outcomes @ codings`, turned so that the scores are uncorrelated."""
-    stretch = np.ones(sites.predictors)
-    stretch[sites.predictors - sites.covariates :] = COVARIATE_PENALTY**-0.5
-    eigenvalues, vectors = np.linalg.eigh(sites.xx * np.outer(stretch, stretch))
-    eigenvalues, vectors = eigenvalues.clip(0), stretch[:, None] * vectors
+    rescaling = np.ones(sites.predictors)
+    rescaling[sites.predictors - sites.covariates :] = COVARIATE_PENALTY**-0.5
+    eigenvalues, vectors = np.linalg.eigh(sites.xx * np.outer(rescaling, rescaling))
+    eigenvalues, vectors = eigenvalues.clip(0), rescaling[:, None] * vectors
     xy, yy = vectors.T @ sites.xy @ codings, codings.T @ sites.yy @ codings
     penalised = eigenvalues + _penalty(eigenvalues, xy, np.trace(yy), sites.freedom)
     dimensions = np.sum(eigenvalues / penalised)

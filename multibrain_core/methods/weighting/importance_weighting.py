@@ -1,7 +1,7 @@
-"""`importance-weighting`: fit where a target's people are (Shimodaira 2000).
+"""`importance-weighting`: fit where a target site's people are (Shimodaira 2000).
 
-Maximise Σ w(x)^λ log h(y|x) over the sources, where w is the ratio of the target's density to the
-sources'. With log w = γ'x + c, the likelihood of the target's scans needs only their mean. If the
+Maximise Σ w(x)^λ log h(y|x) over the sources, where w is the ratio of the target site's density to
+the sources'. With log w = γ'x + c, the likelihood of the site's scans needs only their mean. If the
 sources were Gaussian, γ would follow from their moments, which gives its prior and its start.
 λ is the largest power, up to 1, that leaves enough effective people for the predictors.
 """
@@ -38,7 +38,7 @@ SCORE_VARIANCES = np.logspace(-3, 1, 17)
 """The candidates for the prior variance of log w over the sources."""
 
 BY_CHANCE = 2.7
-"""The gain in deviance over the least of them that one in twenty unshifted targets reaches."""
+"""The gain in deviance over the least of them that one in twenty unshifted sites reaches."""
 
 PEOPLE_PER_PREDICTOR = 5
 """The effective size that the weights should leave."""
@@ -48,6 +48,8 @@ LEAST_SPREAD = 0.25
 
 
 class RatioFit(SiteFit):
+    """The fit for one target site, with the density ratio that weighted it."""
+
     ratio: Array
     """γ, then c."""
     power: float
@@ -55,6 +57,8 @@ class RatioFit(SiteFit):
 
 
 class ImportanceWeighting(FitPerSite[RatioFit]):
+    """The pooled fit, and for each target site a fit weighted by its density ratio."""
+
     kind: Literal["importance-weighting"] = "importance-weighting"
 
     def summary(self) -> dict[str, float | str]:
@@ -78,6 +82,7 @@ class _Tilt(NamedTuple):
 
 
 async def fit(sources: Sources) -> ImportanceWeighting:
+    """Start from the pooled fit, and refit it with weights for each target site."""
     start = await pooled.fit(sources)
     moments = Moments.pool(await sources.by_group(SecondMoments()))
     found = await together(
@@ -94,7 +99,7 @@ async def fit(sources: Sources) -> ImportanceWeighting:
 async def _weighted(
     sources: Sources, target_site: Part, moments: Moments, start: Linear
 ) -> RatioFit | None:
-    """None if the disclosure rules leave no room to move from the pooled fit."""
+    """The fit for one target site, or None if the disclosure rules leave no room to move."""
     allowance = sources.vector_allowance(METHOD.vectors)
     vectors, cost = allowance / len(sources.target_sites), max(len(sources.target.classes) - 1, 1)
     steps = min(int(vectors / cost), max(int(vectors / (cost + 1)), 3), MOST_STEPS)
@@ -135,9 +140,10 @@ async def _weighted(
 
 
 def _gaussian_tilt(moments: Moments, mean: Array, people: float) -> _Tilt:
-    """The target's mean is the sources' plus Σγ, with sampling error. The evidence picks γ's prior.
+    """The ratio for a target site whose mean is the sources' plus Σγ, with sampling error.
 
-    So a target that is only a sample of the sources' population gets weights near 1.
+    The evidence picks γ's prior. So a site that is only a sample of the sources' population gets
+    weights near 1.
     """
     variances, directions = np.linalg.eigh(moments.scatter / moments.people)
     varied = variances > 1e-9 * variances.max()

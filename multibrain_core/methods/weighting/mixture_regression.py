@@ -1,9 +1,9 @@
 """`mixture-regression`: find and ignore another relation (Storkey, Sugiyama 2007).
 
 The sources' people come from two families of Gaussian components, each family with a regression
-of its own. A target's people come from one family only, in other proportions. The sources fit the
-mixture by expectation maximisation. A target then weighs the two families by how well they explain
-its scans and its labels, with its proportions integrated out, and releases nothing.
+of its own. A target site's people come from one family only, in other proportions. The sources fit
+the mixture by expectation maximisation. A target site then weighs the two families by how well they
+explain its scans and its labels, with its proportions integrated out, and releases nothing.
 """
 
 from typing import Literal, NamedTuple, Self
@@ -39,10 +39,12 @@ LEAST_VARIANCE = 0.01
 """Of a component or about a regression, as a share of the same without a mixture."""
 
 PROPORTIONS = np.linspace([0.025, 0.975], [0.975, 0.025], 20)
-"""A uniform prior on a target's proportions of a family's two components."""
+"""A uniform prior on a target site's proportions of a family's two components."""
 
 
 class MixtureRegression(Model):
+    """Two families' regressions, weighted by how likely a site is to come from each."""
+
     kind: Literal["mixture-regression"] = "mixture-regression"
     linear: Linear
     """The regressions averaged by `families`. Its intervals are as wide as the pooled fit's."""
@@ -61,6 +63,7 @@ class MixtureRegression(Model):
         return adapted.replace(linear=adapted.linear.adapt(sample))
 
     def believing(self, families: Array, target: Target) -> Self:
+        """This model with its regressions averaged by these probabilities of the families."""
         assert self.mixture is not None
         *weights, intercept = (self.mixture.coefficients @ families)[:, None]
         linear = self.linear.replace(
@@ -80,13 +83,15 @@ class MixtureRegression(Model):
         # The labels share an offset of the site.
         residuals = mixture.residuals(sample.only(sample.labelled))
         offset, count = self.linear.offset_variance / sample.target.scale**2, len(residuals)
-        together = mixture.noise + count * offset
-        misfit = np.sum(residuals**2, axis=0) - offset * residuals.sum(axis=0) ** 2 / together
-        labels = -(misfit / mixture.noise + (count - 1) * np.log(mixture.noise) + np.log(together))
+        shared = mixture.noise + count * offset
+        misfit = np.sum(residuals**2, axis=0) - offset * residuals.sum(axis=0) ** 2 / shared
+        labels = -(misfit / mixture.noise + (count - 1) * np.log(mixture.noise) + np.log(shared))
         return np.log(mixture.proportions.sum(axis=1)) + scans + labels / 2
 
 
 class _Problem(NamedTuple):
+    """What stays fixed during expectation maximisation: moments, start and prior."""
+
     moments: Moments
     """Of the predictors."""
     start: Mixture
@@ -94,6 +99,7 @@ class _Problem(NamedTuple):
     """Of the prior on a regression's coefficients, which is the pooled fit's."""
 
     def log_prior(self, mixture: Mixture) -> float:
+        """The log prior of the regressions' coefficients, up to a constant."""
         return -np.sum(self.precision @ mixture.coefficients**2) / 2
 
     def maximised(self, mixture: Mixture, expected: Expected) -> Mixture:
@@ -128,10 +134,11 @@ class _Problem(NamedTuple):
         centres = moments.mean + (means - moments.mean @ directions) @ loadings.T
         products = shares.sum() * covariance + (centres.T * shares) @ centres
         own = Moments(shares.sum(), shares @ centres, products)
-        return moments.people * pooled.gram(own, len(covariance))
+        return moments.people * own.gram(len(covariance))
 
 
 async def fit(sources: Sources) -> MixtureRegression:
+    """Start from the pooled fit, and fit the mixture as far as the disclosure rules allow."""
     linear = await pooled.fit(sources)
     model = MixtureRegression(linear=linear, families=np.ones(1))
     if not linear.noise_variance:

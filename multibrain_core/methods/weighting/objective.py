@@ -1,4 +1,8 @@
-"""What `selector` minimises for one target site, as losses and gradients made from totals."""
+"""What `selector` minimises for one target site, as losses and gradients made from totals.
+
+Tuned on public data: some constants here were chosen with the held-out errors on ABIDE and FCON1000
+in view. Take that to hold for each.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
@@ -10,7 +14,6 @@ from multibrain_core.data.sample import Target
 from multibrain_core.federation.roster import Part
 from multibrain_core.federation.rounds import together
 from multibrain_core.federation.sources import Sources
-from multibrain_core.methods.baselines import pooled
 from multibrain_core.models.linear import Linear
 from multibrain_core.numerics.design import contrasts
 from multibrain_core.numerics.moments import Moments
@@ -41,11 +44,13 @@ class GaussianPrior(NamedTuple):
 
     @classmethod
     def of(cls, moments: Moments, predictors: int, penalty: float, curvature: float) -> Self:
+        """The prior of a ridge penalty, for a loss with this curvature for each person."""
         precision = np.diag(np.append(np.full(predictors, penalty), 0))
-        hessian = curvature * pooled.gram(moments, predictors) + precision
+        hessian = curvature * moments.gram(predictors) + precision
         return cls(precision, inv(hessian))
 
     def added(self, point: Array, loss: float, gradient: Array) -> tuple[float, Array]:
+        """A loss and its gradient at `point`, with the negative log prior added."""
         pull = self.precision @ point
         return loss + np.vdot(point, pull) / 2, gradient + pull
 
@@ -60,6 +65,7 @@ class Predictor(NamedTuple):
 
     @classmethod
     def of(cls, linear: Linear, moments: Moments, sources: Sources) -> Self:
+        """The coefficients, noise and prior of a pooled fit."""
         assert linear.penalty is not None
         d, target = sources.dimensions, sources.target
         if linear.noise_variance is None:
@@ -86,6 +92,8 @@ class Predictor(NamedTuple):
 
 @dataclass(frozen=True)
 class Objective:
+    """The losses of the selector, of the weighted predictor, and of both, for one target site."""
+
     sources: Sources
     target_site: Part
     prior: GaussianPrior
@@ -98,7 +106,10 @@ class Objective:
     async def of(
         cls, sources: Sources, target_site: Part, moments: Moments, predictor: Predictor
     ) -> Self:
-        """The selector's gradient at zero gives the target site's mean, and that its prior."""
+        """The objective for this target site.
+
+        The selector's gradient at zero gives the target site's mean, and that its prior.
+        """
         # A target site's covariates could have levels of a few people, so the selector sees none.
         features = sources.dimensions - sources.covariates
         share = target_site.people / (target_site.people + sources.people)
@@ -116,10 +127,11 @@ class Objective:
 
     @property
     def odds(self) -> float:
-        """n_t/n_s."""
+        """The target site's people over the sources', n_t/n_s."""
         return self.target_site.people / self.sources.people
 
     async def selection(self, selector: Array) -> tuple[float, Array]:
+        """The selector's negative log posterior, and its gradient."""
         return self.prior.added(
             selector, *await _selection(self.sources, self.target_site, selector)
         )
@@ -152,6 +164,7 @@ class Objective:
         return loss, gradient, scale * quotient_rule @ total.in_selector
 
     async def joint(self, point: Array) -> tuple[float, Array]:
+        """The loss of the third stage, and its gradient in the selector and the coefficients."""
         selector, coefficients = self.split(point)
         terms: list[Any] = [self.selection(selector), self.prediction(selector, coefficients, True)]
         (selecting, own), (predicting, gradient, through_weights) = await together(terms)
@@ -159,6 +172,7 @@ class Objective:
         return selecting + self.odds * predicting, gradients
 
     def split(self, point: Array) -> tuple[Array, Array]:
+        """The selector and the predictor's coefficients, from the vector that holds both."""
         selector, coefficients = np.split(point, [len(self.prior.precision)])
         return selector, coefficients.reshape(self.predictor.coefficients.shape)
 

@@ -1,4 +1,6 @@
-"""`selector`: weight the sources by their likeness to a target (Bickel, Brückner, Scheffer 2009).
+"""`selector`: weight the sources by their likeness to a target site.
+
+After Bickel, Brückner and Scheffer (2009).
 
 With f(x) a logistic model of the probability that a scan is a source's, the density ratio is
 (n_s/n_t)(1/f − 1). The weights w are its square root, bounded, with mean 1. The first stage fits f,
@@ -6,8 +8,11 @@ the second fits the predictor h with those weights, and the third moves both to 
 
     κ [Σ_source w log h + log prior(h)] + Σ_source log f + Σ_target log(1 − f) + log prior(f).
 
-The sources stand in for the target's n_t labels, so κ = n_t/n_s. At κ = 1 the selector would
-seek people who are easy to predict rather than people like the target's.
+The sources stand in for the target site's n_t labels, so κ = n_t/n_s. At κ = 1 the selector would
+seek people who are easy to predict rather than people like the target site's.
+
+Tuned on public data: some constants here were chosen with the held-out errors on ABIDE and FCON1000
+in view. Take that to hold for each.
 """
 
 from typing import Literal, NamedTuple, Self
@@ -37,11 +42,15 @@ MOST_STEPS = 6
 
 
 class Reweighted(SiteFit):
+    """The fit for one target site, weighted by its selector."""
+
     joint: bool
     """Whether the allowance of gradients reached to the third stage."""
 
 
 class Selector(FitPerSite[Reweighted]):
+    """The pooled fit, and for each target site a fit weighted by its selector."""
+
     kind: Literal["selector"] = "selector"
 
     def summary(self) -> dict[str, float | str]:
@@ -64,7 +73,10 @@ class Steps(NamedTuple):
 
     @classmethod
     def within(cls, vectors: float, target_site_vectors: float, columns: int) -> Self:
-        """The first two stages come first. A predictor's gradient is `columns` vectors."""
+        """The steps that these allowances of gradient vectors pay for.
+
+        The first two stages come first. A predictor's gradient is `columns` vectors.
+        """
         both = min(MOST_STEPS, int(vectors / (1 + columns)))
         selector = min(both, int(target_site_vectors))
         left = vectors - selector - both * columns
@@ -73,6 +85,7 @@ class Steps(NamedTuple):
 
 
 async def fit(sources: Sources) -> Selector:
+    """Start from the pooled fit, and refit it with a selector for each target site."""
     start = await pooled.fit(sources)
     moments = Moments.pool(await sources.by_group(SecondMoments()))
     found = await together(
@@ -89,7 +102,7 @@ async def fit(sources: Sources) -> Selector:
 async def _reweight(
     sources: Sources, target_site: Part, moments: Moments, start: Linear
 ) -> Reweighted | None:
-    """None if the disclosure rules leave no room to move from the pooled fit."""
+    """The fit for one target site, or None if the disclosure rules leave no room to move."""
     steps = Steps.within(
         sources.vector_allowance(METHOD.vectors) / len(sources.target_sites),
         sources.target_site_allowance(target_site),

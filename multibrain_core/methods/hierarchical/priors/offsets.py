@@ -4,6 +4,9 @@ A scanner shifts every feature, not the score alone. The rest of a site's mean, 
 target's pattern, therefore shows how large offsets are, even with two sources. With more, it
 predicts part of the offset, and part of the population. Both are Bayesian regressions with one row
 a site.
+
+Tuned on public data: the constants here were chosen with the held-out errors on ABIDE and FCON1000
+in view.
 """
 
 from dataclasses import dataclass
@@ -35,6 +38,8 @@ offset's variance follows the size of the rest of its mean."""
 
 
 class Explained(NamedTuple):
+    """A regression of one number a site, such as its offset, on the site's mean predictors."""
+
     weights: Array
     """On a site's mean x."""
     coefficients: Array
@@ -43,7 +48,7 @@ class Explained(NamedTuple):
     """The posterior variances of those coefficients."""
     constant: float
     variance: float
-    """Of the error at a new site, without its sampling noise and those doubts."""
+    """Of the error at a new site, without its sampling noise and those variances."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,7 @@ class Rest:
 
     @classmethod
     def of(cls, sites: SiteMoments, scores: list[Score]) -> Self:
+        """What is left of the sites' means beside these scores."""
         apart = np.eye(sites.predictors) - sum(np.outer(s.weights, s.pattern) for s in scores)
         projection = apart @ scores[0].whitening
         rest = (sites.x - sites.x.mean(axis=0)) @ projection
@@ -74,10 +80,13 @@ class Rest:
         return cls(sites, rest @ axes, projection @ axes, guess)
 
     def explain_offsets(self, offsets: Array, terms: Array) -> Explained:
-        """`terms` (sites, k) are errors of the link, each with a standard normal coefficient."""
+        """The regression of the sites' offsets.
+
+        `terms` (sites, k) are errors of the link, each with a standard normal coefficient.
+        """
         sizes = np.sum(self.coordinates**2, axis=1) + TINY
-        oddness = 1 + ODD_THROUGHOUT * (sizes / sizes.mean() - 1)
-        return self._explain(offsets, self.offset_variance, terms, oddness, 1 / self.sites.people)
+        inflation = 1 + ODD_THROUGHOUT * (sizes / sizes.mean() - 1)
+        return self._explain(offsets, self.offset_variance, terms, inflation, 1 / self.sites.people)
 
     def explain_populations(self, means: Array, guess: float) -> tuple[Explained, float]:
         """The regression of the sites' mean link, and its variance if nothing explained it."""
@@ -90,7 +99,7 @@ class Rest:
         values: Array,
         guess: float,
         terms: Array,
-        oddness: Array | float = 1,
+        inflation: Array | float = 1,
         noise: Array | float = 0,
         shares: Array = SHARES,
     ) -> Explained:
@@ -102,7 +111,7 @@ class Rest:
         design = np.column_stack([self.coordinates, terms, np.ones(count)])
         total = np.repeat(guess * np.exp(2 * SIZES), len(shares))[:, None]
         explained = total * np.tile(shares, len(SIZES))[:, None]
-        errors = (total - explained) * oddness * np.ones(count) + noise
+        errors = (total - explained) * inflation * np.ones(count) + noise
         priors = np.ones((len(total), len(design.T)))
         priors[:, :rank], priors[:, -1] = 1 / explained, 0
 

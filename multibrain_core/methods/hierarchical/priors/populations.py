@@ -3,6 +3,9 @@
 On a working scale u, standardised over the sources, a site is Gaussian with its own mean and
 spread. A new site either resembles one of the sources, as a second sample of students resembles
 the first, or is a fresh draw from a Student distribution around them all.
+
+Tuned on public data: the constants here were chosen with the held-out errors on ABIDE and FCON1000
+in view.
 """
 
 from typing import Self
@@ -31,17 +34,20 @@ NOVELTY = 12
 LIKE_MEAN, LIKE_LOG_SPREAD, LIKE_TAILS = 0.4, 0.25, 5
 """How closely a site resembles a source: its mean in units of that source's spread."""
 
-STRAYS = 0.01
+OUTLIER_SHARE = 0.01
 """The share of a site's people who could have come from any site."""
 
 
 class Populations(Value):
+    """The prior over a new site's mean and spread of the target, on a grid."""
+
     spreads: Array
     probabilities: Array
     """(MEANS, spreads)."""
 
     @classmethod
     def of(cls, means: Array, spreads: Array, people: Array) -> Self:
+        """The prior that sources of these means, spreads and sizes give."""
         count = len(means)
         sites = np.column_stack([means, np.log(spreads)])
         centre = sites.mean(axis=0)
@@ -66,11 +72,11 @@ class Populations(Value):
         return cls(spreads=np.exp(grid[0, :, 1]), probabilities=probabilities)
 
     def masses(self) -> Array:
-        """(populations, CELLS): each candidate's distribution, in the order of `probabilities`."""
+        """Each candidate's distribution, (populations, CELLS), in the order of `probabilities`."""
         below = ndtr((EDGES - MEANS[:, None, None]) / self.spreads[:, None])
         masses = np.diff(below.reshape(-1, len(EDGES)), axis=1)
         anywhere = self.probabilities.ravel() @ masses + 1e-12
-        return (1 - STRAYS) * masses + STRAYS * anywhere
+        return (1 - OUTLIER_SHARE) * masses + OUTLIER_SHARE * anywhere
 
 
 def _student(deviations: Array, scale: Array, freedom: float) -> Array:

@@ -1,4 +1,8 @@
-"""The prior for a new site's class rates: a mixture of Dirichlet distributions."""
+"""The prior for a new site's class rates: a mixture of Dirichlet distributions.
+
+Tuned on public data: the constants here were chosen with the held-out errors on ABIDE and FCON1000
+in view.
+"""
 
 from typing import NamedTuple
 
@@ -52,7 +56,10 @@ def like_the_sources(counts: Array) -> Array:
 
 
 def site_rates(sources: Array, labels: Array, expected: tuple[float, ...]) -> Rates:
-    """`sources` as `like_the_sources` gives it, and the site's count of labels in each class."""
+    """The distribution of a site's rates, given its labels and any rates that it expects.
+
+    `sources` as `like_the_sources` gives it, and the site's count of labels in each class.
+    """
     classes = len(sources)
     if expected:
         kinds = [(STATED_EFFECTIVE_N * np.array(expected) + NEVER_NONE, 1.0, DRAWS)]

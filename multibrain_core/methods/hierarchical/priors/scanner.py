@@ -1,4 +1,8 @@
-"""A site's scanner: the offset and the scale of its scores, as far as its features tell."""
+"""A site's scanner: the offset and the scale of its scores, as far as its features tell.
+
+Tuned on public data: the constants here were chosen with the held-out errors on ABIDE and FCON1000
+in view.
+"""
 
 from typing import NamedTuple, Self
 
@@ -21,11 +25,12 @@ TAILS = 8
 
 
 def log_student(z: Array) -> Array:
+    """The log density of Student's distribution with `TAILS` degrees, up to a constant."""
     return -(TAILS + 1) / 2 * np.log1p(z**2 / TAILS)
 
 
 class ScannerEstimate(NamedTuple):
-    """At one site: x @ weights + intercept = link + offset + scale · noise."""
+    """One site's scanner: x @ weights + intercept = link + offset + scale · noise."""
 
     weights: Array
     intercept: Array
@@ -34,7 +39,7 @@ class ScannerEstimate(NamedTuple):
 
 
 class Scanner(Value):
-    """Turns scans into scores, and takes off the part of a site's offset that its mean predicts."""
+    """The map from scans to scores, less the part of a site's offset that its mean predicts."""
 
     weights: Array
     """(predictors, scores)."""
@@ -53,6 +58,7 @@ class Scanner(Value):
 
     @classmethod
     def of(cls, sites: SiteMoments, scores: list[Score], offsets: list[Explained]) -> Self:
+        """The map with these scores, each corrected by its regression of offsets."""
         corrections = np.column_stack([offset.weights for offset in offsets])
         centre = sites.x.mean(axis=0)
         features = sites.predictors - sites.covariates
@@ -68,23 +74,24 @@ class Scanner(Value):
         )
 
     def alone(self) -> ScannerEstimate:
-        """For a subject of a site that has not been adapted to, as a site of one."""
-        trust, variance = self._trust(1)
-        shift = self.corrections * trust
+        """The estimate for a subject whose site has not been adapted to, as a site of one."""
+        shrinkage, variance = self._shrinkage(1)
+        shift = self.corrections * shrinkage
         return ScannerEstimate(
             self.weights - shift, self.centre @ shift - self.constants, variance, 1.0
         )
 
     def at(self, x: Array) -> ScannerEstimate:
-        trust, variance = self._trust(len(x))
-        shift = (x.mean(axis=0) - self.centre) @ self.corrections * trust
+        """The estimate for a site whose subjects have these predictors."""
+        shrinkage, variance = self._shrinkage(len(x))
+        shift = (x.mean(axis=0) - self.centre) @ self.corrections * shrinkage
         return ScannerEstimate(self.weights, -shift - self.constants, variance, self._scale(x))
 
-    def _trust(self, people: int) -> tuple[Array, Array]:
+    def _shrinkage(self, people: int) -> tuple[Array, Array]:
         """How much of the correction a mean of so few people supports, and what that leaves."""
         between = self.correction_variance
-        trust = between / (between + self.correction_noise / people + TINY)
-        return trust, self.offset_variance + (1 - trust) * between
+        shrinkage = between / (between + self.correction_noise / people + TINY)
+        return shrinkage, self.offset_variance + (1 - shrinkage) * between
 
     def _scale(self, x: Array) -> float:
         """The site's noise, relative to the sources', judged by its features' spread."""
@@ -95,5 +102,5 @@ class Scanner(Value):
         chi_square_median = (1 - 2 / (9 * (people - 1))) ** 3
         ratio = np.clip(np.median(ratios) / chi_square_median, 1 / 9, 9)
         # The spread of a few features is mostly the target's, and that of a few people is chance.
-        trust = people / (people + 5) * (features - 1) / (features + 2)
-        return ratio ** (trust * SCALE_FROM_FEATURES / 2)
+        shrinkage = people / (people + 5) * (features - 1) / (features + 2)
+        return ratio ** (shrinkage * SCALE_FROM_FEATURES / 2)
