@@ -2,7 +2,16 @@
 
 from typing import Literal
 
+from multibrain_core.errors import listed
 from multibrain_core.methods.fitted import Fitted
+from multibrain_core.statistics.reporting import validation
+from multibrain_core.statistics.reporting.demographics import WithinScanners
+from multibrain_core.statistics.reporting.embedding import EmbeddingDistance, MeanEmbedding
+from multibrain_core.statistics.sums.confounds import ConfoundProducts
+from multibrain_core.statistics.sums.moments import SecondMoments
+from multibrain_core.study.analysis_specs import AnalysisSpec
+from multibrain_core.study.method_specs import METHODS
+from multibrain_core.study.schema import Study
 from multibrain_core.values import Value
 
 
@@ -23,4 +32,37 @@ class FinalModels(Value):
     """The one that the verdict is about."""
 
 
-STEPS = HeldOut, FinalModels
+def _check(study: Study) -> None:
+    if study.primary is not None and study.primary not in study.all_methods:
+        raise ValueError(f"'primary' is {study.primary!r}; choose one of the 'methods'")
+    if study.own_features and study.adjust_for:
+        raise ValueError("'adjust_for' needs shared features; leave out 'own_features'")
+    if set(study.export) - {"latent"} and "combat" not in study.all_methods:
+        raise ValueError("'export' asks for harmonised features; add 'combat' to 'methods'")
+    if "latent" in study.export and not any(METHODS[name].latent for name in study.all_methods):
+        having = listed(name for name, spec in METHODS.items() if spec.latent)
+        raise ValueError(f"'export' asks for latent coordinates; add {having} to 'methods'")
+    for name in study.methods:
+        if name != "all" and (reason := study.unsuited(name)):
+            raise ValueError(f"'methods' holds {name!r}, which {reason}")
+
+
+SPEC = AnalysisSpec(
+    description="predict the target, and validate each method at held-out sites",
+    statistics=(
+        ConfoundProducts,
+        WithinScanners,
+        SecondMoments,
+        MeanEmbedding,
+        EmbeddingDistance,
+        validation.Losses,
+        validation.PairedLosses,
+        validation.RegressionScores,
+        validation.ClassScores,
+        validation.ProbabilitySums,
+        validation.RocCurve,
+    ),
+    steps=(HeldOut, FinalModels),
+    keys=("methods", "primary", "validation", "regions", "export", "own_features", "adjust_for"),
+    check=_check,
+)

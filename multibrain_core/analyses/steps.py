@@ -4,8 +4,10 @@ from typing import TYPE_CHECKING, Annotated, Union
 
 from pydantic import Field
 
-from multibrain_core.analyses.prediction import STEPS
+from multibrain_core.study.analysis_specs import ANALYSES
 from multibrain_core.values import Value
+
+STEPS = tuple(dict.fromkeys(step for spec in ANALYSES.values() for step in spec.steps))
 
 if TYPE_CHECKING:
     AnyStep = Value

@@ -14,7 +14,7 @@ from pydantic import (
 
 from multibrain_core.errors import listed
 from multibrain_core.images.mask_atlas import Template
-from multibrain_core.study.analysis_specs import ANALYSIS_NAMES
+from multibrain_core.study.analysis_specs import ANALYSES
 from multibrain_core.study.method_specs import DEFAULT_METHODS, METHODS
 from multibrain_core.values import Value
 
@@ -27,8 +27,8 @@ def _one_or_more(given: object) -> object:
 
 
 def _known_analysis(name: str) -> str:
-    if name.casefold() not in ANALYSIS_NAMES:
-        raise ValueError(f"is {name!r}; choose from {', '.join(ANALYSIS_NAMES)}")
+    if name.casefold() not in ANALYSES:
+        raise ValueError(f"is {name!r}; choose from {', '.join(ANALYSES)}")
     return name.casefold()
 
 
@@ -130,22 +130,18 @@ class Study(Value):
             raise ValueError("'predict_only' needs 'classes'; add them, or leave it out")
         if both := set(map(str.casefold, self.predict_only)) & set(map(str.casefold, self.classes)):
             raise ValueError(f"'predict_only' and 'classes' both hold {listed(both)}; choose one")
-        if self.primary is not None and self.primary not in self.all_methods:
-            raise ValueError(f"'primary' is {self.primary!r}; choose one of the 'methods'")
         if strays := [name for name in self.levels if name not in self.extras]:
             raise ValueError(f"'levels' names {listed(strays)}; add it to 'covariates' too")
         self._check_images()
-        if self.own_features and self.adjust_for:
-            raise ValueError("'adjust_for' needs shared features; leave out 'own_features'")
-        if set(self.export) - {"latent"} and "combat" not in self.all_methods:
-            raise ValueError("'export' asks for harmonised features; add 'combat' to 'methods'")
-        if "latent" in self.export and not any(METHODS[name].latent for name in self.all_methods):
-            having = listed(name for name, spec in METHODS.items() if spec.latent)
-            raise ValueError(f"'export' asks for latent coordinates; add {having} to 'methods'")
-        for name in self.methods:
-            if name != "all" and (reason := self._unsuited(name)):
-                raise ValueError(f"'methods' holds {name!r}, which {reason}")
+        self._check_analysis()
         return self
+
+    def _check_analysis(self) -> None:
+        own = ANALYSES[self.analysis]
+        for key in (key for spec in ANALYSES.values() for key in spec.keys if key not in own.keys):
+            if getattr(self, key) != Study.model_fields[key].get_default(call_default_factory=True):
+                raise ValueError(f"{key!r} is not for the analysis {self.analysis!r}; take it out")
+        own.check(self)
 
     def _check_images(self) -> None:
         if not self.has_images and IMAGES in map(str.casefold, self.features):
@@ -157,7 +153,8 @@ class Study(Value):
         if self.voxelwise and "harmonised-with-target" in self.export:
             raise ValueError("'export' has no harmonised-with-target for voxels; take it out")
 
-    def _unsuited(self, method: str) -> str | None:
+    def unsuited(self, method: str) -> str | None:
+        """Why a method cannot take part in this study, if it cannot."""
         spec = METHODS[method]
         if spec.needs_covariates and not self.extras:
             return "needs some 'covariates'; add them"
@@ -189,18 +186,19 @@ class Study(Value):
 
     @property
     def all_methods(self) -> tuple[str, ...]:
-        """The named methods, after the baselines that every report shows."""
+        """The named methods after the baselines, or none if the analysis takes no methods."""
+        if "methods" not in ANALYSES[self.analysis].keys:
+            return ()
         baselines = ("mean", "covariates") if self.extras else ("mean",)
-        suited = [name for name in METHOD_NAMES if not self._unsuited(name)]
+        suited = [name for name in METHOD_NAMES if not self.unsuited(name)]
         return tuple(
             dict.fromkeys((*baselines, *(suited if "all" in self.methods else self.methods)))
         )
 
     @property
     def statistics(self) -> frozenset[str]:
-        """The kinds of statistic that the study's methods declare."""
-        return frozenset(
-            statistic.model_fields["kind"].default
-            for method in self.all_methods
-            for statistic in METHODS[method].statistics
-        )
+        """The kinds of statistic that the analysis and methods declare, and the demographics."""
+        declared = [*ANALYSES[self.analysis].statistics]
+        declared += [each for method in self.all_methods for each in METHODS[method].statistics]
+        kinds = (each.model_fields["kind"].default for each in declared)
+        return frozenset({"demographics", *kinds})

@@ -10,7 +10,7 @@ from typing import Any
 
 from multibrain_core.errors import InputError
 from multibrain_core.images import basis_file
-from multibrain_core.study.analysis_specs import ANALYSIS_NAMES
+from multibrain_core.study.analysis_specs import ANALYSES
 from multibrain_core.study.schema import Study
 from multibrain_core.system.files import place_all, write_table, write_whole
 from multibrain_server.analyses import analysis_named
@@ -45,7 +45,7 @@ def publish(sources: list[Path], folder: Path, keep: bool = False) -> set[Path]:
     A model, figure, table or map that this study lacks is removed, since it would pass for this
     one's. No file under any other name is touched.
     """
-    analyses = [analysis_named(name) for name in ANALYSIS_NAMES]
+    analyses = [analysis_named(name) for name in ANALYSES]
     models = [name for analysis in analyses for name in analysis.models]
     earlier = {
         *(Path("models", f"{name}.npz") for name in models),

@@ -8,6 +8,7 @@ from typing import Any, Generic
 
 from rich.console import RenderableType
 
+from multibrain_core.study.analysis_specs import module_name
 from multibrain_core.study.schema import Study
 from multibrain_server.prepared import Prepared
 from multibrain_server.report import Contents
@@ -30,7 +31,7 @@ class Analysis(Generic[AnyResults]):
 
 def analysis_named(name: str) -> Analysis[Any]:
     """The analysis that a study names."""
-    analysis: Analysis[Any] = import_module(f"{__name__}.{name}").ANALYSIS
+    analysis: Analysis[Any] = import_module(f"{__name__}.{module_name(name)}").ANALYSIS
     return analysis
 
 
