@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from multibrain_core.errors import FitError, MultibrainError
+from multibrain_core.protocol.messages import Closing
 from multibrain_core.study.schema import Study
 from multibrain_server.analyses import analysis_named
 from multibrain_server.exchange.aggregator import Aggregator, Watcher
@@ -20,6 +21,7 @@ def run_study(link: FlowerLink, study: Study, watch: Watcher) -> Outcome[Any]:
         outcome = aggregator.drive(analysis_named(study.analysis).run(prepared))
     except FitError as error:
         raise MultibrainError(f"The study stopped: {error}.") from error
+    aggregator.tell(Closing())
     aggregator.send()
     results = outcome.results.replace(rounds=aggregator.rounds, released=dict(aggregator.released))
     return replace(outcome, results=results)

@@ -116,7 +116,7 @@ class BasisMaker:
     def _first_pass(self, blocks: Path) -> tuple[int, bool]:
         """The number of voxels kept, and whether they were too many to take one by one."""
         ranges, voxels, sketched = self._ranges(), 0, True
-        within_scanners = VoxelsWithinScanners.model_fields["kind"].default in self.study.statistics
+        within_scanners = VoxelsWithinScanners.name() in self.study.statistics
         design = self._design() if within_scanners else None
         start_basis(blocks)
         for voxel_range in ranges:

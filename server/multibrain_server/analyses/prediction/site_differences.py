@@ -14,8 +14,8 @@ from multibrain_core.federation.roster import Roster
 from multibrain_core.federation.rounds import Question, ask, together
 from multibrain_core.methods.baselines.combat import references
 from multibrain_core.numerics.combat_model import Reference
+from multibrain_core.privacy.policy import EMBEDDING_PER_PERSON
 from multibrain_core.statistics.reporting.embedding import (
-    NUMBERS_PER_PERSON,
     EmbeddingDistance,
     KernelSums,
     MeanEmbedding,
@@ -33,7 +33,7 @@ async def embed(study: Study, plan: Plan, space: Space) -> list[EmbeddingDistanc
     if study.own_features or len({part.site for part in plan.parts}) < 2:
         return []
     people, unknown = plan.people(plan.everyone), plan.people(plan.unknown(plan.everyone))
-    count = min(MOST_FREQUENCIES, max(int(NUMBERS_PER_PERSON * unknown / 4), 1))
+    count = min(MOST_FREQUENCIES, max(int(EMBEDDING_PER_PERSON * unknown / 4), 1))
     frequencies = draw_frequencies(space.components, count, total_variance(space.measures))
 
     async def centred(reference: Reference | None) -> EmbeddingDistance:

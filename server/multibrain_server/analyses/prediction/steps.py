@@ -5,12 +5,13 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+from multibrain_core.analyses.prediction import FinalModels, HeldOut
 from multibrain_core.errors import FitError
 from multibrain_core.federation.roster import Roster
 from multibrain_core.federation.rounds import Question, ask, together
 from multibrain_core.methods.model_file import ModelFile
 from multibrain_core.numerics.moments import Moments
-from multibrain_core.protocol.messages import Closing, HeldOut
+from multibrain_core.protocol.messages import AnalysisStep
 from multibrain_core.statistics.sums.moments import SecondMoments
 from multibrain_server.analyses.prediction import site_differences
 from multibrain_server.analyses.prediction.effects import effect_terms, effects
@@ -43,7 +44,8 @@ async def run(prepared: Prepared) -> Outcome[PredictionResults]:
 
     aggregator.step = "Validating at held-out sites"
     for group, models in fits.without.items():
-        aggregator.tell(HeldOut(group=group, models=models), plan.sites(Roster(groups=(group,))))
+        step = AnalysisStep(step=HeldOut(group=group, models=models))
+        aggregator.tell(step, plan.sites(Roster(groups=(group,))))
     steps = [
         score(tuple(fits.final), plan, space.target, censuses, policy),
         site_differences.compare(embedded, plan),
@@ -62,7 +64,7 @@ async def run(prepared: Prepared) -> Outcome[PredictionResults]:
         common = common.replace(maps=write_maps(shown, space, Path(prepared.files.name)))
 
     aggregator.step = "Predicting at every site"
-    aggregator.tell(Closing(models=final, method=verdict.method))
+    aggregator.tell(AnalysisStep(step=FinalModels(models=final, method=verdict.method)))
 
     sources = tuple(plan.sites(plan.everyone))
     files = {
