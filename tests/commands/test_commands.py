@@ -51,6 +51,7 @@ def test_help_loads_neither_flower_nor_the_numeric_stack():
     assert not loaded & {"flwr", "numpy", "pandas", "scipy"}
 
 
+@pytest.mark.slow
 def test_a_terminal_that_knows_only_ascii_gets_the_result(here, monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
     (here / "study.toml").write_text(f'{STUDY}title = "Zürich"', encoding="utf-8")

@@ -15,6 +15,8 @@ from multibrain_client.reading.site_file import SiteFile
 from multibrain_core.study.schema import Study
 from multibrain_core.study.toml import check_settings
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 
 

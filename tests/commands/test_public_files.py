@@ -10,6 +10,8 @@ from helpers import ABIDE_SITE_FILE, multibrain
 
 from benchmarks.speed.faults import difference
 
+pytestmark = pytest.mark.slow
+
 AGE = 'target = "age"\nfeatures = ["*_thickness"]\nmethods = ["pooled"]\n'
 AUTISM = """
 target = "diagnosis"

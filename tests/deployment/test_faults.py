@@ -10,6 +10,8 @@ from benchmarks.speed.faults import difference, trial
 from multibrain_core.protocol.enrolment import study_id
 from multibrain_simulations.deployment.loopback import MULTIBRAIN, Processes
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def ctrl_c_works():

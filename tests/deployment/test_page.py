@@ -6,12 +6,16 @@ import shlex
 import stat
 from pathlib import Path
 
+import pytest
+
 from benchmarks.speed.faults import difference
 from multibrain_client.daemon.home import SiteFolder
 from multibrain_client.disclosure.history.ledger import Ledger
 from multibrain_core.protocol.enrolment import fingerprint, study_id
 from multibrain_server.service.state.home import CoordinatorFolder
 from multibrain_simulations.deployment.loopback import MULTIBRAIN, Processes, answers, free_port
+
+pytestmark = pytest.mark.slow
 
 PAGE = Path(__file__).parents[2] / "docs" / "deployment.md"
 

@@ -13,6 +13,8 @@ from multibrain_core.study.schema import DEFAULT_METHODS
 from multibrain_server.planning import voxel_basis
 from multibrain_simulations.volumes import Brains
 
+pytestmark = pytest.mark.slow
+
 CLINICAL = {"target": "diagnosis", "classes": CLASSES, "adjust_for": "age", "covariates": "sex"}
 
 

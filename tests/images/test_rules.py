@@ -140,6 +140,7 @@ def test_a_block_out_of_turn_is_refused(begun):
         aggregator.send()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("guarded", "narrow"), [(True, False), (True, True), (False, False)])
 def test_an_odd_image_is_no_vector_of_the_basis(tmp_path, monkeypatch, guarded, narrow):
     if not guarded:

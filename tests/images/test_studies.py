@@ -20,6 +20,8 @@ from multibrain_server.planning import voxel_basis
 from multibrain_simulations.simulation import federate, read_sites, simulated_site
 from multibrain_simulations.volumes import Brains
 
+pytestmark = pytest.mark.slow
+
 COHORT = Imaged.of(sizes=(50, 50, 50, 20))
 SOURCES = ("site0", "site1", "site2")
 STUDY = 'target = "age"\nfeatures = "images"\nmethods = ["pooled", "combat", "bayesian-cca"]\n'

@@ -33,6 +33,7 @@ def by_neurocombat(frame, features, batch="site", levels=(), numbers=()):
     return pd.DataFrame(found["data"].T, frame.index, features)
 
 
+@pytest.mark.slow
 def test_it_equals_neurocombat_on_fcon1000_with_covariates_and_with_the_target(data, tmp_path):
     tables = by_site(data / "fcon1000_thickness.csv")
     del tables["Pittsburgh"]

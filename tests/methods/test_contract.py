@@ -76,6 +76,7 @@ def test_every_method_beats_mean_with_valid_intervals_or_probabilities(name, bas
                 assert rows.prediction.between(rows.lower, rows.upper).all(), method
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [n for n, study in STUDIES.items() if not study.validation.labels])
 def test_shuffled_held_out_labels_move_no_prediction(name, baseline, tmp_path):
     study, tables = STUDIES[name], tables_for(STUDIES[name])
@@ -86,6 +87,7 @@ def test_shuffled_held_out_labels_move_no_prediction(name, baseline, tmp_path):
     assert shuffled.scores("pooled").loss > baseline(name).scores("pooled").loss
 
 
+@pytest.mark.slow
 @each_study
 def test_a_rerun_with_rows_columns_and_sites_in_another_order_is_identical(
     name, baseline, tmp_path
@@ -98,6 +100,7 @@ def test_a_rerun_with_rows_columns_and_sites_in_another_order_is_identical(
     assert_alike(baseline(name), run(study, tables, tmp_path), study, tolerance=0)
 
 
+@pytest.mark.slow
 @each_study
 def test_masked_and_plain_totals_give_the_same_predictions(name, baseline, tmp_path):
     study = STUDIES[name]
@@ -105,6 +108,7 @@ def test_masked_and_plain_totals_give_the_same_predictions(name, baseline, tmp_p
     assert_alike(baseline(name), plain, study, tolerance=1e-8)
 
 
+@pytest.mark.slow
 @each_study
 def test_a_saved_model_predicts_as_the_live_one_and_later_subjects_one_at_a_time(
     name, baseline, tmp_path

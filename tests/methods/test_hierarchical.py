@@ -131,6 +131,7 @@ def test_the_posterior_on_the_lattice_equals_importance_sampling():
         assert row == pytest.approx(expected, abs=0.4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("labels", [0, 10])
 def test_simulation_based_calibration_of_intervals(labels):
     places = []
@@ -160,6 +161,7 @@ def test_simulation_based_calibration_of_probabilities(count):
     assert np.abs(gaps).max() < 0.05
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("offset", "between", "most"), [(0, 0, 1.03), (0, 12, 1.0), (1, 2, 0.95), (0.5, 12, 1.03)]
 )
@@ -297,6 +299,7 @@ def test_it_says_when_the_prior_decided(signal, undecided):
     assert ("the prior decided" in model.adapt(site).remarks(site)[-1]) == undecided
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "ratio"), [("abide", 0.85), ("fcon1000", 0.8)])
 def test_age_in_public_data_beats_pooled(data, tmp_path, name, ratio):
     tables = by_site(data / f"{name}_thickness.csv")
@@ -305,6 +308,7 @@ def test_age_in_public_data_beats_pooled(data, tmp_path, name, ratio):
     assert 0.85 <= finished.scores("hierarchical").coverage <= 0.95
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "years"), [("abide", 3.35), ("fcon1000", 5.8)])
 def test_leaving_out_each_public_site_with_more_and_more_labels(data, name, years):
     frame = pd.read_csv(data / f"{name}_thickness.csv").sample(frac=1, random_state=0)

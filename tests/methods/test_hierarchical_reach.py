@@ -42,6 +42,7 @@ def test_a_site_far_beyond_narrow_sources_is_reached_and_remarked_on():
     assert "Check its processing" in model.remarks(site)[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("curve", [lambda y: (y - 27) / 12, lambda y: 2.3 * np.log(y / 25)])
 def test_with_skewed_ages_it_is_near_the_better_scale_whichever_the_scans_follow(curve):
     errors = []

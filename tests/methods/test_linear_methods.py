@@ -75,6 +75,7 @@ def test_rounding_in_the_totals_and_the_targets_coding_move_nothing(method, clas
     )
 
 
+@pytest.mark.slow
 def test_age_on_abide_by_site_is_within_5_percent_of_centralised_prototypes(data, tmp_path):
     prototypes = {"site-models": 4.13, "selector": 3.92, "bayesian-cca": 4.29}
     tables = by_site(data / "abide_thickness.csv")

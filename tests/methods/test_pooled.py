@@ -60,6 +60,7 @@ def test_classification_equals_scikit_learn(classes, policy, tolerance, tmp_path
     )
 
 
+@pytest.mark.slow
 @each_policy
 def test_diagnosis_on_abide_equals_scikit_learn(policy, tolerance, data, tmp_path):
     pooled, new, tables = with_target_site(by_site(data / "abide_thickness.csv"), "diagnosis")

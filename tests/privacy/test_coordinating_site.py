@@ -43,6 +43,7 @@ def test_no_matrix_of_too_few_people_is_left_after_subtraction(tmp_path):
     assert found[None] < PEOPLE_PER_DIMENSION <= found["lead"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("study", [age_study, diagnosis_study])
 @pytest.mark.parametrize("sizes", [SIZES, {"lead": 150, "a": 70}, {"lead": 150}], ids=len)
 def test_every_method_runs_within_the_others_allowances(study, sizes, tmp_path):
@@ -69,6 +70,7 @@ def test_every_method_runs_within_the_others_allowances(study, sizes, tmp_path):
         assert vectors <= cap + 1e-9
 
 
+@pytest.mark.slow
 def test_a_small_coordinating_site_starves_no_basis(tmp_path):
     tables = generate(SIZES | {"lead": 12}, regions=60).tables
     results = run(age_study(coordinator="lead"), tables, tmp_path).results

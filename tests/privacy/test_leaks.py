@@ -283,6 +283,7 @@ def test_rows_are_fitted_to_weighted_matrices_but_not_to_a_few_gradients():
     assert np.median(group.from_gradients(4, False, iterations=20).found.features) < 0.8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("study", STUDIES.values())
 def test_a_default_study_gives_no_row_to_the_benchmarks_fit(study):
     observed = Observed.of(study(), generate([80, 90, 100], regions=22).tables)

@@ -123,6 +123,7 @@ def test_two_requests_of_a_round_cannot_share_a_mask():
         Round(run="x", number=2, requests=(request, request))
 
 
+@pytest.mark.slow
 def test_columns_of_any_size_give_the_same_study_masked_or_not(tmp_path):
     tables = generate([50, 60, 40, 70, 55, 45], regions=7).tables
     for table in tables.values():

@@ -8,6 +8,8 @@ import subprocess
 import pytest
 from bs4 import BeautifulSoup
 
+pytestmark = pytest.mark.slow
+
 CHROMIUM = shutil.which("chromium")
 FLAGS = """
     --headless --disable-gpu --disable-quic --no-first-run --disable-background-networking

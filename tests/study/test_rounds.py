@@ -30,6 +30,7 @@ def test_coroutines_share_rounds_and_get_their_own_answers():
     assert finished.value.value == [[["A0"]], [[["B0"], ["B1"]], []]]
 
 
+@pytest.mark.slow
 def test_the_abide_study_takes_few_rounds_and_hierarchical_wins(data, tmp_path):
     tables = by_site(data / "abide_thickness.csv")
     assert run(age_study(methods="pooled"), tables, tmp_path).results.rounds <= 8

@@ -50,6 +50,7 @@ def test_a_shifted_column_is_named(tables, tmp_path):
     assert f"Most values of {COLUMN!r}" in notes(run(age_study(methods="mean"), tables, tmp_path))
 
 
+@pytest.mark.slow
 def test_log_normal_targets_run(tmp_path):
     tables, capped = generate([60, 70, 80, 60, 90, 70], regions=2).tables, 0
     for seed in range(20):
