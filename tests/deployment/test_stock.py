@@ -3,13 +3,17 @@
 from pathlib import Path
 
 import pytest
+from flwr.app import Context, Message, RecordDict
 
 from benchmarks.speed.faults import difference
 from benchmarks.stock import StockFlower, write_app
+from multibrain_client.daemon import stock
 from multibrain_client.daemon.connection.route import Route
 from multibrain_client.daemon.home import SiteFolder
+from multibrain_core.privacy.refusal import Refusal
 from multibrain_core.protocol.enrolment import study_id
 from multibrain_simulations.deployment.loopback import MULTIBRAIN, approve_everywhere
+from multibrain_simulations.grid import LocalGrid
 
 APP = Path(__file__).parents[2] / "flower-app"
 
@@ -40,9 +44,9 @@ def main(grid, context):
 
 @pytest.fixture
 def flower(tmp_path, survivors):
-    with StockFlower(tmp_path / "flower") as stock:
-        stock.start_link()
-        yield stock
+    with StockFlower(tmp_path / "flower") as started:
+        started.start_link()
+        yield started
     assert not survivors(patience=60)
 
 
@@ -76,3 +80,12 @@ def test_a_daemon_neither_fetches_nor_runs_a_submitted_app(flower, tmp_path):
     requests = flower.log("superlink")
     assert "[Fleet.PushMessages]" in requests
     assert "[Fleet.GetFab]" not in requests
+
+
+def test_no_exceptions_text_leaves_a_stock_supernode(tmp_path, caplog):
+    (folder := tmp_path / "a file and no folder").touch()
+    context = Context(1, 2, {"folder": str(folder), "name": "north"}, RecordDict(), {})
+    LocalGrid([])  # gives messages the identity that Flower's runtime would
+    reply = stock.app(Message(RecordDict(), 2, "query.greeting"), context)
+    assert reply.error.reason == Refusal.FAILED.value
+    assert folder.name in caplog.text

@@ -11,7 +11,7 @@ from multibrain_client.disclosure.secret import Secret
 from multibrain_client.preparation.planned import PlannedState, in_layout
 from multibrain_client.preparation.scaled import ScaledState
 from multibrain_client.voxels.projection import RunningSums
-from multibrain_core.privacy.refusal import Refusal, RefusedError, require
+from multibrain_core.privacy.refusal import Refusal, RefusedError
 from multibrain_core.protocol.messages import (
     AnalysisStep,
     Closing,
@@ -43,8 +43,7 @@ class Run:
                 self.state = PlannedState.of(self.members, plan)
                 self.outlet.follow(self.state)
             case Scaled(space=space), PlannedState() | ScaledState() as before:
-                fixed = self.outlet.gate.spending.fitting
-                require(not fixed, Refusal.RANK, "a second space would be a second matrix")
+                self.outlet.gate.check_space()
                 self.state = ScaledState.after(before, space, self._secret, self.running_sums)
             case NextBlock(basis_block=block), ScaledState(stream=stream) if stream:
                 stream.apply(block)

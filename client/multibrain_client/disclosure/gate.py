@@ -63,6 +63,10 @@ class Gate:
                 not has_outlier(columns, people).any(), Refusal.COUNT, "a column has a wild value"
             )
 
+    def check_space(self) -> None:
+        """The predictors may not change once anything has left in their space."""
+        require(not self.spending.fitting, Refusal.RANK, "a second space would be a second matrix")
+
     def admit(
         self, statistic: Statistic[Any], roster: Roster, plan: Plan, own: Subjects, sizes: Sizes
     ) -> None:
