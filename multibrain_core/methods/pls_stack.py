@@ -196,22 +196,17 @@ class Regions(NamedTuple):
         """
         penalties, start = np.concatenate(self.penalties()), self.ridge(moments)
         margin = MARGIN * np.sqrt(moments.scatter[-1, -1] / moments.people)
-        shared = {"columns": np.hstack(self.maps), "widths": self.widths, "margin": margin}
+        first = RegionGradient(
+            columns=np.hstack(self.maps), widths=self.widths, margin=margin, coefficients=start
+        )
 
         async def objective(point: Array) -> tuple[float, Array]:
-            effective_n = float(sources.people)
-            if not sources.policy.open:
-                check = RegionResiduals(**shared, coefficients=point)
-                effective_n = (await sources.unknown.total(check)).effective_size
-            if effective_n < sources.policy.min_subjects:
+            if (total := await sources.gradient(first.replace(coefficients=point))) is None:
                 return np.inf, np.zeros_like(point)
-            asked = RegionGradient(**shared, coefficients=point, effective_n=effective_n)
-            loss, gradient = await sources.total(asked)
+            loss, gradient = total
             return loss + np.vdot(point, penalties * point) / 2, gradient + penalties * point
 
-        cost = RegionGradient(**shared, coefficients=start, effective_n=0).vectors(
-            sources.dimensions
-        )
+        cost = sources.vectors(first)
         steps = min(int(sources.vector_allowance(METHOD.vectors) / cost), MOST_STEPS)
         inverse = block_diag(*map(inv, self.hessians(moments, OUTSIDE)))
         best, _ = await minimise(objective, start, inverse.__matmul__, steps if steps > 1 else 0)

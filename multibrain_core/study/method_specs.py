@@ -83,4 +83,3 @@ class _Methods(Mapping[str, MethodSpec]):
 
 
 METHODS = _Methods()
-TRAITS = METHODS

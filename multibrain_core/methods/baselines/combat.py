@@ -52,7 +52,6 @@ class KeepingTarget(Value):
 
     def harmonise(self, sample: Sample) -> Array:
         """The features of one scanner's labelled people, with the target's effect kept."""
-        assert sample.columns is not None
         features, covariates = np.hsplit(sample.columns, [len(self.reference.spread)])
         terms = sample.outcomes[:, 1:] if sample.target.classes else sample.outcomes[:, :1]
         rows = np.hstack([features, terms - self.centre, covariates])
@@ -77,7 +76,6 @@ class Combat(Model):
 
     def harmonise(self, sample: Sample, confounds: bool) -> Array:
         """The standardised features, with or without the confounds' effects."""
-        assert sample.columns is not None
         reference = self.reference.replace(removed=()) if confounds else self.reference
         if self.effect and sample.voxelwise is not None:
             return reference.without_confounds(sample.voxelwise, sample.columns)
@@ -93,7 +91,6 @@ class Combat(Model):
         return self.linear.predict(x)
 
     def adapt(self, sample: Sample) -> Self:
-        assert sample.columns is not None
         adapted = self.replace(effect=self.reference.effect(sample.columns))
         known = sample.only(sample.labelled)
         return adapted.replace(linear=self.linear.adapt(replace(known, x=adapted.inputs(known))))
@@ -186,18 +183,10 @@ async def _refined(
     first, noise, prior = Predictor.of(start, moments, sources)
 
     async def objective(coefficients: Array) -> tuple[float, Array]:
-        effective_n = float(sources.people)
-        if not sources.policy.open:
-            check = HarmonisedResiduals(reference=reference, coefficients=coefficients)
-            effective_n = (await sources.unknown.total(check)).effective_size
-        if effective_n < sources.policy.min_subjects:
+        asked = HarmonisedGradient(reference=reference, coefficients=coefficients)
+        if (total := await sources.gradient(asked)) is None:
             return np.inf, np.zeros_like(coefficients)
-        loss, gradient = await sources.total(
-            HarmonisedGradient(
-                reference=reference, coefficients=coefficients, effective_n=effective_n
-            )
-        )
-        return prior.added(coefficients, loss / noise, gradient / noise)
+        return prior.added(coefficients, total.loss / noise, total.gradient / noise)
 
     allowed = int(sources.vector_allowance(METHOD.vectors) / first.shape[1])
     steps = min(allowed, MOST_STEPS) if allowed > 1 else 0

@@ -80,13 +80,6 @@ def _start(path: RidgePath, ridge_penalty: float, classes: int) -> _Start:
     return _Start(logits @ contrasts(classes).T, curvature, ridge_penalty * curvature)
 
 
-async def _effective_n(sources: Sources, coefficients: Array) -> float:
-    if sources.policy.open:
-        return sources.people
-    check = LogisticResiduals(coefficients=coefficients)
-    return (await sources.unknown.total(check)).effective_size
-
-
 async def _logistic(sources: Sources, ridge: Ridge, share: float) -> Linear:
     """L2 logistic regression, as near to its optimum as the disclosure rules allow."""
     classes = len(sources.target.classes)
@@ -94,7 +87,7 @@ async def _logistic(sources: Sources, ridge: Ridge, share: float) -> Linear:
     # With two classes scikit-learn penalises the one difference of logits, not both logits.
     reported = penalty / 2 if classes == 2 else penalty
     enough = min(MARGIN * sources.policy.min_subjects, 0.75 * sources.unknown.people)
-    if await _effective_n(sources, start) < enough:
+    if await sources.effective_n(LogisticGradient(coefficients=start)) < enough:
         # The classes all but separate, and a gradient would be about the few who are misjudged.
         as_one = SiteMeans(np.array([sources.people]), ridge.path.moments.mean[None])
         return calibrated(ridge, as_one, sources.target).replace(penalty=reported, converged=False)
@@ -103,15 +96,14 @@ async def _logistic(sources: Sources, ridge: Ridge, share: float) -> Linear:
     hessian = curvature * ridge.path.moments.gram(predictors) + np.diagflat(penalties)
 
     async def objective(coefficients: Array) -> tuple[float, Array]:
-        effective_n = await _effective_n(sources, coefficients)
-        if effective_n < sources.policy.min_subjects:
+        total = await sources.gradient(LogisticGradient(coefficients=coefficients))
+        if total is None:
             return np.inf, np.zeros_like(coefficients)
-        statistic = LogisticGradient(coefficients=coefficients, effective_n=effective_n)
-        loss, gradient = await sources.total(statistic)
+        loss, gradient = total
         shrinkage = penalties * coefficients
         return loss + np.sum(shrinkage * coefficients) / 2, gradient + shrinkage
 
-    cost = LogisticGradient(coefficients=start, effective_n=0).vectors(sources.dimensions)
+    cost = sources.vectors(LogisticGradient(coefficients=start))
     most, tolerance = (MOST_STEPS, 1e-14) if sources.policy.open else (MOST_ROUNDED_STEPS, CLOSE)
     steps = min(int(sources.vector_allowance(share, reserved=True) / cost), most)
     best, gap = await minimise(

@@ -6,7 +6,7 @@ the mixture by expectation maximisation. A target site then weighs the two famil
 explain its scans and its labels, with its proportions integrated out, and releases nothing.
 """
 
-from typing import Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from scipy.linalg import solve
@@ -59,17 +59,17 @@ class MixtureRegression(Model):
     def adapt(self, sample: Sample) -> Self:
         adapted = self
         if self.mixture:
-            adapted = self.believing(softmax(self._evidence(self.mixture, sample)), sample.target)
+            families = softmax(self._evidence(self.mixture, sample))
+            adapted = self.averaged(self.mixture, families, sample.target)
         return adapted.replace(linear=adapted.linear.adapt(sample))
 
-    def believing(self, families: Array, target: Target) -> Self:
-        """This model with its regressions averaged by these probabilities of the families."""
-        assert self.mixture is not None
-        *weights, intercept = (self.mixture.coefficients @ families)[:, None]
+    def averaged(self, mixture: Mixture, families: Array, target: Target) -> Self:
+        """This model with the mixture's regressions, averaged by the families' probabilities."""
+        *weights, intercept = (mixture.coefficients @ families)[:, None]
         linear = self.linear.replace(
             weights=np.array(weights) * target.scale, intercept=target.restore(intercept)
         )
-        return self.replace(linear=linear, families=families)
+        return self.replace(linear=linear, mixture=mixture, families=families)
 
     def summary(self) -> dict[str, float | str]:
         if not self.mixture:
@@ -149,7 +149,7 @@ async def fit(sources: Sources) -> MixtureRegression:
     if mixture is problem.start:
         return model
     larger = np.eye(FAMILIES)[mixture.proportions.sum(axis=1).argmax()]
-    return model.replace(mixture=mixture).believing(larger, sources.target)
+    return model.averaged(mixture, larger, sources.target)
 
 
 def _problem(moments: Moments, linear: Linear, target: Target) -> _Problem:
@@ -178,13 +178,15 @@ def _problem(moments: Moments, linear: Linear, target: Target) -> _Problem:
 async def _expectation_maximisation(sources: Sources, problem: _Problem) -> Mixture:
     """The last mixture whose posterior was seen to rise. A step that lowers it is halved."""
     best = trial = problem.start
-    cost = MixtureSums(mixture=best, sharpness=1, effective_n=0).vectors(sources.dimensions)
+    cost = sources.vectors(MixtureSums(mixture=best, sharpness=1))
     allowance = sources.vector_allowance(METHOD.vectors)
     steps, retreats = min(int(allowance / cost), MOST_STEPS), MOST_RETREATS
     value, sharpness = -np.inf, 1.0
     while retreats and (steps or trial is not best):
-        check = MixtureLikelihood(mixture=trial, sharpness=sharpness)
-        found, unknown = await together(each.total(check) for each in (sources, sources.unknown))
+        # The likelihood's round also shows on how many people the next step would rest.
+        step = MixtureSums(mixture=trial, sharpness=sharpness)
+        requests: list[Any] = [sources.total(step.weights()), sources.effective_n(step)]
+        found, _ = await together(requests)
         gain = found.log_likelihood + problem.log_prior(trial) - value
         if gain < 0:
             trial = trial.replace(coefficients=(trial.coefficients + best.coefficients) / 2)
@@ -193,11 +195,12 @@ async def _expectation_maximisation(sources: Sources, problem: _Problem) -> Mixt
         best, value = trial, found.log_likelihood + problem.log_prior(trial)
         if not steps or gain < SETTLED:
             break
-        if unknown.effective_size < sources.policy.min_subjects:
+        # Even the open policy cannot update a component that has lost all its people.
+        expected = await sources.gradient(step) if found.effective_size else None
+        if expected is None:
             value, sharpness, retreats = -np.inf, sharpness / 2, retreats - 1
             continue
-        sums = MixtureSums(mixture=best, sharpness=sharpness, effective_n=unknown.effective_size)
-        trial, steps = problem.maximised(best, await sources.total(sums)), steps - 1
+        trial, steps = problem.maximised(best, expected), steps - 1
     return best
 
 

@@ -21,7 +21,6 @@ from multibrain_core.statistics.gradients.logistic import LossGradient
 from multibrain_core.statistics.gradients.selector import (
     SelectorGradient,
     WeightedGradient,
-    WeightedResiduals,
 )
 from multibrain_core.values import Array
 
@@ -143,18 +142,16 @@ class Objective:
 
         The loss is infinite where the gradients would rest on too few people.
         """
-        sources, effective_n = self.sources, float(self.sources.people)
-        fit = WeightedResiduals(
-            selector=selector, bound=safe_bound(sources), power=POWER, coefficients=coefficients
+        sources = self.sources
+        asked = WeightedGradient(
+            selector=selector,
+            bound=safe_bound(sources),
+            power=POWER,
+            coefficients=coefficients,
+            joint=joint,
         )
-        if not sources.policy.open:
-            effective_n = (await sources.unknown.total(fit)).effective_size(joint)
-        if effective_n < sources.policy.min_subjects:
+        if (total := await sources.gradient(asked)) is None:
             return np.inf, np.zeros_like(coefficients), np.zeros_like(selector)
-        parameters = {name: value for name, value in fit if name != "kind"}
-        total = await sources.total(
-            WeightedGradient(**parameters, joint=joint, effective_n=effective_n)
-        )
         self.effective_sizes[selector.tobytes()] = total.weight**2 / total.squared_weight
         scale = sources.people / total.weight / self.predictor.noise
         quotient_rule = np.array([-total.loss / total.weight, 1])[: len(total.in_selector)]
