@@ -40,12 +40,14 @@ Level = Annotated[Name, Field(coerce_numbers_to_str=True)]
 
 
 class Validation(Value):
+    """How methods are scored at the sites that are held out."""
+
     labels: int = Field(default=0, ge=0, strict=True)
     """How many of its own labels a held-out site may adapt with."""
 
 
 class Range(Value):
-    """Both ends are included."""
+    """The values of a numeric column that a study includes, with both ends."""
 
     min: float | None = None
     max: float | None = None
@@ -58,6 +60,8 @@ class Range(Value):
 
 
 class Study(Value):
+    """A study file's settings: the target, the columns, who is included, and what is fitted."""
+
     analysis: Annotated[Name, AfterValidator(_known_analysis)] = "prediction"
     target: Name
     features: Annotated[Names, Field(min_length=1)]
@@ -168,6 +172,7 @@ class Study(Value):
 
     @property
     def has_images(self) -> bool:
+        """Whether the features are images, and not columns of a table."""
         return [name.casefold() for name in self.features] == [IMAGES]
 
     @property
@@ -182,6 +187,7 @@ class Study(Value):
 
     @property
     def reference_class(self) -> int | None:
+        """The index of the class on which confounds are fitted, if there is one."""
         return None if self.reference is None else self.classes.index(self.reference)
 
     @property
