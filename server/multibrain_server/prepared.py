@@ -1,7 +1,6 @@
 """A study's preparation, and the prepared study that an analysis starts from."""
 
 from dataclasses import dataclass, replace
-from tempfile import TemporaryDirectory
 from typing import Self
 
 from multibrain_core.data.feature_space import Space
@@ -15,7 +14,7 @@ from multibrain_server.participants import describe_sites
 from multibrain_server.planning.planner import settle
 from multibrain_server.planning.reduction import budget_dimensions, make_room, reduce
 from multibrain_server.planning.standardise import standardise
-from multibrain_server.planning.voxel_basis import BasisMaker
+from multibrain_server.planning.voxel_basis import BasisMaker, ReducedImages
 from multibrain_server.results import Reduction, StudyResults
 
 
@@ -33,9 +32,8 @@ class Prepared:
     """The columns that are not used, and why."""
     aggregator: Aggregator
     reduction: Reduction = "none"
-    voxels_set_aside: int = 0
-    files: TemporaryDirectory[str] | None = None
-    """Once voxels are reduced, the folder that holds their basis, laid out as in the output."""
+    images: ReducedImages | None = None
+    """Once the voxels of a study of images are reduced."""
 
     async def reduced(self, reserved_vectors: int = 0) -> Self:
         """The study with features or images reduced to as many components as rule 2 allows.
@@ -44,19 +42,13 @@ class Prepared:
         """
         study, plan, aggregator = self.study, self.plan, self.aggregator
         budget = budget_dimensions(study, self.space, plan, self.policy, reserved_vectors)
-        if not study.voxelwise:
+        if not (study.voxelwise and plan.layout.geometry):
             space, reduction = await reduce(self.space, plan, budget, aggregator)
             return replace(self, space=space, reduction=reduction)
         largest = max(each.contribution.listed for each in self.censuses if each.contribution)
-        maker = BasisMaker(study, plan, budget, aggregator, largest)
-        space, reduction = maker.reduce(self.space)
-        return replace(
-            self,
-            space=space,
-            reduction=reduction,
-            voxels_set_aside=maker.set_aside,
-            files=maker.files,
-        )
+        maker = BasisMaker(study, plan, plan.layout.geometry, budget, aggregator, largest)
+        space, reduction, images = maker.reduce(self.space)
+        return replace(self, space=space, reduction=reduction, images=images)
 
     async def describe(self) -> StudyResults:
         """The results that any study has. It takes one round, which an analysis can share."""
@@ -68,7 +60,7 @@ class Prepared:
             reduction=self.reduction,
             components=self.space.components,
             set_aside=self.set_aside,
-            voxels_set_aside=self.voxels_set_aside,
+            voxels_set_aside=self.images.voxels_set_aside if self.images else 0,
             rounds=self.aggregator.rounds,
             released=self.aggregator.released,
         )

@@ -6,7 +6,8 @@ from helpers import age_study, run
 from scipy.spatial.distance import cdist
 from site_driver import prepare
 
-from multibrain_core.data.sample import Sample, Target
+from benchmarks.samples import sample_of
+from multibrain_core.data.sample import Target
 from multibrain_core.federation.roster import Roster
 from multibrain_core.privacy.refusal import Refusal
 from multibrain_core.statistics.reporting.embedding import EmbeddingDistance, MeanEmbedding
@@ -15,7 +16,7 @@ from multibrain_simulations.cohort import Shifts, generate
 
 
 def differences(xs, count, sources):
-    samples = [Sample(site="", target=Target(), x=x, y=np.zeros(len(x))) for x in xs]
+    samples = [sample_of(site="", target=Target(), x=x, y=np.zeros(len(x))) for x in xs]
     frequencies = draw_frequencies(xs[0].shape[1], count, xs[0].shape[1])
     totals = [MeanEmbedding(frequencies=frequencies).compute(s) for s in samples[:sources]]
     people, sums = map(sum, zip(*totals, strict=True))
@@ -46,7 +47,7 @@ def test_the_statistic_approaches_the_exact_mmd_for_sources_and_targets():
 
 def test_the_scores_are_the_sums_over_different_people():
     rng = np.random.default_rng(1)
-    sample = Sample(site="", target=Target(), x=rng.normal(size=(9, 3)), y=np.zeros(9))
+    sample = sample_of(site="", target=Target(), x=rng.normal(size=(9, 3)), y=np.zeros(9))
     statistic = EmbeddingDistance(frequencies=rng.normal(size=(3, 4)), centre=rng.normal(size=8))
     rows = statistic.embed(sample) - statistic.centre
     apart = rows @ rows.T * (1 - np.eye(9))

@@ -25,6 +25,7 @@ from multibrain_core.images.blocks import (
     VoxelRange,
     places,
 )
+from multibrain_core.images.geometry import Geometry
 from multibrain_core.numerics.combat_model import Reference
 from multibrain_core.privacy import fixed_point_voxels
 from multibrain_core.protocol.messages import NextBlock, Scaled
@@ -57,12 +58,24 @@ FEWEST_STEPS = 2**12
 """A sum of squares must be this many steps of its words, or the voxel counts as constant."""
 
 
+@dataclass(frozen=True)
+class ReducedImages:
+    """What takes a study's components back to its voxels."""
+
+    basis: VoxelBasis
+    geometry: Geometry
+    voxels_set_aside: int
+    files: TemporaryDirectory[str]
+    """The folder that holds the basis's file, laid out as in the output."""
+
+
 @dataclass
 class BasisMaker:
     """The coordinator's side of the two passes that reduce images to components."""
 
     study: Study
     plan: Plan
+    geometry: Geometry
     budget: DimensionBudget
     aggregator: Aggregator
     largest_site: int
@@ -76,7 +89,7 @@ class BasisMaker:
         """Where the basis is left, laid out as in the output."""
         return Path(self.files.name)
 
-    def reduce(self, space: Space) -> tuple[Space, Reduction]:
+    def reduce(self, space: Space) -> tuple[Space, Reduction, ReducedImages]:
         """Leave the basis in `folder`, and tell the sites the space of its components."""
         reuse_freed_memory()
         blocks, basis = self.folder / "frames", self.folder / "basis"
@@ -111,7 +124,7 @@ class BasisMaker:
             (self.folder / "models").mkdir()
             basis.rename(self.folder / "models" / basis_name(digest))
         self.aggregator.tell(Scaled(space=(space := space.of_images(images))))
-        return space, reduction
+        return space, reduction, ReducedImages(images, self.geometry, self.set_aside, self.files)
 
     def _first_pass(self, blocks: Path) -> tuple[int, bool]:
         """The number of voxels kept, and whether they were too many to take one by one."""
@@ -156,7 +169,7 @@ class BasisMaker:
             for block in (basis_block.block for basis_block in read_basis(blocks)):
                 self._show(2, block.voxel_range)
                 basis_block = BasisBlock(block=block, stored=self._products(block, whitening))
-                basis_block = basis_block.rounded() if self._size > LARGE else basis_block
+                basis_block = basis_block.rounded() if self.geometry.size > LARGE else basis_block
                 self.aggregator.tell(NextBlock(basis_block=basis_block))
                 keep_meanwhile(basis_block)
         return gram, sums, digest.hexdigest()
@@ -201,7 +214,7 @@ class BasisMaker:
         return block.replace(slopes=slopes, spread=spread)
 
     def _ranges(self) -> list[VoxelRange]:
-        size = self._size
+        size = self.geometry.size
         rows = max(self.budget.sketch, self.largest_site)
         width = int(np.clip(MOST_NUMBERS // rows, self.budget.vectors, MOST_BLOCK))
         return [VoxelRange(start=at, stop=min(at + width, size)) for at in range(0, size, width)]
@@ -210,13 +223,8 @@ class BasisMaker:
         return [total.rows for total in self.aggregator.totals(statistics, self.plan.everyone)]
 
     def _show(self, number: int, voxel_range: VoxelRange) -> None:
-        share = 10 * (10 * voxel_range.start // self._size)
+        share = 10 * (10 * voxel_range.start // self.geometry.size)
         self.aggregator.step = f"Reducing the images: pass {number} of 2, {share}%"
-
-    @property
-    def _size(self) -> int:
-        assert self.plan.layout.geometry is not None
-        return self.plan.layout.geometry.size
 
     @property
     def _people(self) -> int:

@@ -2,7 +2,6 @@
 
 from collections.abc import Coroutine
 from hashlib import sha256
-from pathlib import Path
 from typing import Any
 
 from multibrain_core.analyses.prediction import FinalModels, HeldOut
@@ -56,12 +55,12 @@ async def run(prepared: Prepared) -> Outcome[PredictionResults]:
     verdict, differences = judge(scored, study.primary)
     final = {name: fit for name, fit in fits.final.items() if not scored.methods[name].failure}
 
-    if prepared.files:
+    if images := prepared.images:
         aggregator.announce("Making maps")
         groups = await ask([Question(SecondMoments(), Roster(groups=(g,))) for g in plan.groups])
         order = sorted(final, key=lambda name: (name != verdict.method, scored.methods[name].loss))
-        shown = readings(fits, order, space, Moments.pool(groups))
-        common = common.replace(maps=write_maps(shown, space, Path(prepared.files.name)))
+        shown = readings(fits, order, space, images.basis, Moments.pool(groups))
+        common = common.replace(maps=write_maps(shown, images))
 
     aggregator.step = "Predicting at every site"
     aggregator.tell(AnalysisStep(step=FinalModels(models=final, method=verdict.method)))
@@ -86,4 +85,4 @@ async def run(prepared: Prepared) -> Outcome[PredictionResults]:
         confounding=confounding,
         site_differences=between_sites,
     )
-    return Outcome(results, files, prepared.files)
+    return Outcome(results, files, images.files if images else None)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from multibrain_core.data.feature_space import Space, total_variance
+from multibrain_core.data.feature_space import Space, VoxelBasis, total_variance
 from multibrain_core.methods.bayesian_cca import BayesianCCA
 from multibrain_core.methods.fitted import Fitted
 from multibrain_core.numerics.moments import Moments
@@ -30,7 +30,7 @@ class ComponentMap(NamedTuple):
 
 
 def readings(
-    fits: Fits, methods: list[str], space: Space, moments: Moments
+    fits: Fits, methods: list[str], space: Space, basis: VoxelBasis, moments: Moments
 ) -> Iterator[ComponentMap]:
     """The maps of each method that uses the shared components."""
     classes = space.target.classes
@@ -39,10 +39,12 @@ def readings(
     back = space.measures / total_variance(space.measures)
     for method in (name for name in methods if not METHODS[name].own_features):
         fitted = fits.final[method]
-        folds = np.array([slopes(each[method], space) for each in fits.without.values()])
+        folds = np.array([slopes(each[method], space, basis) for each in fits.without.values()])
         errors = (folds - folds.mean(axis=0)) * np.sqrt(1 - 1 / len(folds))
         covariance = _covariance(fitted, moments, space)
-        for index, (level, weights) in enumerate(zip(levels, slopes(fitted, space), strict=True)):
+        for index, (level, weights) in enumerate(
+            zip(levels, slopes(fitted, space, basis), strict=True)
+        ):
             if (variance := weights @ covariance @ weights) > 0:
                 pattern = back * covariance @ weights / np.sqrt(variance)
                 yield ComponentMap(method, "pattern", level, pattern)
@@ -52,10 +54,9 @@ def readings(
             yield from _factors(method, fitted.model, levels, back)
 
 
-def slopes(fitted: Fitted, space: Space) -> Array:
-    """(outputs, components): how the prediction, or a class's log odds, moves at the mean."""
-    assert space.images is not None
-    steps = NUDGE * space.images.spread
+def slopes(fitted: Fitted, space: Space, basis: VoxelBasis) -> Array:
+    """How the prediction, or a class's log odds, moves at the mean: (outputs, components)."""
+    steps = NUDGE * basis.spread
     up = np.eye(space.components, space.dimensions) * steps[:, None]
     x = np.vstack([up, -up])
     outputs = fitted.model.predict(fitted.adjustment.predictors(x) if fitted.adjustment else x)

@@ -7,7 +7,6 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from multibrain_core.data.feature_space import Space
 from multibrain_core.images.basis_file import basis_name, read_basis
 from multibrain_core.images.blocks import BasisBlock, places
 from multibrain_core.images.geometry import Geometry
@@ -17,24 +16,21 @@ from multibrain_core.system.threads import in_parallel, one_behind
 from multibrain_core.values import Indices, VoxelArray
 from multibrain_server.analyses.prediction.maps.readings import ComponentMap
 from multibrain_server.analyses.prediction.maps.slices import Slicer
+from multibrain_server.planning.voxel_basis import ReducedImages
 from multibrain_server.results import BrainMap
 
 MAPS = "maps"
 
 
-def write_maps(
-    readings: Iterable[ComponentMap], space: Space, folder: Path
-) -> tuple[BrainMap, ...]:
-    """Write the maps into `folder`, which holds the basis, and draw the leading ones."""
-    assert space.images is not None
-    geometry = space.layout.geometry
-    assert geometry is not None
+def write_maps(readings: Iterable[ComponentMap], images: ReducedImages) -> tuple[BrainMap, ...]:
+    """Write the maps beside the basis, and draw the leading ones."""
+    geometry, folder = images.geometry, Path(images.files.name)
     named = {"-".join(filter(None, map(folder_name, each[:3]))): each for each in readings}
     first = next((reading.method for reading in named.values()), None)
     drawn = [name for name, r in named.items() if r.method == first or "factors" in r.kind]
     if not geometry.grids[0].affine or len(geometry.grids) > 1:
         drawn = []
-    rows = [(r.rows @ space.images.mixing.T).astype(np.float32) for r in named.values()]
+    rows = [(r.rows @ images.basis.mixing.T).astype(np.float32) for r in named.values()]
     with writing(folder / MAPS), TemporaryDirectory(dir=folder) as temporary, threadpool_limits(1):
         files = {
             name: MapFile(Path(temporary, name), geometry) for name in ("mask", "mean", *named)
@@ -45,7 +41,7 @@ def write_maps(
                 file.append(values)
 
         with one_behind(append) as append_meanwhile:
-            for basis_block in read_basis(folder / "models" / basis_name(space.images.digest)):
+            for basis_block in read_basis(folder / "models" / basis_name(images.basis.digest)):
                 append_meanwhile(list(_block(basis_block, rows)))
         (folder / MAPS).mkdir()
         if drawn:
