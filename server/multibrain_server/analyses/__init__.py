@@ -11,7 +11,7 @@ from rich.console import RenderableType
 from multibrain_core.study.analysis_specs import module_name
 from multibrain_core.study.schema import Study
 from multibrain_server.prepared import Prepared
-from multibrain_server.report import Contents
+from multibrain_server.report import ReportContents
 from multibrain_server.results import AnyResults, Outcome, StudyResults
 
 
@@ -22,7 +22,7 @@ class Analysis(Generic[AnyResults]):
     run: Callable[[Prepared], Coroutine[Any, Any, Outcome[AnyResults]]]
     """What it tells the sites last goes out with the study's closing round."""
     results: type[AnyResults]
-    report: Contents[AnyResults]
+    report: ReportContents[AnyResults]
     summary: Callable[[AnyResults], Iterable[RenderableType]]
     """The lines and tables for the terminal."""
     models: tuple[str, ...] = ()

@@ -1,6 +1,6 @@
 """The page, figures and tables of a study, made from its results alone.
 
-Here are the frame, the look and the sections of any study. An analysis adds its `Contents`.
+Here are the frame, the look and the sections of any study. An analysis adds its `ReportContents`.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -25,7 +25,7 @@ class Report(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Contents(Generic[AnyResults]):
+class ReportContents(Generic[AnyResults]):
     """What an analysis adds to the report. A figure or table is named after its function."""
 
     package: str

@@ -13,7 +13,7 @@ from multibrain_server.analyses.prediction.report.caveats import caveats
 from multibrain_server.analyses.prediction.report.figures import FIGURES
 from multibrain_server.analyses.prediction.report.tables import TABLES
 from multibrain_server.analyses.prediction.results import PredictionResults
-from multibrain_server.report import Contents, cells
+from multibrain_server.report import ReportContents, cells
 
 
 def _marked(sentence: str) -> Markup:
@@ -44,4 +44,6 @@ def _helpers(results: PredictionResults) -> dict[str, Any]:
     }
 
 
-CONTENTS = Contents(__name__, figures=FIGURES, tables=TABLES, caveats=caveats, helpers=_helpers)
+CONTENTS = ReportContents(
+    __name__, figures=FIGURES, tables=TABLES, caveats=caveats, helpers=_helpers
+)
