@@ -8,6 +8,7 @@ from multibrain_client.answering.app import client_app
 from multibrain_core.data.feature_space import Space
 from multibrain_core.federation.plan import Plan
 from multibrain_core.protocol.messages import Request, Scaled
+from multibrain_server.analyses.prediction.effects import effect_terms
 from multibrain_server.exchange.aggregator import Aggregator
 from multibrain_server.exchange.flower_link import FlowerLink
 from multibrain_server.planning.planner import settle
@@ -43,7 +44,7 @@ def prepare(study, tables, folder, policy=None, reduced=True):
     settled = aggregator.drive(settle(study, aggregator.open(study), aggregator))
     space, _ = aggregator.drive(standardise(study, settled))
     if reduced:
-        space, budget = budget_dimensions(study, space, settled.plan, settled.policy)
+        budget = budget_dimensions(study, space, settled.plan, settled.policy, effect_terms(space))
         aggregator.tell(Scaled(space=space))
         space, _ = aggregator.drive(reduce(space, settled.plan, budget, aggregator))
     return Prepared(aggregator, settled.plan, space, sites)
