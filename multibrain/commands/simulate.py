@@ -9,6 +9,8 @@ import typer
 
 
 class PolicyName(StrEnum):
+    """The policies that `--policy` can name."""
+
     DEFAULT = "default"
     OPEN = "open"
 

@@ -31,6 +31,8 @@ def least_penalty(features: int, people: int, variances: Array) -> float:
 
 
 class Covariate(Value):
+    """A covariate's name, and its levels if it is a category."""
+
     name: str
     levels: tuple[str, ...] = ()
     """Each level after the first has an indicator column. A number has no levels."""
@@ -89,6 +91,8 @@ class VoxelBasis(Value):
 
 
 class Space(Value):
+    """The map from a study's columns to its predictors: their scales and any shared basis."""
+
     layout: Layout
     target: Target
     centre: Array

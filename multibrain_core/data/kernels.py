@@ -36,6 +36,7 @@ def evenly(count: int, most: int) -> slice:
 
 
 def squared_distances(left: Array, right: Array) -> Array:
+    """The squared Euclidean distance from each row of `left` to each row of `right`."""
     distances = left @ (-2 * right.T)
     distances += np.sum(left**2, axis=1)[:, None]
     distances += np.sum(right**2, axis=1)
@@ -60,6 +61,7 @@ def leading(matrix: Array, most: int) -> tuple[Array, Array]:
 
 
 def centred(kernel: Array) -> Array:
+    """A symmetric kernel matrix, centred in its feature space."""
     means = kernel.mean(axis=0)
     return kernel - means - means[:, None] + means.mean()
 
@@ -81,6 +83,7 @@ def neighbour_graph(distances: Array) -> Array:
 
 
 def laplacian(graph: Array) -> Array:
+    """The unnormalised Laplacian of a graph's matrix of weights."""
     return np.diag(graph.sum(axis=1)) - graph
 
 

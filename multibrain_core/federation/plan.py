@@ -19,6 +19,8 @@ class Peer(Value):
 
 
 class Plan(Value):
+    """Who takes part in a study, in which site groups, and with which columns."""
+
     parts: tuple[Part, ...]
     peers: dict[str, Peer]
     layout: Layout

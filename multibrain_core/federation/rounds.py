@@ -20,6 +20,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Question:
+    """A request for one statistic's total over a roster, after any adjustment for confounds."""
+
     statistic: Statistic[Any]
     roster: Roster
     adjustment: Adjustment | None = None

@@ -38,6 +38,7 @@ def carry(limbs: Limbs) -> Limbs:
 
 
 def decode(limbs: Limbs) -> Array:
+    """The floats that these fixed-point limbs stand for."""
     sign = np.where(carry(limbs)[-1] >> (BITS - 1), -1, 1)
     return sign * np.sum(carry(sign * limbs) * _PLACES, axis=0)
 

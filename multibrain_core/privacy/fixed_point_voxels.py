@@ -20,6 +20,7 @@ def step(word: type[np.signedinteger], limit: float, terms: int) -> float:
 def encode(
     numbers: VoxelArray, word: type[np.signedinteger], limit: float, terms: int
 ) -> VoxelArray:
+    """Numbers within ±`limit` as fixed-point words, with room for a sum of `terms` of them."""
     words, gain = np.empty(numbers.shape, word), 1 / step(word, limit, terms)
     for row, out in zip(np.atleast_2d(numbers), np.atleast_2d(words), strict=True):
         if not -limit < row.min(initial=0) <= row.max(initial=0) < limit:

@@ -23,6 +23,7 @@ def count_varying(rows: Array) -> Array:
 
 
 def is_flat(rows: Array, a_few: float) -> Mask:
+    """Which columns are constant in all but a few rows, if there are enough rows to judge."""
     return (count_varying(rows) < a_few) & (len(rows) >= FEWEST_TO_JUDGE)
 
 

@@ -26,6 +26,8 @@ class Endpoint(Stored):
 
 
 class Invitation(Stored):
+    """The file with which one site can join a coordinator, once."""
+
     site: str
     coordinator: Endpoint
     token: str = Field(repr=False)
@@ -58,6 +60,8 @@ class Offer(Stored):
 
 
 class Consent(Value):
+    """A site's answer to an offered study: whether its operator has approved it."""
+
     approved: bool
 
 

@@ -15,6 +15,8 @@ from multibrain_core.protocol.enrolment import study_id
 from multibrain_simulations.deployment.loopback import MULTIBRAIN, approve_everywhere
 from multibrain_simulations.grid import LocalGrid
 
+pytestmark = pytest.mark.slow
+
 APP = Path(__file__).parents[2] / "flower-app"
 
 SUBMITTED = """

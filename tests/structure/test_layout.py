@@ -37,3 +37,8 @@ def test_no_public_class_name_is_defined_twice():
     for path, node in public(ast.ClassDef):
         files[node.name].append(path)
     assert {name: paths for name, paths in files.items() if len(paths) > 1} == {}
+
+
+def test_each_public_class_and_function_has_a_docstring():
+    definitions = public(ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
+    assert [f"{path}: {n.name}" for path, n in definitions if not ast.get_docstring(n)] == []

@@ -22,6 +22,8 @@ from multibrain_core.values import Array
 
 
 class Centre(NamedTuple):
+    """A target site's number of people, and their sum of each feature."""
+
     people: float
     sums: Array
 

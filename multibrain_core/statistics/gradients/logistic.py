@@ -25,6 +25,8 @@ from multibrain_core.values import Array
 
 
 class LossGradient(NamedTuple):
+    """A summed loss and its gradient."""
+
     loss: float
     gradient: Array
 
@@ -59,6 +61,8 @@ class _Logistic(Statistic[Total]):
 
 
 class Concentration(NamedTuple):
+    """The sum of people's weights and of their squares, for the effective sample size."""
+
     weights: float
     squares: float
 

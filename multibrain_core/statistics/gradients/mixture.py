@@ -42,6 +42,8 @@ class _Expectation(Statistic[Total]):
 
 
 class Likelihood(NamedTuple):
+    """A mixture's log likelihood, with the sums for its effective sample size."""
+
     log_likelihood: float
     """Tempered by the sharpness: what a step cannot lower."""
     sums: Array
@@ -79,6 +81,8 @@ class MixtureLikelihood(_Expectation[Likelihood]):
 
 
 class Expected(NamedTuple):
+    """The totals of one expectation step, weighted by the responsibilities."""
+
     people: Array
     """(families, components)."""
     sums: Array

@@ -52,6 +52,8 @@ class _Regional(Statistic[Total]):
 
 
 class Margins(NamedTuple):
+    """For each region, the people inside the margin, and sums of the errors outside it."""
+
     inside: Array
     sums: Array
     squares: Array

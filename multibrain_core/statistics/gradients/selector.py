@@ -124,6 +124,8 @@ class WeightedResiduals(_Weighting[WeightSums]):
 
 
 class WeightedLoss(NamedTuple):
+    """A selector's summed weights, and the loss and gradients under them."""
+
     weight: float
     squared_weight: float
     loss: float

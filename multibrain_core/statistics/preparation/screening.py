@@ -41,6 +41,8 @@ def measured(sample: RawSample) -> Array:
 
 
 class Screen(NamedTuple):
+    """The counts by which site groups and columns are held to the count rule."""
+
     classes: Array
     """People in each class."""
     levels: Array
@@ -131,6 +133,8 @@ class Screening(Statistic[Screen]):
 
 
 class ColumnTotals(NamedTuple):
+    """One total for each column."""
+
     values: Array
 
 

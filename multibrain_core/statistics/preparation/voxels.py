@@ -31,6 +31,8 @@ from multibrain_core.values import Array, VoxelArray
 
 
 class VoxelRows(NamedTuple):
+    """Rows of totals, with an entry for each voxel of a block."""
+
     rows: VoxelArray
     """(any, voxels)."""
 
@@ -140,6 +142,8 @@ class VoxelProducts(Mixtures):
 
 
 class ScoreTotals(NamedTuple):
+    """The summed cross-products of people's scores on the sketch."""
+
     products: Array
 
 
@@ -187,6 +191,8 @@ class VoxelsWithinScanners(OverBlock):
 
 
 class Design(NamedTuple):
+    """The summed cross-products of the covariates within scanners."""
+
     products: Array
 
 

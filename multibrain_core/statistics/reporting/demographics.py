@@ -30,6 +30,8 @@ def _covariates(sample: MemberSample, features: int) -> Array:
 
 
 class Profile(NamedTuple):
+    """Counts, sums and squares of the columns that describe a site's people."""
+
     people: Array
     """For each column, those who have a value in it."""
     sums: Array
@@ -72,6 +74,8 @@ class Demographics(Statistic[Profile]):
 
 
 class Within(NamedTuple):
+    """Cross-products of terms and features, around each scanner's mean."""
+
     scanners: float
     design: Array
     """(terms, terms)."""

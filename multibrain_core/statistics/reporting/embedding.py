@@ -49,6 +49,8 @@ class _Embedding(Statistic[Total]):
 
 
 class Embedded(NamedTuple):
+    """A number of people, and the sums of their random Fourier features."""
+
     people: float
     sums: Array
 

@@ -62,6 +62,8 @@ def _strata(sample: HeldOutSample) -> Iterator[Mask]:
 
 
 class Loss(NamedTuple):
+    """A number of people, and each method's summed loss on them."""
+
     people: float
     loss: Array
     failed: Array
@@ -88,6 +90,8 @@ class Losses(_OfMethods[Loss]):
 
 
 class Paired(NamedTuple):
+    """The summed cross-products of the methods' losses."""
+
     products: Array
 
 
@@ -107,6 +111,8 @@ class PairedLosses(_OfMethods[Paired]):
 
 
 class Agreement(NamedTuple):
+    """Sums for each method's coverage, interval width and correlation with the target."""
+
     covered: Array
     width: Array
     products: Array
@@ -141,6 +147,8 @@ class RegressionScores(_OfMethods[Agreement]):
 
 
 class Separation(NamedTuple):
+    """Sums for each method's accuracy by class, and for its AUC."""
+
     members: Array
     """(classes,)."""
     correct: Array
@@ -214,6 +222,8 @@ class ProbabilitySums(_OfMethods[Probabilities]):
 
 
 class Curve(NamedTuple):
+    """Sums for each method's ROC curve."""
+
     people: float
     specificity: Array
     """(methods, steps), summed over those people."""

@@ -21,6 +21,8 @@ decides for a confound that no scanner's people differ in, such as the field str
 
 
 class Products(NamedTuple):
+    """The summed products of the confounds with the predictors."""
+
     with_confounds: Array
     """(confounds + 1, predictors + 1): both sides end in a column of ones."""
 

@@ -37,6 +37,8 @@ class SecondMoments(Statistic[Moments]):
 
 
 class Sums(NamedTuple):
+    """A site's number of people and its column sums, with those withheld marked."""
+
     people: float
     sums: Array
     withheld: Array

@@ -43,6 +43,7 @@ def partition(sample: MemberSample) -> list[list[Indices]]:
 
 
 def released_cells(sample: MemberSample) -> list[Indices]:
+    """The rows of each cell that may leave: all but a stratum's last, which is kept back."""
     released = slice(None if sample.policy.open else -1)
     return [cell for stratum in partition(sample) for cell in stratum[released]]
 
@@ -68,6 +69,8 @@ def _means(rows: Array, cells: list[Indices]) -> Array:
 
 
 class Cells(NamedTuple):
+    """The size, class and mean predictors of each released cell."""
+
     people: Array
     labels: Array
     means: Array
@@ -96,6 +99,8 @@ class Prototypes(Statistic[Cells]):
 
 
 class CellDistances(NamedTuple):
+    """The class of each released cell, and the distances between the cells' means."""
+
     labels: Array
     distances: Array
     """(cells, cells), squared."""

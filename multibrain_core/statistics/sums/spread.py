@@ -16,6 +16,8 @@ from multibrain_core.values import Array
 
 
 class Deviations(NamedTuple):
+    """The summed absolute deviations of the target from its mean at one site."""
+
     sums: Array
     """Σ |u − mean| for each of the target's columns; zero where that would be about a few."""
 
