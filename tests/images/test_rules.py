@@ -9,9 +9,9 @@ from hypothesis.extra.numpy import arrays
 from imaging import SMALL, Imaged, image_study, run_folders, volume
 
 from benchmarks.recording import record
-from multibrain_client.answering import voxel_stream
 from multibrain_client.answering.app import client_app
 from multibrain_client.disclosure.voxel_screening import Screened
+from multibrain_client.preparation import voxel_stream
 from multibrain_core.errors import FitError, MultibrainError
 from multibrain_core.federation.roster import Roster
 from multibrain_core.images.basis_file import read_basis

@@ -11,7 +11,7 @@ from multibrain_client.disclosure.secret import Secret
 from multibrain_client.preparation.planned import PlannedState, in_layout
 from multibrain_client.preparation.scaled import ScaledState
 from multibrain_client.voxels.projection import RunningSums
-from multibrain_core.privacy.refusal import Refusal, RefusedError
+from multibrain_core.privacy.refusal import Refusal, RefusedError, require
 from multibrain_core.protocol.messages import (
     AnalysisStep,
     Closing,
@@ -20,6 +20,7 @@ from multibrain_core.protocol.messages import (
     Scaled,
     Update,
 )
+from multibrain_core.study.analysis_specs import ANALYSES, module_name
 from multibrain_core.study.schema import Study
 
 
@@ -49,8 +50,11 @@ class Run:
                 stream.apply(block)
                 self.running_sums = stream.running_sums
             case AnalysisStep(step=step), ScaledState() as state:
-                analysis = import_module(f"multibrain_client.analyses.{self.study.analysis}")
-                analysis.take(step, state, output)
+                own = isinstance(step, ANALYSES[name := self.study.analysis].steps)
+                require(own, Refusal.OUTSIDE, "a step of another analysis")
+                import_module(f"multibrain_client.analyses.{module_name(name)}").take(
+                    step, state, output
+                )
             case Closing(), _:
                 pass
             case _:
