@@ -37,10 +37,27 @@ class ClassCalibration(Value):
     """Of being in the class on its probability: under 1 is too bold. None if that hardly varies."""
 
 
-class MethodResult(Scores):
+class Discrimination(Value):
+    """The 95% intervals of a method's AUC or r, which say how well it orders people."""
+
+    over_people: Interval
+    """For other people at these sites, with the models as they were fitted."""
+    over_sites: Interval | None
+    """For the whole study, repeated at other sites like these."""
+    z: float
+    """How far the score is above chance, in its standard errors under chance."""
+
+
+class HeldOutScores(Scores):
+    """A method's scores over some sites, with the intervals of its AUC or r."""
+
+    discrimination: Discrimination | None = None
+
+
+class MethodResult(HeldOutScores):
     """A method's held-out scores, overall and at each site, or why it failed."""
 
-    sites: dict[str, Scores] = Field(default_factory=dict)
+    sites: dict[str, HeldOutScores] = Field(default_factory=dict)
     roc: dict[str, Roc] = Field(default_factory=dict)
     """For each class against the rest; with two classes, for the second."""
     calibration: dict[str, ClassCalibration] = Field(default_factory=dict)
@@ -71,6 +88,8 @@ class Verdict(Value):
     method: str
     named_beforehand: bool
     beats_mean: bool
+    discriminates: bool | None = None
+    """Whether its AUC or r is above chance, whatever its loss. None in results of 0.1.0."""
     scans_add: bool = True
     """False if it does not beat the covariates and confounds alone."""
     within_noise: tuple[str, ...]

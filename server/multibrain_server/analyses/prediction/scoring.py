@@ -24,7 +24,13 @@ from multibrain_core.statistics.reporting.validation import (
     RocCurve,
 )
 from multibrain_core.values import Array
-from multibrain_server.analyses.prediction.results import ClassCalibration, MethodResult, Roc
+from multibrain_server.analyses.prediction.discrimination import discrimination
+from multibrain_server.analyses.prediction.results import (
+    ClassCalibration,
+    HeldOutScores,
+    MethodResult,
+    Roc,
+)
 
 LEAST_SPREAD = 0.02
 """Probabilities with a smaller standard deviation have no slope worth giving."""
@@ -66,10 +72,25 @@ async def score(
         _calibrations(methods, plan, target),
     ]
     curves, calibrations = await together(steps)
+
+    def scores(index: int, site: str | None) -> HeldOutScores:
+        own = Scores.of(index, losses[site], detail.get(site), target)
+        estimate = own.auc if target.classes else own.r
+        if estimate is None or methods[index] == "mean":
+            return HeldOutScores(**dict(own))
+        shown = [site] if site else [name for name in sites if name in detail]
+        parts, people = [detail[name] for name in shown], [losses[name].people for name in shown]
+        if not site and len(shown) < len(sites):  # Those that show nothing count as one site.
+            rest = (whole - sum(some) for whole, *some in zip(detail[None], *parts, strict=True))
+            parts.append(type(detail[None])(*rest))
+            people.append(losses[None].people - sum(people))
+        intervals = discrimination(index, estimate, parts, people, len(plan.groups))
+        return HeldOutScores(**dict(own), discrimination=intervals)
+
     results = {}
     for index, method in enumerate(methods):
-        each = {site: Scores.of(index, losses[site], detail.get(site), target) for site in sites}
-        overall = Scores.of(index, losses[None], detail[None], target)
+        each = {site: scores(index, site) for site in sites}
+        overall = scores(index, None)
         results[method] = MethodResult(
             **dict(overall), sites=each, roc=curves[index], calibration=calibrations[index]
         )

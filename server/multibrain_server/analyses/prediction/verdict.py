@@ -5,12 +5,19 @@ from itertools import combinations
 import numpy as np
 from scipy.stats import norm, t
 
-from multibrain_core.models.metrics import Scores
-from multibrain_server.analyses.prediction.results import Difference, Verdict
+from multibrain_server.analyses.prediction.results import Difference, MethodResult, Verdict
 from multibrain_server.analyses.prediction.scoring import Scored
+from multibrain_server.report.cells import fixed, prose, span
 from multibrain_server.results import CONFIDENCE, Interval
 
 BASELINES = ("mean", "covariates")
+
+REFITTED = 2
+"""Folds train each other's models, which doubles a score's variance under chance.
+
+A chance likeness of two people in different folds counts once for each of them. This matters where
+the score is the only evidence, with no gain in loss beside it.
+"""
 
 
 def difference(scored: Scored, method: str, against: str) -> Difference:
@@ -49,45 +56,64 @@ def judge(scored: Scored, primary: str | None) -> tuple[Verdict, tuple[Differenc
     differences = tuple(
         difference(scored, worse, better) for better, worse in combinations(ranked, 2)
     )
-    named = primary in ranked
-    method = primary if primary and named else ranked[0]
-    leads = {d.method: d for d in differences if d.against == method}
-    better = tuple(d.against for d in differences if d.method == method and d.clear)
-    beaten = [name for name, lead in leads.items() if lead.clear]
-    close = tuple(name for name in ranked if name not in (method, *beaten, *better))
-    over_mean = leads.get("mean")
-    if not _ranks_people(scored.methods[method]):
-        over_mean = None
-    beats_mean = _leads_here(over_mean)
-    scans_add = "covariates" not in ranked or _leads_here(leads.get("covariates"))
+    leads = {(d.against, d.method): d for d in differences}
+    scans = [name for name in ranked if name not in BASELINES]
+    discriminating = [name for name in scans if _above_chance(scored.methods[name], REFITTED)]
 
-    if named:
-        sentences = [f"{method}, the method named beforehand, {_against_mean(over_mean)}."]
-    elif beats_mean:
-        sentences = [
-            f"Use {method}: it did best on held-out people, and {_against_mean(leads['mean'])}."
-        ]
+    def beats_mean(name: str) -> bool:
+        scores = scored.methods[name]
+        ranks = scores.discrimination is None or _above_chance(scores)
+        return ranks and _leads_here(leads.get((name, "mean")))
+
+    named = primary in ranked
+    if primary and named:
+        method = primary
+    else:
+        method = ranked[0] if beats_mean(ranked[0]) or not discriminating else discriminating[0]
+    beats = beats_mean(method)
+    discriminates = _above_chance(scored.methods[method]) if beats else method in discriminating
+    better = [d.against for d in differences if d.method == method and d.clear]
+    beaten = [d.method for d in differences if d.against == method and d.clear]
+    close = tuple(name for name in ranked if name not in (method, *beaten, *better))
+    scans_add = "covariates" not in ranked or _leads_here(leads.get((method, "covariates")))
+
+    subject = f"{method}, the method named beforehand," if named else method
+    if beats:
+        against = _against_mean(leads[method, "mean"])
+        best = (
+            f"Use {method}: it did best on held-out people, and" if method == ranked[0] else method
+        )
+        sentences = [f"{subject if named else best} {against}."]
+    elif discriminates:
+        sentences = [f"{subject} {_only_discriminates(scored.methods[method])}"]
+    elif named:
+        sentences = [f"{subject} does not clearly beat mean."]
     else:
         sentences = [
             "No method clearly beats mean, which ignores the scans: "
             "these data do not show that the target can be predicted."
         ]
     if better:
-        sentences.append(f"Held-out people were predicted clearly better by {_and(better)}.")
-    if beats_mean and (rivals := tuple(name for name in close if name not in BASELINES)):
+        sentences.append(f"Held-out people were predicted clearly better by {prose(better)}.")
+    if beats and (rivals := [name for name in close if name not in BASELINES]):
         sentences.append(
-            f"Its difference from {_and(rivals)} is within noise."
+            f"Its difference from {prose(rivals)} is within noise."
             if differences[0].over_sites
-            else f"One site cannot show how it compares with {_and(rivals)} elsewhere."
+            else f"One site cannot show how it compares with {prose(rivals)} elsewhere."
         )
-    if beats_mean and not scans_add:
+    if beats and not scans_add:
         sentences.append("The scans add nothing clear to the covariates and confounds alone.")
-    if beats_mean and not named:
+    elif discriminates and not beats and "covariates" in ranked:
+        alone = scored.methods["covariates"]
+        if alone.discrimination:
+            sentences.append(f"Without the scans, covariates has {_quoted(alone)}.")
+    if (beats or discriminates) and not named:
         sentences.append("It was picked after seeing the scores, which flatters its own a little.")
     verdict = Verdict(
-        method=method if named or beats_mean else "mean",
+        method=method if named or beats or discriminates else "mean",
         named_beforehand=named,
-        beats_mean=beats_mean,
+        beats_mean=beats,
+        discriminates=discriminates,
         scans_add=scans_add,
         within_noise=close,
         sentence=" ".join(sentences),
@@ -99,23 +125,37 @@ def _leads_here(lead: Difference | None) -> bool:
     return lead is not None and _excludes_zero(lead.over_people)
 
 
-def _ranks_people(scores: Scores) -> bool:
-    """Whether it beats chance within scanners. A lucky guess at a few sites' rates does not.
-
-    By chance r has a variance of 1/N, and the AUC of even classes 1/3N.
-    """
-    gain = scores.r if scores.auc is None else np.sqrt(3) * (scores.auc - 0.5)
-    if gain is None or scores.people is None:
-        return True
-    return bool(gain * np.sqrt(scores.people) > norm.ppf((1 + CONFIDENCE) / 2))
+def _above_chance(scores: MethodResult, widening: float = 1) -> bool:
+    """Whether it beats chance within scanners. A lucky guess at a few sites' rates does not."""
+    found = scores.discrimination
+    return bool(found and found.z > np.sqrt(widening) * norm.ppf((1 + CONFIDENCE) / 2))
 
 
-def _against_mean(lead: Difference | None) -> str:
-    if lead and lead.clear:
+def _against_mean(lead: Difference) -> str:
+    if lead.clear:
         return "clearly beats mean"
-    if _leads_here(lead):
-        return "beats mean here, though the sites are too few or varied to promise that elsewhere"
-    return "does not clearly beat mean"
+    return "beats mean here, though the sites are too few or varied to promise that elsewhere"
+
+
+def _only_discriminates(scores: MethodResult) -> str:
+    """What to say of a method that orders people better than chance, with no gain in loss."""
+    if scores.auc is None:
+        finding, loss, output = "orders people better than chance", "error", "predicted values"
+    else:
+        finding, loss, output = "tells the classes apart", "Brier score", "probabilities"
+    return (
+        f"{finding} within scanners, with {_quoted(scores)}. Its {loss} does not clearly beat "
+        f"mean, so use it to rank one scanner's people, and do not rely on its {output} until "
+        "they are calibrated with that site's labels."
+    )
+
+
+def _quoted(scores: MethodResult) -> str:
+    name, value = ("r", scores.r) if scores.auc is None else ("AUC", scores.auc)
+    assert value is not None
+    assert scores.discrimination is not None
+    ends = span(scores.discrimination.over_people, 2)
+    return f"an {name} of {fixed(value, 2)} ({CONFIDENCE:.0%} interval over people {ends})"
 
 
 def _interval(estimate: float, variance: float, freedom: float) -> Interval:
@@ -125,7 +165,3 @@ def _interval(estimate: float, variance: float, freedom: float) -> Interval:
 
 def _excludes_zero(interval: Interval | None) -> bool:
     return interval is not None and interval[0] * interval[1] > 0
-
-
-def _and(names: tuple[str, ...]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

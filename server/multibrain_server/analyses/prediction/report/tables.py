@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from multibrain_core.models.metrics import Scores
 from multibrain_server.analyses.prediction.report.comparison import recall, score, score_names
-from multibrain_server.analyses.prediction.results import PredictionResults
+from multibrain_server.analyses.prediction.results import HeldOutScores, PredictionResults
+from multibrain_server.report.cells import WITHHELD
 from multibrain_server.report.tables import Row
 
 
@@ -14,17 +14,38 @@ def scores(results: PredictionResults) -> Iterator[Row]:
         cells = _scores(results, method)
         if method.failure:
             cells = dict.fromkeys(cells)
-        yield {"method": name, **cells, "sha256": method.sha256, "failure": method.failure}
+        intervals = _interval(results, method, "people") | _interval(results, method, "sites")
+        yield {
+            "method": name,
+            **cells,
+            "sha256": method.sha256,
+            "failure": method.failure,
+            **intervals,
+        }
 
 
 def scores_by_site(results: PredictionResults) -> Iterator[Row]:
     """Each method's held-out scores at each source."""
     for name, method in results.ranked.items():
         for site, own in method.sites.items():
-            yield {"method": name, "site": site, **_scores(results, own)}
+            yield {
+                "method": name,
+                "site": site,
+                **_scores(results, own),
+                **_interval(results, own, "people"),
+            }
 
 
-def _scores(results: PredictionResults, scores: Scores) -> Row:
+def _interval(results: PredictionResults, scores: HeldOutScores, over: str) -> Row:
+    name = score_names(results)[1]
+    ends = scores.discrimination and getattr(scores.discrimination, f"over_{over}")
+    lower, upper = (
+        ends or [WITHHELD if score(scores, name) == WITHHELD and scores.people else None] * 2
+    )
+    return {f"{name}_{over}_lower": lower, f"{name}_{over}_upper": upper}
+
+
+def _scores(results: PredictionResults, scores: HeldOutScores) -> Row:
     row: Row = {"people": scores.people}
     row |= {name: score(scores, name) for name in score_names(results)}
     if len(classes := results.study.classes) > 2:

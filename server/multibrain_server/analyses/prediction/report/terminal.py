@@ -8,6 +8,7 @@ from rich.table import Table
 
 from multibrain_server.analyses.prediction.results import PredictionResults
 from multibrain_server.report import cells, people
+from multibrain_server.results import CONFIDENCE
 
 SCORE_NAMES = {
     "people": "people",
@@ -28,9 +29,12 @@ def summary(results: PredictionResults) -> Iterator[RenderableType]:
     columns = ("brier", "auc", "balanced_accuracy") if study.classes else ("mae", "r", "coverage")
     table = Table("method", box=box.SIMPLE_HEAD)
     for key in columns:
-        table.add_column(SCORE_NAMES[key], justify="right")
+        heading = f" ({CONFIDENCE:.0%} interval)" if key in ("auc", "r") else ""
+        table.add_column(SCORE_NAMES[key] + heading, justify="right")
     for name, scores in results.ranked.items():
-        row = (score_text(key, getattr(scores, key)) for key in columns)
+        row = [score_text(key, getattr(scores, key)) for key in columns]
+        if scores.discrimination:
+            row[1] += f" ({cells.span(scores.discrimination.over_people, 2)})"
         table.add_row(name, *row, style="bold" if name == results.verdict.method else None)
 
     yield (
