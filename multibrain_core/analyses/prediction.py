@@ -33,6 +33,10 @@ class FinalModels(Value):
 
 
 def _check(study: Study) -> None:
+    if not study.target:
+        raise ValueError("the key 'target' is missing; add it above the first [section]")
+    if study.terms:
+        raise ValueError("'terms' is not for the analysis 'prediction'; take it out")
     if study.primary is not None and study.primary not in study.all_methods:
         raise ValueError(f"'primary' is {study.primary!r}; choose one of the 'methods'")
     if study.own_features and study.adjust_for:

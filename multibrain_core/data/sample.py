@@ -24,10 +24,16 @@ class Target(Value):
     scale: float = 1.0
     positive: bool = False
     """Whether a numeric target is above zero at every source, so that it has a log column."""
+    absent: bool = False
+    """Whether the study predicts nothing. A label is then 0, and the target has no columns."""
+
+    @property
+    def numeric(self) -> bool:
+        return not (self.classes or self.absent)
 
     @property
     def width(self) -> int:
-        return len(self.classes) or 1 + self.positive
+        return 1 + self.positive if self.numeric else len(self.classes)
 
     def columns(self, y: Array) -> Array:
         """(n, width): an indicator a class, or the standardised target and perhaps its log.
@@ -35,6 +41,8 @@ class Target(Value):
         The log column touches the plain one at the centre, so both are of order 1. Centre and
         scale only keep the arithmetic accurate: no method's result may depend on them.
         """
+        if self.absent:
+            return np.empty((len(y), 0))
         if self.classes:
             return np.eye(len(self.classes))[y.astype(int)]
         columns = [(y - self.centre) / self.scale]
@@ -108,6 +116,8 @@ class RawSample(Subjects):
     """The columns that indicate a covariate's level."""
     scanner: Indices
     policy: Policy
+    lacking: tuple[int, ...] = ()
+    """Features that nobody here has, in a study of terms. They hold a public constant."""
 
     def showing(self, reads: Reads) -> Self:
         return replace(super().showing(reads), x=_shown(self.x, self.covariates, reads))

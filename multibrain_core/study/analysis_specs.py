@@ -29,6 +29,8 @@ class AnalysisSpec:
     """What it can send a site to act on, each with a `kind` of its own. Sites decode no others."""
     keys: tuple[str, ...] = ()
     """The keys of `Study` that it takes, beside those that no analysis lists."""
+    repeated_scans: bool = False
+    """Whether it takes `visit = "all"`."""
     check: Callable[[Any], None] = lambda study: None
     """Raises ValueError, with the remedy, if a study's keys do not go together."""
 

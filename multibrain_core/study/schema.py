@@ -8,6 +8,7 @@ from pydantic import (
     BeforeValidator,
     Field,
     StringConstraints,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -15,7 +16,9 @@ from pydantic import (
 from multibrain_core.errors import listed
 from multibrain_core.images.mask_atlas import Template
 from multibrain_core.study.analysis_specs import ANALYSES
+from multibrain_core.study.column_names import canonical_column, canonical_level
 from multibrain_core.study.method_specs import DEFAULT_METHODS, METHODS
+from multibrain_core.study.terms import Term, check_terms, parse_term
 from multibrain_core.values import Value
 
 METHOD_NAMES = tuple(METHODS)
@@ -23,7 +26,7 @@ IMAGES = "images"
 
 
 def _one_or_more(given: object) -> object:
-    return [given] if isinstance(given, str) else given
+    return [given] if isinstance(given, str | int | float) else given
 
 
 def _known_analysis(name: str) -> str:
@@ -37,6 +40,8 @@ Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Names = Annotated[tuple[Name, ...], BeforeValidator(_one_or_more)]
 Files = Annotated[Names, Field(min_length=1, max_length=2)]
 Level = Annotated[Name, Field(coerce_numbers_to_str=True)]
+Levels = Annotated[tuple[Level, ...], BeforeValidator(_one_or_more), Field(min_length=1)]
+ModelName = Literal["fixed", "mixed", "meta"]
 
 
 class Validation(Value):
@@ -63,7 +68,8 @@ class Study(Value):
     """A study file's settings: the target, the columns, who is included, and what is fitted."""
 
     analysis: Annotated[Name, AfterValidator(_known_analysis)] = "prediction"
-    target: Name
+    target: Annotated[str, StringConstraints(strip_whitespace=True)] = ""
+    """The column to predict. Empty in an analysis that predicts nothing."""
     features: Annotated[Names, Field(min_length=1)]
     """Column names or shell-style patterns, or "images"."""
     mask: Template | Files | None = None
@@ -81,12 +87,24 @@ class Study(Value):
     covariates: Names = ()
     adjust_for: Names = ()
     """Confounds, regressed out of the features inside each fold."""
-    reference: Level | None = None
-    """The class on which confounds are fitted. Without one, they are fitted on everyone."""
+    terms: Names = ()
+    """The linear model of each feature: columns, `spline(column)` and products `a:b`."""
+    knots: dict[Name, Annotated[tuple[float, ...], Field(min_length=3, max_length=12)]] = Field(
+        default_factory=dict
+    )
+    """A spline's knots, in place of those that follow from its column's mean and spread."""
+    test: Names = ()
+    """The terms whose effects are reported."""
+    model: Annotated[tuple[ModelName, ...], BeforeValidator(_one_or_more), Field(min_length=1)] = (
+        "fixed",
+    )
+    """How sites enter the linear model. The findings are stated from the first."""
+    reference: Level | dict[Name, Levels] | None = None
+    """Whom confounds or terms are fitted on: a class, or levels of columns. Else everyone."""
     include: dict[Name, tuple[Level, ...] | Range] = Field(default_factory=dict)
     """For any column, the levels or the range that a scan must have to be used."""
     visit: Level = "first"
-    """Which of a person's sessions is used: "first", "last", or a session's name."""
+    """Which of a person's sessions is used: "first", "last", "all", or a session's name."""
     levels: dict[Name, tuple[Level, ...]] = Field(default_factory=dict)
     """The levels of categorical covariates, where the sites' counts do not settle them."""
     same_units: Names = ()
@@ -113,6 +131,15 @@ class Study(Value):
             raise ValueError(f"lists {listed(repeated)} twice; list each once")
         return names
 
+    @field_validator("terms", "test")
+    @classmethod
+    def _parsed(cls, texts: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
+        if info.field_name == "terms":
+            check_terms(texts)
+        for text in texts:
+            parse_term(text)
+        return texts
+
     @field_validator("methods")
     @classmethod
     def _known(cls, names: tuple[str, ...]) -> tuple[str, ...]:
@@ -128,20 +155,59 @@ class Study(Value):
         for key in ("covariates", "adjust_for"):
             if self.target.casefold() in map(str.casefold, getattr(self, key)):
                 raise ValueError(f"{key!r} holds the target {self.target!r}; take it out")
-        if self.reference is not None and self.reference not in self.classes:
-            raise ValueError(f"'reference' is {self.reference!r}; choose one of the 'classes'")
+        if self.classes and not self.target:
+            raise ValueError("'classes' are a target's; list a term's levels under [levels]")
         if self.predict_only and not self.classes:
             raise ValueError("'predict_only' needs 'classes'; add them, or leave it out")
         if both := set(map(str.casefold, self.predict_only)) & set(map(str.casefold, self.classes)):
             raise ValueError(f"'predict_only' and 'classes' both hold {listed(both)}; choose one")
         if strays := [name for name in self.levels if name not in self.extras]:
-            raise ValueError(f"'levels' names {listed(strays)}; add it to 'covariates' too")
+            key = "terms" if self.terms else "covariates"
+            raise ValueError(f"'levels' names {listed(strays)}; add it to {key!r} too")
+        self._check_terms()
+        self._check_reference()
         self._check_images()
         self._check_analysis()
         return self
 
+    def _check_terms(self) -> None:
+        terms = self.parsed_terms
+        for text in self.test:
+            if set(parse_term(text)) not in map(set, terms):
+                raise ValueError(f"'test' holds {text!r}; add it to 'terms', spelled alike")
+        smooth = {factor.column for term in terms for factor in term if factor.spline}
+        if both := smooth & self.levels.keys():
+            raise ValueError(f"'terms' has a spline of {listed(both)}, which has levels; drop one")
+        for name, knots in self.knots.items():
+            if name not in smooth:
+                raise ValueError(f"'knots' names {name!r}; add spline({name}) to 'terms'")
+            if list(knots) != sorted(set(knots)):
+                raise ValueError(f"'knots' of {name!r} do not rise; list each once, in order")
+
+    def _check_reference(self) -> None:
+        if isinstance(self.reference, str) and not self.classes and self.terms:
+            example = f'{{ diagnosis = "{self.reference}" }}'
+            raise ValueError(f"'reference' needs its column; write it as {example}")
+        for name, levels in self.reference_levels.items():
+            if name == self.target:
+                if len(levels) > 1 or levels[0] not in self.classes:
+                    raise ValueError(
+                        f"'reference' is {listed(levels)}; choose one of the 'classes'"
+                    )
+            elif not self.terms:
+                raise ValueError(f"'reference' names {name!r}; name one of the target's 'classes'")
+            elif name in self.levels:
+                known = set(map(canonical_level, self.levels[name]))
+                if strays := [each for each in levels if canonical_level(each) not in known]:
+                    raise ValueError(f"'reference' has {listed(strays)}; add it under [levels]")
+
     def _check_analysis(self) -> None:
         own = ANALYSES[self.analysis]
+        if self.every_visit and not own.repeated_scans:
+            raise ValueError(
+                f"'visit' is \"all\", but {self.analysis} takes one scan a person; "
+                'choose "first", "last" or a session'
+            )
         for key in (key for spec in ANALYSES.values() for key in spec.keys if key not in own.keys):
             if getattr(self, key) != Study.model_fields[key].get_default(call_default_factory=True):
                 raise ValueError(f"{key!r} is not for the analysis {self.analysis!r}; take it out")
@@ -181,14 +247,46 @@ class Study(Value):
         return self.has_images and self.atlas is None
 
     @property
+    def every_visit(self) -> bool:
+        """Whether all of a person's scans are used."""
+        return self.visit.casefold() == "all"
+
+    @property
+    def parsed_terms(self) -> tuple[Term, ...]:
+        return tuple(map(parse_term, self.terms))
+
+    @property
+    def term_columns(self) -> tuple[str, ...]:
+        """The columns of the terms and the reference, but for the target. Members have them all."""
+        names = [factor.column for term in self.parsed_terms for factor in term]
+        names += self.reference_levels
+        target = canonical_column(self.target)
+        return tuple(name for name in dict.fromkeys(names) if canonical_column(name) != target)
+
+    @property
     def extras(self) -> tuple[str, ...]:
-        """The covariates and the confounds, each once."""
-        return tuple(dict.fromkeys((*self.covariates, *self.adjust_for)))
+        """The covariates, the confounds and the terms' columns, each once."""
+        return tuple(dict.fromkeys((*self.covariates, *self.adjust_for, *self.term_columns)))
+
+    @property
+    def reference_levels(self) -> dict[str, tuple[str, ...]]:
+        """For each column, the levels that reference people have. Empty if all people are."""
+        if isinstance(self.reference, str):
+            return {self.target: (self.reference,)}
+        return self.reference or {}
+
+    @property
+    def purpose(self) -> str:
+        """What the study does, as a phrase that can follow "It would"."""
+        details = {"target": [self.target], "terms": self.terms, "methods": self.all_methods}
+        named = (f"{key} {', '.join(map(repr, v))}" for key, v in details.items() if any(v))
+        return f"{ANALYSES[self.analysis].description} ({'; '.join(named)})"
 
     @property
     def reference_class(self) -> int | None:
         """The index of the class on which confounds are fitted, if there is one."""
-        return None if self.reference is None else self.classes.index(self.reference)
+        levels = self.reference_levels.get(self.target)
+        return self.classes.index(levels[0]) if levels else None
 
     @property
     def all_methods(self) -> tuple[str, ...]:

@@ -48,6 +48,9 @@ _TYPING_SLIPS = {
 }
 
 
+_MEMBERS = ("str", "constrained-str", "Range", "Template")
+
+
 def read_text(path: Path, most_bytes: int) -> str:
     """A file's text, with plain line ends. Errors leave it to the caller to name the file."""
     if path.stat().st_size > most_bytes:
@@ -120,7 +123,7 @@ def _with_known_keys(given: dict[str, Any], kind: type[Value], section: str = ""
 def _keys(error: ErrorDetails) -> list[str]:
     """Where the error is, without list positions and pydantic's names for a union's members."""
     parts = [part for part in error["loc"] if isinstance(part, str)]
-    return [part for part in parts if "[" not in part and part not in ("str", "Range", "Template")]
+    return [part for part in parts if "[" not in part and part not in _MEMBERS]
 
 
 def _depth(error: ErrorDetails) -> tuple[bool, int]:

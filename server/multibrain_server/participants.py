@@ -49,8 +49,10 @@ def _people(study: Study, space: Space, profile: Profile) -> People:
     numbers: dict[str, Spread | None] = {}
     levels: dict[str, dict[str, int] | None] = {}
     described = [(c.name, c.levels, c.width) for c in space.layout.covariates]
+    if study.target:
+        described.append((study.target, target.classes, len(target.classes)))
     start = 0
-    for name, names, width in [*described, (study.target, target.classes, len(target.classes))]:
+    for name, names, width in described:
         shown = not profile.withheld[start]
         if names:
             counts = np.round((people * mean)[start : start + width]).astype(int).tolist()

@@ -68,6 +68,13 @@ def covariate_columns(records: Records, layout: Layout) -> Array:
     return np.hstack([none, *(_covariate(records, c) for c in layout.covariates)])
 
 
+def with_all(records: Records, layout: Layout) -> Records:
+    """The records with an empty column for each feature that the site lacks."""
+    features = records.features.reindex(columns=sorted({*records.features, *layout.features}))
+    visits = records.visits and with_all(records.visits, layout)
+    return replace(records, features=features, visits=visits)
+
+
 def on_grid(records: Records, layout: Layout) -> Records:
     """The records with any images in the order of the study's voxels."""
     if not (records.scans and layout.geometry):
@@ -135,7 +142,7 @@ def rough_sizes(records: Records, study: Study, rows: Mask, fewest: int) -> dict
     numbers = [name for name, column in records.covariates.items() if not is_text(column)]
     names = [*records.features, *numbers]
     blocks = [records.features.to_numpy(), records.covariates[numbers].to_numpy(dtype=float)]
-    if not study.classes:
+    if study.target and not study.classes:
         names.append(study.target)
         blocks.append(records.y[:, None])
     if records.scans:

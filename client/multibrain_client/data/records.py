@@ -26,14 +26,21 @@ class Records:
     covariates: pd.DataFrame
     """The study's covariates and confounds. A column holds floats or text, NaN where missing."""
     target: "pd.Series[float]"
-    """The value, or the index of the class; NaN without a label."""
+    """The value, or the index of the class; NaN without a label. With no target, 0."""
     policy: Policy = field(default_factory=Policy)
     files: Mapping[str, str] = field(default_factory=dict)
     """The file that each column came from."""
     notes: tuple[str, ...] = ()
     """Sentences for the operator on what was skipped or merged in reading."""
-    scanners: Mapping[str, str] = field(default_factory=dict)
-    """Each subject's scanner, if the site names them."""
+    scanners: Mapping[str | tuple[str, str], str] = field(default_factory=dict)
+    """Each subject's scanner, if the site names them. With `sessions`, each scan's."""
+    visits: "Records | None" = None
+    """In a study of all visits, every scan of these people, with one row a scan.
+
+    A person's scans are together and in order, and the first is their row here.
+    """
+    sessions: tuple[str, ...] = ()
+    """Each row's session, in the records that are another's `visits`."""
     predicted_only: frozenset[str] = frozenset()
     """Subjects at a level in the study's `predict_only`. They have no label."""
     reference: frozenset[str] = frozenset()
@@ -64,7 +71,13 @@ class Records:
 
     @property
     def scanner(self) -> NDArray[np.str_]:
-        return np.array([self.scanners.get(subject, "") for subject in self.target.index], str)
+        subjects = self.target.index.tolist()
+        rows = zip(subjects, self.sessions, strict=True) if self.sessions else subjects
+        return np.array([self.scanners.get(row, "") for row in rows], str)
+
+    def having(self, columns: tuple[str, ...]) -> Mask:
+        """Who has a value in each of these covariates."""
+        return np.asarray(self.covariates[list(columns)].notna().all(axis=1), dtype=bool)
 
     def fault(self, column: str, problem: str) -> InputError:
         """An error that names this site, the column and its file."""

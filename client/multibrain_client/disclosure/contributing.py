@@ -41,7 +41,7 @@ class ContributingSet:
         """The labelled people if they are enough, else everyone as a target, else nobody."""
         fewest = max(records.policy.min_subjects, FEWEST_CONTRIBUTORS)
         everyone = usable(records) & ~records.among(records.predicted_only)
-        labelled = everyone & records.target.notna().to_numpy()
+        labelled = everyone & records.target.notna().to_numpy() & records.having(study.term_columns)
         if labelled.sum() >= fewest:
             return cls(study, records, labelled, labelled=True)
         return cls(study, records, everyone & (everyone.sum() >= fewest), labelled=False)
@@ -76,11 +76,12 @@ class ContributingSet:
     def left_out(self) -> dict[str, int]:
         records, has_values = self.records, usable(self.records)
         other_level = has_values & records.among(records.predicted_only)
+        lacking = "no value for a term" if self.study.terms else "no label"
         return {
             **records.dropped,
             "most features missing": int(np.sum(~has_values)),
             "predicted only": int(other_level.sum()),
-            "no label": int(np.sum(has_values & ~other_level & ~self.rows)),
+            lacking: int(np.sum(has_values & ~other_level & ~self.rows)),
         }
 
     def labels(self, rows: Mask, group_people: int) -> Array:

@@ -13,12 +13,12 @@ from multibrain_core.data.confounds import Adjustment
 from multibrain_core.data.sample import MemberSample, RawSample, Subjects
 from multibrain_core.federation.plan import Plan
 from multibrain_core.federation.roster import Roster, stands_apart
-from multibrain_core.privacy.identifying_columns import has_outlier, is_flat
+from multibrain_core.privacy.identifying_columns import has_outlier
 from multibrain_core.privacy.policy import Policy
 from multibrain_core.privacy.refusal import Refusal, RefusedError, require
 from multibrain_core.protocol.census import Census
 from multibrain_core.statistics.base import Reach, Stage, Statistic, Total
-from multibrain_core.statistics.preparation.screening import measured
+from multibrain_core.statistics.preparation.screening import flat_columns, measured
 from multibrain_core.statistics.releases import Sizes
 from multibrain_core.study.schema import Study
 
@@ -56,9 +56,9 @@ class Gate:
                 counts += _own_counts(sample)
             require(self.policy.allows(*counts), Refusal.COUNT, "a class or level has only a few")
             features = sample.x[:, : len(plan.layout.features)]
-            flat = is_flat(features, self.policy.a_few(len(sample)))
+            flat = flat_columns(sample, features)
             require(not flat.any(), Refusal.COUNT, "a feature is constant in all but a few")
-            columns = sample.x if self.study.classes else measured(sample)[:, :-1]
+            columns = measured(sample)[:, :-1] if sample.target.numeric else sample.x
             require(
                 not has_outlier(columns, people).any(), Refusal.COUNT, "a column has a wild value"
             )

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from multibrain_client.data.columns import arrange, check_units, filled, on_grid, typical
+from multibrain_client.data.columns import arrange, check_units, filled, on_grid, typical, with_all
 from multibrain_client.data.records import Records
 from multibrain_client.disclosure.contributing import ContributingSet
 from multibrain_client.disclosure.placement import Placement
@@ -30,21 +30,29 @@ class PlannedState:
         study = members.study
         placement, records = Placement.of(members, plan), members.records
         y = records.y[members.rows]
-        for group in () if study.classes else placement.groups:
+        target = Target(classes=study.classes, absent=not study.target)
+        for group in placement.groups if target.numeric else ():
             rows = placement.group == group
             y[rows] = members.labels(rows, plan.group_people(group))
         for name in study.extras if placement.groups else ():
             if records.covariates[name][members.rows].isna().all():
                 remedy = "fill it in, or take it out of the study"
                 raise records.fault(name, f"no labelled subject has a value; {remedy}.")
+        columns = member_columns(members, records, plan.layout)
+        lacking = np.flatnonzero(np.isnan(columns[:, : len(plan.layout.features)]).all(axis=0))
+        if study.terms:
+            columns[:, lacking] = [
+                plan.layout.sizes.get(plan.layout.features[i], 0) for i in lacking
+            ]
         raw = RawSample(
-            target=Target(classes=study.classes),
+            target=target,
             y=y,
-            x=np.nan_to_num(member_columns(members, records, plan.layout)),
+            x=np.nan_to_num(columns),
             covariates=plan.layout.covariate_width,
             discrete=plan.layout.indicators(),
             scanner=members.scanner,
             policy=records.policy,
+            lacking=tuple(lacking.tolist()) if study.terms else (),
         )
         return cls(placement, raw)
 
@@ -67,7 +75,8 @@ class PlannedState:
 def in_layout(members: ContributingSet, layout: Layout) -> ContributingSet:
     """The same people, once their units are checked and their images are on the study's grid."""
     check_units(members.records, members.study, layout)
-    return replace(members, records=on_grid(members.records, layout))
+    records = on_grid(members.records, layout)
+    return replace(members, records=with_all(records, layout) if members.study.terms else records)
 
 
 def member_columns(members: ContributingSet, records: Records, layout: Layout) -> Array:

@@ -1,7 +1,7 @@
 """What a site's tables hold of a study, and the records that follow from it."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
@@ -49,7 +49,7 @@ class Contents:
             notes += [*remarks, *_several_sites(table, choice)]
         check_columns(choice, parts, headers)
         spellings = [spelling for header in headers.values() for spelling in header]
-        if choice.target not in map(choice.key, spellings):
+        if choice.target and choice.target not in map(choice.key, spellings):
             target = choice.study.target
             hint = suggestion(target, spellings)
             notes.append(f"No table has a column {target!r}{hint}, so the site is unlabelled.")
@@ -73,26 +73,36 @@ class Contents:
         )
 
     def records(self, site: str) -> Records:
-        choice, study = self.choice, self.choice.study
         scans = JoinedScans.of(self.parts)
-        selection = Selection(self.parts, scans, choice)
+        selection = Selection(self.parts, scans, self.choice)
         selection.exclude(self.excluded)
         selection.include()
-        selection.one_visit()
+        visits = None
+        if self.choice.study.every_visit:
+            every = selection.every_visit()
+            visits = self._records(site, every, every.pairs)
+            visits = replace(visits, sessions=tuple(every.sessions))
+        else:
+            selection.one_visit()
+        records = self._records(site, selection.scans, list(selection.scans.people))
+        notes = (*self.notes, *unmatched(self.parts, scans), *selection.notes, *records.notes)
+        return replace(records, visits=visits, notes=notes, dropped=selection.dropped)
 
+    def _records(self, site: str, scans: JoinedScans, rows: Sequence[str | Scan]) -> Records:
+        choice, study = self.choice, self.choice.study
         features = sorted({key for part in self.parts for key in part.features})
         keys = {*features, *choice.names, SCANNER_KEY}
-        columns = gather(self.parts, selection.scans, keys, partial(interpret, choice))
-        people = selection.scans.people
+        columns = gather(self.parts, scans, keys, partial(interpret, choice))
+        people = scans.people
         subjects = pd.Index(people, dtype=str, name="subject")
         labels = (
             columns[choice.target].cells
             if choice.target in columns
-            else np.full(len(people), np.nan)
+            else np.full(len(people), np.nan if study.target else 0.0)
         )
         other_level = labels >= (len(study.classes) or np.inf)
         scanners = (
-            zip(people, columns[SCANNER_KEY].cells, strict=True) if SCANNER_KEY in columns else ()
+            zip(rows, columns[SCANNER_KEY].cells, strict=True) if SCANNER_KEY in columns else ()
         )
         return Records(
             site=site,
@@ -105,14 +115,13 @@ class Contents:
             target=pd.Series(np.where(other_level, np.nan, labels), subjects, name=study.target),
             policy=Policy(min_subjects=choice.settings.policy.min_subjects),
             files={choice.names.get(k, k): c.file for k, c in columns.items() if k != SCANNER_KEY},
-            notes=(*self.notes, *unmatched(self.parts, scans), *selection.notes, *_empty(columns)),
-            scanners={person: name for person, name in scanners if isinstance(name, str)},
+            notes=tuple(_empty(columns)),
+            scanners={row: name for row, name in scanners if isinstance(name, str)},
             predicted_only=frozenset(people[other_level]),
             reference=self.reference.intersection(people),
             expected_rates=choice.settings.rates(study.classes),
             same_units=choice.settings.same_units,
             processing=choice.settings.processing,
-            dropped=selection.dropped,
         )
 
 

@@ -41,11 +41,10 @@ def check_study(study: Study, folder: Path, name: str | None = None) -> Check:
     """Work out what a study would use and release at a site. Nothing there changes."""
     name = name or folder.resolve().name
     members = ContributingSet.of(study, read_site(data_folder(folder), study, name))
-    what = "classify" if study.classes else "predict"
     sections = {
         "The study": [
             *filter(None, [study.title]),
-            f"It would {what} {study.target!r}, with the methods {', '.join(study.all_methods)}.",
+            f"It would {study.purpose}.",
             _coordinator(study),
         ],
         "People": list(_people(members, frozen_name(folder))),
@@ -70,7 +69,10 @@ def _people(members: ContributingSet, frozen: str | None) -> Iterator[str]:
     everyone, minimum = len(members.rows), records.policy.min_subjects
     if frozen:
         yield f"The data are those frozen as {frozen!r}."
-    if members.labelled:
+    if members.study.terms:
+        contributing = len(members) if members.labelled else f"Fewer than {minimum}"
+        yield f"{contributing} of {everyone} people have every term's value, as a contributor must."
+    elif members.labelled:
         yield f"{len(members)} of {everyone} people have a label, and would be learned from."
     elif len(members):
         yield (
@@ -93,7 +95,8 @@ def _columns(members: ContributingSet) -> Iterator[str]:
     else:
         yield f"{len(names)} features: {listed(names, most=8)}."
     if study.extras:
-        yield f"Covariates and confounds: {listed(study.extras, most=20)}."
+        role = "The terms' columns" if study.terms else "Covariates and confounds"
+        yield f"{role}: {listed(study.extras, most=20)}."
     yield "No other column of the site's files is used."
     if not members.labelled or records.scans:
         return

@@ -42,10 +42,10 @@ def _when(entry: Entry) -> str:
 def _event(entry: Entry) -> str:
     match entry:
         case Opened(study=study, people=people, labelled=labelled, census=census):
-            began = f"A study of {study.target!r} began, with {', '.join(study.all_methods)}."
+            began = f"A study began, to {study.purpose}."
             if people:
-                kind = "labelled" if labelled else "unlabelled"
-                began += f" {people} {kind} people contribute."
+                kind = "labelled people" if labelled else "unlabelled people"
+                began += f" {people} {kind if study.target else 'people'} contribute."
             else:
                 began += " This site is too small to release any statistic."
             return "\n    ".join([began, *(_census(census) if census else ())])

@@ -26,7 +26,7 @@ from multibrain_core.statistics.releases import (
     Releases,
     Sizes,
 )
-from multibrain_core.values import Array
+from multibrain_core.values import Array, Mask
 
 NEGLIGIBLE = 1e-24
 """A squared deviation, in a column's rough unit, that is only rounding error."""
@@ -34,10 +34,17 @@ NEGLIGIBLE = 1e-24
 
 def measured(sample: RawSample) -> Array:
     """The predictors, then a numeric target and its log, which is 0 unless all are positive."""
-    if sample.target.classes:
+    if not sample.target.numeric:
         return sample.x
     log = np.log(sample.y) if np.all(sample.y > 0) else np.zeros(len(sample))
     return np.column_stack([sample.x, sample.y, log])
+
+
+def flat_columns(sample: RawSample, rows: Array) -> Mask:
+    """Which of a sample's leading columns are constant in all but a few of its people."""
+    flat = is_flat(rows, sample.policy.a_few(len(rows)))
+    flat[list(sample.lacking)] = False
+    return flat
 
 
 class Screen(NamedTuple):
@@ -118,10 +125,10 @@ class Screening(Statistic[Screen]):
             varying=np.minimum(
                 [count_varying(both), varying, among_reference], policy.min_subjects
             ),
-            flat=is_flat(rows, policy.a_few(len(rows))).astype(float),
+            flat=flat_columns(sample, rows).astype(float),
             outlying=(guarded & has_outlier(rows, self.group_people)).astype(float),
             redundant=(guarded & redundant).astype(float),
-            not_positive=float(not sample.target.classes and np.any(sample.y <= 0)),
+            not_positive=float(sample.target.numeric and np.any(sample.y <= 0)),
         )
 
     def _levels(self, sample: RawSample) -> Iterator[Array]:
@@ -152,7 +159,7 @@ class _OverColumns(Statistic[ColumnTotals]):
 
     def deviations(self, sample: RawSample) -> Array:
         rows = measured(sample)
-        if not sample.target.classes and not self.with_log:
+        if sample.target.numeric and not self.with_log:
             rows = rows[:, :-1]
         return (rows - self.centre) / self.unit
 

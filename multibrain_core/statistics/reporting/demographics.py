@@ -62,7 +62,7 @@ class Demographics(Statistic[Profile]):
     def compute(self, sample: MemberSample) -> Profile:
         rows = np.hstack([_covariates(sample, self.features), sample.outcomes])
         observed = np.ones(rows.shape, dtype=bool)
-        observed[:, : -sample.target.width] = sample.observed[:, self.features :]
+        observed[:, : sample.covariates] = sample.observed[:, self.features :]
         withheld = np.ones(rows.shape[1], dtype=bool)
         for column, present in enumerate(observed.T):
             if present.sum() >= max(sample.policy.min_subjects, 2):

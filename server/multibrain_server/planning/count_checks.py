@@ -39,7 +39,7 @@ def screened(study: Study, draft: Plan, screens: list[Screen], policy: Policy) -
     few = np.any((screen.varying > 0) & (screen.varying < enough), axis=(0, 1))
     if study.classes:
         _check_classes(study, screen, policy)
-    elif few[-2]:
+    elif study.target and few[-2]:
         raise UnfitGroupsError(
             f"Column {study.target!r} is the same for all but a few people of a group of sites, "
             "so totals would single them out; add sites where it varies."
@@ -64,12 +64,18 @@ def screened(study: Study, draft: Plan, screens: list[Screen], policy: Policy) -
         layout=draft.layout.without(set(reasons)),
         counts=tuple(map(tuple, np.hstack([screen.classes, *counts]).astype(int).tolist())),
     )
-    with_log = not (study.classes or np.any(screen.not_positive) or screen.outlying[:, -1].any())
+    numeric = bool(study.target) and not study.classes
+    with_log = numeric and not (np.any(screen.not_positive) or screen.outlying[:, -1].any())
     return Settled(plan, policy, with_log, reasons)
 
 
 def check_confounds(study: Study, reasons: dict[str, str]) -> None:
-    """Refuse to set a confound aside, since that would give a confounded result."""
+    """Refuse to set a confound or a term aside, since that would give a confounded result."""
+    for name in filter(reasons.__contains__, study.term_columns):
+        raise UnfitGroupsError(
+            f"Column {name!r} cannot be a term: {reasons[name]}; add sites, leave a rare level "
+            "out under [include], or take the column out of the study."
+        )
     for name in study.adjust_for:
         if reasons.get(name, CONSTANT) != CONSTANT:
             raise UnfitGroupsError(

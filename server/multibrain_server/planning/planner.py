@@ -26,6 +26,12 @@ async def settle(study: Study, censuses: list[Census], aggregator: Aggregator) -
     }
     policies = [c.policy for c in censuses if c.site in sources] or [c.policy for c in censuses]
     policy = max(policies, key=lambda policy: policy.min_subjects, default=Policy())
+    if not sources and study.terms:
+        raise InputError(
+            f"No site has {policy.min_subjects} people with a value in each of "
+            f"{listed(filter(None, (study.target, *study.term_columns)))}; "
+            "check 'terms' in the study, or map each site's names in its site.toml."
+        )
     if not sources:
         raise InputError(
             f"No site has {policy.min_subjects} people with a value in column {study.target!r}; "

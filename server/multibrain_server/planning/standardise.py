@@ -25,7 +25,8 @@ async def standardise(study: Study, settled: Settled) -> tuple[Space, dict[str, 
     spread 1 keeps its digits.
     """
     plan, layout, log = settled.plan, settled.plan.layout, settled.with_log
-    names = layout.columns + ([] if study.classes else [study.target])
+    target = Target(classes=study.classes, absent=not study.target)
+    names = layout.columns + ([study.target] if target.numeric else [])
     unit = np.array([layout.sizes.get(name, 1.0) for name in names] + [1.0] * log)
     people = np.array([plan.group_people(group) for group in plan.groups], dtype=float)
 
@@ -68,8 +69,7 @@ async def standardise(study: Study, settled: Settled) -> tuple[Space, dict[str, 
             f"Every feature was set aside, {listed([example])} for one ({reason}); "
             "choose other 'features' in the study."
         )
-    target = Target(classes=study.classes)
-    if not study.classes:
+    if target.numeric:
         place = len(layout.columns)
         positive = log and not dominated[:, -1].any()
         target = Target(centre=centre[place], scale=scale[place], positive=bool(positive))

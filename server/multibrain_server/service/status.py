@@ -20,7 +20,8 @@ def describe(home: CoordinatorFolder) -> Iterator[str]:
     yield "\nStudies" if jobs else "\nNo studies yet."
     for job in jobs:
         progress = home.jobs.progress(job)
-        yield f"  {job.id}  {job.study.title or job.study.target}, at {', '.join(job.sites)}"
+        name = job.study.title or job.study.target or job.study.analysis
+        yield f"  {job.id}  {name}, at {', '.join(job.sites)}"
         yield f"    {progress.step}" + (f", round {progress.round}" if progress.round else "")
         if progress.state == "finished":
             yield f"    {home.jobs.output(job)}"

@@ -48,7 +48,9 @@ def pin_people(members: ContributingSet, secret: Secret) -> Pin:
 def pin_labels(members: ContributingSet, secret: Secret) -> Pin:
     """Each person's label, whatever the column is called: two targets can be nearly the same."""
     y, classes = members.records.y[members.rows].tolist(), members.study.classes
-    labels = zip(members.subjects, y, strict=True) if members.labelled else ()
+    labels = (
+        zip(members.subjects, y, strict=True) if members.labelled and members.study.target else ()
+    )
     texts = (
         f"{who}\0{classes[int(value)].casefold() if classes else value}" for who, value in labels
     )
@@ -65,7 +67,7 @@ def pin_values(members: ContributingSet, secret: Secret, labels_only: bool = Fal
     if members.labelled and study.classes:
         labels = np.array(study.classes)[records.y[rows].astype(int)]
         contents[f"{study.target} (classes)"] = "\0".join(labels).casefold().encode()
-    elif members.labelled and not labels_only:
+    elif members.labelled and study.target and not labels_only:
         contents[study.target] = _numbers(records.y[rows])
     if not labels_only:
         contents["(scanner)"] = _numbers(members.scanner)

@@ -51,7 +51,7 @@ class Choice:
 
     def __init__(self, study: Study, settings: SiteFile, site_column: str | None = None) -> None:
         self.study, self.settings = study, settings
-        self.target = canonical_column(study.target)
+        self.target = canonical_column(study.target) if study.target else None
         self.covariates = {name: canonical_column(name) for name in study.extras}
         if self.target in self.covariates.values():
             raise InputError(
@@ -59,9 +59,10 @@ class Choice:
                 "spelling; take it out."
             )
         self.names = {key: name for name, key in self.covariates.items()}
-        self.names[self.target] = study.target
         self.levels = {canonical_column(name): levels for name, levels in study.levels.items()}
-        self.levels[self.target] = (*study.classes, *study.predict_only)
+        if self.target is not None:
+            self.names[self.target] = study.target
+            self.levels[self.target] = (*study.classes, *study.predict_only)
         self.rules = {canonical_column(name): rule for name, rule in study.include.items()}
 
         self._declared = {canonical_column(name): owns for name, owns in settings.columns.items()}

@@ -36,7 +36,7 @@ class Selection:
 
     def include(self) -> None:
         for key, rule in self.choice.rules.items():
-            if key == self.choice.target and self._unlabelled():
+            if key == self.choice.target and self._unlabelled(key):
                 self.notes.append("Without labels, the inclusion rule on the target was not used.")
             elif isinstance(rule, Range):
                 self._keep(self._in_range(key, rule), NOT_INCLUDED)
@@ -59,15 +59,23 @@ class Selection:
                 f"{listed(sorted(sessions))}; map one to it under [values.session] in site.toml."
             )
 
+    def every_visit(self) -> JoinedScans:
+        """All the scans, each person's in order where that is clear. Only the first are kept."""
+        pairs = []
+        for person, scans in groupby(self.scans.pairs, key=lambda scan: scan[0]):
+            sessions = [session for _, session in scans]
+            pairs += [(person, session) for session in in_order(sessions) or sessions]
+        every = JoinedScans(*np.array(pairs, dtype=object).reshape(-1, 2).T)
+        self.scans = every.take(~pd.Index(every.people).duplicated())
+        return every
+
     def _keep(self, rows: Mask, reason: str) -> None:
         if count := int(np.sum(~rows)):
             self.dropped[reason] = self.dropped.get(reason, 0) + count
             self.scans = self.scans.take(rows)
 
-    def _unlabelled(self) -> bool:
-        columns = gather(
-            self.parts, self.scans, [self.choice.target], partial(as_words, self.choice)
-        )
+    def _unlabelled(self, target: str) -> bool:
+        columns = gather(self.parts, self.scans, [target], partial(as_words, self.choice))
         return all(pd.isna(column.cells).all() for column in columns.values())
 
     def _in_range(self, key: str, rule: Range) -> Mask:
