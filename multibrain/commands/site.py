@@ -28,14 +28,19 @@ def check(
     """Show what a study would use, set aside and release at a site. Nothing is sent."""
     from multibrain_client.review.check import check_study
     from multibrain_core.study.file import read_study
+    from multibrain_core.system import unlisted
     from multibrain_core.system.files import write_whole
+    from multibrain_core.system.manifest import Destination
 
     if page and page.suffix not in (".html", ".htm"):
         raise InputError(f"--page writes a web page; give a name that ends in .html, not {page}.")
     found = check_study(read_study(study), site_dir)
     show_check(found)
     if page:
-        write_whole(page, found.page().encode())
+        with Destination(
+            page.parent, f"check-{page.name}", unlisted.check_page(page)
+        ).staging() as stage:
+            write_whole(stage / page.name, found.page().encode())
         typer.echo(f"Page: {page}")
 
 

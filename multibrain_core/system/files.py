@@ -4,11 +4,11 @@ import csv
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from io import StringIO
 from pathlib import Path
-from tempfile import NamedTemporaryFile, TemporaryDirectory
+from tempfile import TemporaryDirectory, mkstemp
 from urllib.parse import quote
 
 from multibrain_core.errors import StorageError
@@ -37,26 +37,29 @@ def write_whole(path: Path, content: bytes) -> None:
             partial.unlink(missing_ok=True)
 
 
-def files_in(folder: Path) -> set[Path]:
-    """All files below a folder, as paths relative to it."""
-    return {path.relative_to(folder) for path in folder.rglob("*") if path.is_file()}
+def files_in(folder: Path) -> dict[Path, Path]:
+    """All files below a folder, by their paths relative to it."""
+    return {path.relative_to(folder): path for path in folder.rglob("*") if path.is_file()}
 
 
-def place_all(sources: Iterable[Path], folder: Path, keep: bool = False) -> set[Path]:
-    """Move or copy these folders' files into one. If any does not fit, that stays as it was."""
+@contextmanager
+def replacing(files: Mapping[Path, Path], folder: Path, move: bool = True) -> Iterator[None]:
+    """Bring files to a folder's disk, and on leaving give them their names in it.
+
+    If any does not fit, the folder stays as it was.
+    """
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=folder, prefix=".partial-") as temporary:
-            files = {name: source / name for source in sources for name in files_in(source)}
             staged = {name: Path(temporary, str(number)) for number, name in enumerate(files)}
             for name, path in files.items():
                 with writing(folder / name):
-                    (shutil.copy if keep else shutil.move)(path, staged[name])
+                    (shutil.move if move else shutil.copy)(path, staged[name])
+            yield
             for name in files:
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
             for name, path in staged.items():
                 path.replace(folder / name)
-    return set(files)
 
 
 def folder_name(site: str) -> str:
@@ -80,9 +83,14 @@ def _as_text(cell: object) -> object:
 
 def write_private(path: Path, content: bytes) -> None:
     """Write a file whole, such that nobody but its owner can read it at any moment."""
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with NamedTemporaryFile(dir=path.parent, prefix=".", delete=False) as partial:
-        partial.write(content)
-        partial.flush()
-        os.fsync(partial.fileno())
-    Path(partial.name).replace(path)
+    with writing(path):
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        descriptor, partial = mkstemp(dir=path.parent, prefix=".")
+        try:
+            with os.fdopen(descriptor, "wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(descriptor)
+            Path(partial).replace(path)
+        finally:
+            Path(partial).unlink(missing_ok=True)

@@ -1,24 +1,23 @@
 """Write what the coordinator keeps of a study."""
 
-import json
-import re
 from base64 import b64encode
-from contextlib import suppress
+from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from multibrain_core.errors import InputError
 from multibrain_core.images import basis_file
-from multibrain_core.study.analysis_specs import ANALYSES
 from multibrain_core.study.schema import Study
-from multibrain_core.system.files import place_all, write_table, write_whole
+from multibrain_core.system import unlisted
+from multibrain_core.system.files import files_in, write_table, write_whole
+from multibrain_core.system.manifest import Destination
 from multibrain_server.analyses import analysis_named
+from multibrain_server.report.tables import TABLES
 from multibrain_server.results import Outcome
 
 
-def write_outcome(outcome: Outcome[Any], folder: Path) -> None:
-    """Write a study's output. Its large files are moved, so this can be done once."""
+def write_outcome(outcome: Outcome[Any], folder: Path, more: Path | None = None) -> None:
+    """Write a study's output, with the files below `more`. Files are moved, so do this once."""
     large = [Path(outcome.files.name)] if outcome.files else []
     drawn = [each.picture for each in outcome.results.maps if each.picture]
     pictures = {name: b64encode((large[0] / name).read_bytes()).decode() for name in drawn}
@@ -36,52 +35,36 @@ def write_outcome(outcome: Outcome[Any], folder: Path) -> None:
             if rows:
                 path = Path(temporary, "tables", f"{name}.csv")
                 write_table(path, rows[0], (row.values() for row in rows))
-        publish([*large, Path(temporary)], folder)
+        sources = filter(None, (*large, Path(temporary), more))
+        publish({name: path for each in sources for name, path in files_in(each).items()}, folder)
 
 
-def publish(sources: list[Path], folder: Path, keep: bool = False) -> set[Path]:
-    """Put a study's output in place of an earlier one's, or on a failure leave that whole.
+def destination(folder: Path) -> Destination:
+    """A folder as the place of a study's output."""
+    return Destination(folder, "study", unlisted.study_files)
 
-    A model, figure, table or map that this study lacks is removed, since it would pass for this
-    one's. No file under any other name is touched.
+
+def publish(files: Mapping[Path, Path], folder: Path, move: bool = True) -> None:
+    """Put a study's output in place of an earlier one's, or on a failure leave that whole."""
+    models = {path.relative_to(folder) for path in folder.glob("models/*.npz")}
+    # A model that someone saved there may need the earlier basis.
+    spare = [basis_file.PATTERN] if models - destination(folder).written() else []
+    destination(folder).publish(files, move, spare)
+
+
+def check_free(study: Study, folder: Path, *more: str) -> None:
+    """Before a study starts, refuse a folder where its output would have no place.
+
+    Files that are not foreseen here are as safe: `publish` refuses in the same way.
     """
-    analyses = [analysis_named(name) for name in ANALYSES]
-    models = [name for analysis in analyses for name in analysis.models]
-    earlier = {
-        *(Path("models", f"{name}.npz") for name in models),
-        *(Path("figures", f"{draw.__name__}.svg") for a in analyses for draw in a.report.figures),
-        *(Path("tables", f"{rows.__name__}.csv") for a in analyses for rows in a.report.tables),
-        *large_files(folder),
-    }
-    if any(path.stem not in models for path in folder.glob("models/*.npz")):
-        # A model that someone saved there may need its basis.
-        earlier = {name for name in earlier if not name.match(basis_file.PATTERN)}
-    written = place_all(sources, folder, keep)
-    for name in earlier - written:
-        (folder / name).unlink(missing_ok=True)
-    return written
-
-
-def check_maps_free(study: Study, folder: Path) -> None:
-    """Refuse a folder where a user's own file, such as a mask, has the name of a map."""
-    prefixes = [f"{name}-" for name in analysis_named(study.analysis).models]
-    ours = re.compile(r"([lr]h\.)?({})".format("|".join([r"(mask|mean)(\.|$)", *prefixes])))
-    earlier = large_files(folder)
-    for path in folder.glob("maps/*") if study.voxelwise else ():
-        if ours.match(path.name) and path.relative_to(folder) not in earlier:
-            raise InputError(f"The output could overwrite your file {path}; give another --out.")
-
-
-def is_output(folder: Path) -> bool:
-    """Whether a study has written its output to this folder."""
-    return (folder / "results.json").is_file() and (folder / "tables" / "flow.csv").is_file()
-
-
-def large_files(folder: Path) -> list[Path]:
-    """The basis and the maps of the study whose output this is."""
-    names = [Path("models", path.name) for path in folder.glob(f"models/{basis_file.PATTERN}")]
-    with suppress(OSError, ValueError, LookupError, TypeError):
-        for each in json.loads((folder / "results.json").read_bytes())["maps"]:
-            files = filter(None, (*each["files"], each["picture"]))
-            names += [Path("maps", Path(name).name) for name in files]
-    return names
+    report = analysis_named(study.analysis).report
+    patterns = [
+        *("report.html", "results.json", *more),
+        *(f"tables/{rows.__name__}.csv" for rows in (*TABLES, *report.tables)),
+        *(f"figures/{draw.__name__}.svg" for draw in report.figures),
+        *(f"models/{method}.npz" for method in study.all_methods),
+    ]
+    if study.voxelwise:
+        maps = ["mask", "mask.*", "mean", "mean.*", *(f"{name}-*" for name in study.all_methods)]
+        patterns += [f"maps/{side}{name}" for name in maps for side in ("", "[lr]h.")]
+    destination(folder).check(patterns)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from multibrain_core.errors import InputError
 from multibrain_core.system.files import write_whole
+from multibrain_core.system.manifest import Destination
 from multibrain_simulations.consortium import NEWCOMER, consortium
 from multibrain_simulations.volumes import Brains
 
@@ -35,16 +36,22 @@ def write_demo(folder: Path, images: bool = False) -> tuple[Path, Path]:
     earlier = study.read_bytes() if study.is_file() else None
     if earlier == other.encode():
         raise InputError(f"{folder} holds the other demo; give another --out.")
-    earlier_demo = earlier == text.encode()
-    if not earlier_demo and (study.exists() or data.exists() or folder.is_file()):
+    if earlier != text.encode() and (study.exists() or data.exists()):
         raise InputError(
             f"The demo would overwrite your own files in {folder}; give another --out."
         )
-    write_whole(study, text.encode())
-    if images:
-        Brains().write(data, [60, 70, 80], ".nii.gz")
-        return study, data
+    (destination := Destination(folder, "demo")).check()
+    with destination.staging() as stage:
+        write_whole(stage / study.name, text.encode())
+        (_write_images if images else _write_tables)(stage / data.name)
+    return study, data
+
+
+def _write_images(data: Path) -> None:
+    Brains().write(data, [60, 70, 80], ".nii.gz")
+
+
+def _write_tables(data: Path) -> None:
     consortium().write(data, hidden={NEWCOMER: "diagnosis"})
     for site, version in FREESURFER.items():
         write_whole(data / site / "site.toml", f'[processing]\nFreeSurfer = "{version}"\n'.encode())
-    return study, data

@@ -11,6 +11,7 @@ import pooch
 
 from multibrain_core.errors import InputError, MultibrainError
 from multibrain_core.system.files import folder_name, write_whole
+from multibrain_core.system.manifest import Destination
 
 STUDY = """\
 title = "Age from cortical thickness in {name}"
@@ -98,18 +99,23 @@ def fetch(name: str, folder: Path, mirror: str) -> int:
     if (folder / "sites").exists() or (folder / "study.toml").exists():
         raise InputError(f"{folder} already holds sites or a study; give a new folder.")
     pinned = tomllib.loads(files(__package__).joinpath("public_files.toml").read_text("utf-8"))
+    destination = Destination(folder, "fetch")
+    destination.check(["TERMS.txt"])
     paths = [_download(mirror, file["place"], file["sha256"], folder) for file in pinned[name]]
     sites = DATA_SETS[name].split({path.name: path for path in paths})
-    for site, contents in sites.items():
-        for file, text in contents.items():
-            write_whole(folder / "sites" / folder_name(site) / file, text.encode())
-    write_whole(folder / "TERMS.txt", f"{DATA_SETS[name].terms}\n".encode())
-    write_whole(folder / "study.toml", STUDY.format(name=DATA_SETS[name].title).encode())
+    with destination.staging() as stage:
+        for site, contents in sites.items():
+            for file, text in contents.items():
+                write_whole(stage / "sites" / folder_name(site) / file, text.encode())
+        write_whole(stage / "TERMS.txt", f"{DATA_SETS[name].terms}\n".encode())
+        write_whole(stage / "study.toml", STUDY.format(name=DATA_SETS[name].title).encode())
     return len(sites)
 
 
 def _download(mirror: str, place: str, sha256: str, folder: Path) -> Path:
     url, name = f"{mirror.rstrip('/')}/{place}", place.rpartition("/")[2]
+    if (path := folder / "downloads" / name).exists() and pooch.file_hash(path) != sha256:
+        raise InputError(f"The download would overwrite your {path}; move it away.")
     try:
         return Path(pooch.retrieve(url, sha256, name, folder / "downloads", progressbar=True))
     except ValueError as error:

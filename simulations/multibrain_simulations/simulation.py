@@ -1,10 +1,10 @@
 """Run a study with every site in this process: the apps, gate and bytes of a deployment."""
 
-import os
 import shutil
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import replace
+from glob import escape
 from hashlib import sha256
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,20 +15,22 @@ from multibrain_client.answering.site import Site
 from multibrain_client.data.records import Records
 from multibrain_client.disclosure.history.ledger import DiffersError
 from multibrain_client.disclosure.secret import Secret
-from multibrain_client.prediction.exports import FILES
 from multibrain_client.reading import read_site, read_split
 from multibrain_client.reading.frozen import STATE, data_folder
-from multibrain_client.voxels.harmonised import harmonised_files
 from multibrain_core.errors import InputError, listed
 from multibrain_core.privacy.policy import Policy
 from multibrain_core.study.schema import Study
-from multibrain_core.system.files import folder_name, place_all
+from multibrain_core.system.files import files_in, folder_name, replacing, writing
 from multibrain_core.system.threads import all_cores
+from multibrain_core.system.unlisted import is_study_output
 from multibrain_server.app import server_app
 from multibrain_server.exchange.aggregator import SiteRefusedError, Watcher
-from multibrain_server.output import check_maps_free, is_output, publish, write_outcome
+from multibrain_server.output import check_free, destination, write_outcome
 from multibrain_server.results import Outcome
 from multibrain_simulations.grid import COORDINATOR, LocalGrid, new_context
+
+SITE_FILES = ("validation.csv", "predictions.csv", "notes.txt", "report.html")
+"""The likeliest to be in the way, which are looked for before a study starts."""
 
 
 def read_sites(data: Path, study: Study, site_column: str | None = None) -> list[Records]:
@@ -40,7 +42,7 @@ def read_sites(data: Path, study: Study, site_column: str | None = None) -> list
     if data.is_file():
         raise InputError(f"{data} is one table; name its column of sites with --site-column.")
     folders = [p for p in sorted(data.iterdir()) if p.is_dir() and not p.name.startswith(".")]
-    folders = [folder for folder in folders if not is_output(folder)]
+    folders = [folder for folder in folders if not is_study_output(folder)]
     if not folders:
         raise InputError(f"{data} holds no folders; put each site's tables in a folder of its own.")
     return [read_site(data_folder(folder), study, folder.name) for folder in folders]
@@ -79,18 +81,22 @@ def simulate(
     federate: Callable[[Study, list[Site], Watcher], Outcome[Any]] = federate,
 ) -> Outcome[Any]:
     """Run a study and write all its output. If it fails, `out` stays as it was."""
-    nearest = next(path for path in (out, *out.absolute().parents) if path.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise InputError(f"{nearest} is no folder that can be written to; give another --out.")
-    if any(out.glob("sites/*")) and not is_output(out):
+    records = list(records)
+    if (
+        any(out.glob("sites/*/[!.]*"))
+        and not is_study_output(out)
+        and not destination(out).written()
+    ):
         raise InputError(
             f"The output would mix with your files in {out / 'sites'}; give another --out."
         )
-    check_maps_free(study, out)
+    own = (escape(folder_name(site.site)) for site in records)
+    check_free(study, out, *(f"sites/{site}/{name}" for site in own for name in SITE_FILES))
     with TemporaryDirectory() as temporary:
         stage = Path(temporary)
         for state in out.glob(f"sites/*/{STATE}"):
-            shutil.copytree(state, stage / state.relative_to(out))
+            with writing(stage):
+                shutil.copytree(state, stage / state.relative_to(out))
         sites = [
             simulated_site(replace(site, policy=policy or site.policy), stage) for site in records
         ]
@@ -99,36 +105,20 @@ def simulate(
         except DiffersError as differs:
             refusing = [site for site in sites if isinstance(site.failure, DiffersError)]
             for site in refusing:
-                place_all([site.state], out / site.state.relative_to(stage))
+                with replacing(files_in(site.state), out / site.state.relative_to(stage)):
+                    pass
             raise InputError(
                 f"The ledger of {listed(site.name for site in refusing)} refuses. {differs} Give "
                 "another --out to simulate a new federation, or run `multibrain site accept` on "
                 f"each of those sites' folders in {out / 'sites'}."
             ) from differs
-        write_outcome(outcome, stage)
-        _publish(stage, out)
+        write_outcome(outcome, out, stage)
     return outcome
 
 
 def check_apart(data: Path, out: Path) -> None:
     """Refuse an output folder whose files would overwrite the data, or be read as data later."""
     data, out = data.resolve(), out.resolve()
-    is_site = out.parent == data and any(out.glob("[!.]*")) and not is_output(out)
+    is_site = out.parent == data and any(out.glob("[!.]*")) and not is_study_output(out)
     if data.is_dir() and (out == data or is_site or data.is_relative_to(out / "sites")):
         raise InputError(f"The output would mix with the data in {data}; give another --out.")
-
-
-def _publish(stage: Path, out: Path) -> None:
-    """Move all output into place, and remove an earlier study's that would pass for it."""
-    earlier = []
-    for site in (notes.parent for notes in out.glob("sites/*/notes.txt")):
-        names = ("validation.csv", "predictions.csv", "notes.txt", "report.html", *FILES)
-        earlier += [
-            *map(site.joinpath, names),
-            *site.glob("adapted/*.npz"),
-            *harmonised_files(site),
-        ]
-    written = publish([stage], out)
-    for path in earlier:
-        if path.relative_to(out) not in written:
-            path.unlink(missing_ok=True)

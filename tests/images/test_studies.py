@@ -170,7 +170,7 @@ def test_a_new_process_can_answer_any_round(done, tmp_path, monkeypatch):
 def test_the_deployment_gives_the_simulations_output(done, tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     multibrain("simulate", done / "study.toml", done / "data", "--out", tmp_path, "--deploy")
-    assert files_in(tmp_path) == files_in(done / "out")
+    assert files_in(tmp_path).keys() == files_in(done / "out").keys()
     for name in ("maps/combat-pattern.nii", "maps/pooled-weights.nii"):
         np.testing.assert_allclose(volume(tmp_path / name), volume(done / "out" / name), atol=1e-5)
     ours, theirs = (pd.read_csv(f / "sites/site2/validation.csv") for f in (tmp_path, done / "out"))
@@ -193,9 +193,11 @@ def test_surfaces_go_from_the_files_to_maps_and_harmonised_copies(tmp_path):
     copies = out / "sites/site1/harmonised"
     written = [nib.freesurfer.read_morph_data(copies / str(number)) for number in range(50)]
     np.testing.assert_allclose(written, COHORT.rows["site1"][:, SMALL.inside], atol=0.3)
-    (copies / "mine").touch()
+    export = "export", out / "models/combat.npz", data / "site1", "--out", tmp_path / "export"
+    multibrain(*export)
+    ((copies := tmp_path / "export/harmonised") / "mine").touch()
     (data / "site1/7.thickness").unlink()
-    multibrain("export", out / "models/combat.npz", data / "site1", "--out", copies.parent)
+    multibrain(*export)
     assert [(copies / name).exists() for name in ("6", "7", "mine")] == [True, False, True]
 
 
@@ -235,7 +237,7 @@ def test_a_full_disk_is_named_and_leaves_the_earlier_output(done, tmp_path, monk
     assert {path: path.read_bytes() for path in out.rglob("*") if path.is_file()} == before
 
     (out / "maps/mask.mgz").write_bytes(b"mine")
-    assert "could overwrite your file" in multibrain(*command, status=2)
+    assert "could overwrite your" in multibrain(*command, status=2)
     (out / "maps/mask.mgz").unlink()
     (out / "maps/mine.nii").write_bytes(b"mine")
     (tmp_path / "study.toml").write_text(STUDY.replace(', "bayesian-cca"', "") + "components = 3")

@@ -1,5 +1,6 @@
 """One run of a study at a site: each update moves its state on, from one stage to the next."""
 
+import shutil
 from importlib import import_module
 from pathlib import Path
 
@@ -22,6 +23,9 @@ from multibrain_core.protocol.messages import (
 )
 from multibrain_core.study.analysis_specs import ANALYSES, module_name
 from multibrain_core.study.schema import Study
+from multibrain_core.system import unlisted
+from multibrain_core.system.files import files_in
+from multibrain_core.system.manifest import Destination
 
 
 class Run:
@@ -37,6 +41,10 @@ class Run:
         self.running_sums = RunningSums()
 
     def apply(self, update: Update, output: Path) -> None:
+        """Take an update. What the steps write is staged, and published when the study closes."""
+        stage = output / ".partial"
+        if self.state is None:
+            shutil.rmtree(stage, ignore_errors=True)
         match update, self.state:
             case Planned(plan=plan), None | PlannedState(is_draft=True):
                 if self.state is None:
@@ -53,9 +61,11 @@ class Run:
                 own = isinstance(step, ANALYSES[name := self.study.analysis].steps)
                 require(own, Refusal.OUTSIDE, "a step of another analysis")
                 import_module(f"multibrain_client.analyses.{module_name(name)}").take(
-                    step, state, output
+                    step, state, stage
                 )
             case Closing(), _:
-                pass
+                if files := files_in(stage):
+                    Destination(output, "site", unlisted.site_files, attended=False).publish(files)
+                    shutil.rmtree(stage)
             case _:
                 raise RefusedError(Refusal.OUTSIDE, f"the update {update.kind!r} is out of turn")

@@ -13,14 +13,13 @@ from multibrain_core.methods.baselines.combat import Combat
 from multibrain_core.methods.fitted import Fitted
 from multibrain_core.numerics.combat_model import FEWEST
 from multibrain_core.study.method_specs import METHODS
-from multibrain_core.study.schema import METHOD_NAMES, Export
+from multibrain_core.study.schema import Export
 from multibrain_core.system.files import write_table
 from multibrain_core.values import Array, Mask
 
 HARMONISED = "harmonised.csv"
 WITH_TARGET = "harmonised-with-target-NOT-FOR-PREDICTION.csv"
 LATENT = "latent-{}.csv"
-FILES = (HARMONISED, WITH_TARGET, *map(LATENT.format, METHOD_NAMES))
 
 CAVEATS = {
     HARMONISED: f" It leaves out scanners of under {FEWEST}, and columns that were set aside.",

@@ -1,15 +1,20 @@
 """Use a saved model at a site with no coordinator."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from glob import escape
 from hashlib import sha256
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import get_args
 
 import numpy as np
 
 from multibrain_client.data.columns import check_units, usable
 from multibrain_client.data.records import Records
-from multibrain_client.prediction.exports import FILES, write_exports
+from multibrain_client.prediction.exports import write_exports
 from multibrain_client.prediction.outputs import reading_notes, write_predictions
 from multibrain_client.prediction.predicting import Predicted, PredictionRows, predict_site
 from multibrain_client.reading import read_site, site_files, site_images
@@ -21,6 +26,9 @@ from multibrain_core.methods.model_file import ModelFile
 from multibrain_core.models.metrics import Scores
 from multibrain_core.statistics.reporting.validation import ClassScores, Losses, RegressionScores
 from multibrain_core.study.schema import Export
+from multibrain_core.system import unlisted
+from multibrain_core.system.files import files_in, folder_name, writing
+from multibrain_core.system.manifest import Destination
 
 
 def predict_folder(model: Path, folder: Path, out: Path, save_adapted: Path | None) -> list[str]:
@@ -32,15 +40,25 @@ def predict_folder(model: Path, folder: Path, out: Path, save_adapted: Path | No
     for path in filter(None, (out, save_adapted)):
         if path.resolve() in inputs or path.is_dir():
             raise InputError(f"{path} is a folder or one of the inputs; name a new file.")
+    table = Destination(out.parent, f"predictions-{out.name}", unlisted.prediction_table(out))
+    table.check([escape(out.name)])
+    if save_adapted:
+        writer, old = f"model-{save_adapted.name}", partial(_old_model, save_adapted)
+        adapted = Destination(save_adapted.parent, writer, old)
+        adapted.check([escape(save_adapted.name)])
+    basis = {}
     if file.space.images:
         reducer = Reducer.of(model, file, records)
         records = reducer.reduce(remember=bool(save_adapted))
-        if save_adapted:
-            reducer.put_basis_beside(save_adapted)
+        basis = {Path(reducer.basis.name): reducer.basis}
     result = predict_site(file, records)
-    write_predictions(out, [PredictionRows.of(result)], file.study.classes)
+    with table.staging() as stage:
+        write_predictions(stage / out.name, [PredictionRows.of(result)], file.study.classes)
     if save_adapted:
-        result.adapted.save(save_adapted)
+        with writing(save_adapted), TemporaryDirectory() as temporary:
+            result.adapted.save(Path(temporary, save_adapted.name))
+            # Another model there may need an earlier basis.
+            adapted.publish(files_in(Path(temporary)) | basis, move=False, spare=["*"])
     done = f"Wrote {len(result.subjects)} predictions to {out}."
     return [*reading_notes(records), _how(file, result), *result.remarks, done]
 
@@ -49,22 +67,36 @@ def export_folder(model: Path, folder: Path, out: Path) -> list[str]:
     """Write the harmonised features or latent coordinates that a model gives a site's subjects."""
     file, records = _open(model, folder)
     inputs = {path.resolve() for path in (folder, *_inputs(file, folder))}
-    if inputs & {path.resolve() for path in (out, *(out / name for name in FILES))}:
+    if out.resolve() in inputs:
         raise InputError(f"Tables in {out} would be read as the site's data; name another folder.")
+    if file.space.images and (out / FOLDER).resolve() in {path.parent for path in inputs}:
+        raise InputError(f"{out / FOLDER} holds the site's data; name another folder.")
+    old = partial(unlisted.exported_files, method=file.method)
+    destination = Destination(out, f"export-{folder_name(file.method)}", old)
+    destination.check()
+    with destination.staging() as stage:
+        return [*reading_notes(records), *_export(model, file, records, stage)]
+
+
+def _export(model: Path, file: ModelFile, records: Records, folder: Path) -> list[str]:
     if file.space.images:
-        if (out / FOLDER).resolve() in {path.parent for path in inputs}:
-            raise InputError(f"{out / FOLDER} holds the site's data; name another folder.")
         reducer = Reducer.of(model, file, records)
         if file.method == "combat":
-            return [*reading_notes(records), reducer.export(out)]
+            return [reducer.export(folder)]
         records = reducer.reduce(remember=False)
     result = predict_site(file, records)
-    if not (written := write_exports(out, records, [result], get_args(Export))):
+    if not (written := write_exports(folder, records, [result], get_args(Export))):
         raise InputError(
             f"{model} gives neither harmonised features nor latent coordinates; "
             "use the model of combat or bayesian-cca."
         )
-    return [*reading_notes(records), *written]
+    return written
+
+
+def _old_model(path: Path, folder: Path) -> Iterator[Path]:
+    with suppress(InputError):
+        if ModelFile.load(path).adaptation:
+            yield path
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,10 @@ import numpy as np
 
 from multibrain_client.data.columns import usable
 from multibrain_client.data.records import Records
-from multibrain_client.prediction.exports import FILES, write_exports
+from multibrain_client.prediction.exports import write_exports
 from multibrain_client.prediction.local_report import local_report
 from multibrain_client.prediction.predicting import PredictionRows, predict_site
 from multibrain_core.methods.model_file import ModelFile
-from multibrain_core.study.schema import METHOD_NAMES
 from multibrain_core.system.files import write_table, write_whole
 
 
@@ -60,15 +59,9 @@ def write_results(
     predictions = [PredictionRows.of(result, ~result.labelled) for result in results]
     write_predictions(folder / "predictions.csv", predictions, classes)
     adapted = {result.adapted.method: result.adapted for result in results}
-    for name in METHOD_NAMES:
-        path = folder / "adapted" / f"{name}.npz"
-        # A model of images needs the basis, which only the coordinator keeps.
-        if name in adapted and not records.scans:
-            adapted[name].save(path)
-        else:
-            path.unlink(missing_ok=True)
-    for name in FILES:
-        (folder / name).unlink(missing_ok=True)
+    # A model of images needs the basis, which only the coordinator keeps.
+    for name in () if records.scans else adapted:
+        adapted[name].save(folder / "adapted" / f"{name}.npz")
     notes = [*notes, *write_exports(folder, records, results, files[0].study.export)]
     notes = [*reading_notes(records), *notes, *(line for r in results for line in r.remarks)]
     notes = list(dict.fromkeys(notes))

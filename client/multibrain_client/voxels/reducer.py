@@ -1,6 +1,5 @@
 """Reduce a target site's images with a saved model's basis."""
 
-import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,7 +15,6 @@ from multibrain_core.errors import InputError
 from multibrain_core.images.basis_file import basis_name, read_basis
 from multibrain_core.images.blocks import BasisBlock, places
 from multibrain_core.methods.model_file import ModelFile
-from multibrain_core.system.files import writing
 from multibrain_core.values import VoxelArray
 
 
@@ -63,16 +61,6 @@ class Reducer:
     def export(self, folder: Path) -> str:
         blocks = (basis_block.block for basis_block in self._basis_blocks())
         return write_harmonised(self.records, self.projector, self._priors(), blocks, folder)
-
-    def put_basis_beside(self, model: Path) -> None:
-        if not (copy := model.with_name(self.basis.name)).exists():
-            partial = copy.with_name(f".{copy.name}.partial")
-            with writing(copy):
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                try:
-                    shutil.copyfile(self.basis, partial).replace(copy)
-                finally:
-                    partial.unlink(missing_ok=True)
 
     @property
     def _harmonises(self) -> bool:

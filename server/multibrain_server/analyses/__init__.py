@@ -25,8 +25,6 @@ class Analysis(Generic[AnyResults]):
     report: ReportContents[AnyResults]
     summary: Callable[[AnyResults], Iterable[RenderableType]]
     """The lines and tables for the terminal."""
-    models: tuple[str, ...] = ()
-    """The name of every model that it can write. Its maps' names begin with these too."""
 
 
 def analysis_named(name: str) -> Analysis[Any]:

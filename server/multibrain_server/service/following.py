@@ -4,9 +4,10 @@ import time
 from pathlib import Path
 
 from multibrain_core.errors import InputError, MultibrainError, listed
+from multibrain_core.system.files import files_in
 from multibrain_server.analyses import read_results
 from multibrain_server.exchange.aggregator import Watcher
-from multibrain_server.output import check_maps_free, publish
+from multibrain_server.output import check_free, publish
 from multibrain_server.results import StudyResults
 from multibrain_server.service.state.home import CoordinatorFolder
 from multibrain_server.service.state.jobs import Job
@@ -19,16 +20,14 @@ def run(home: CoordinatorFolder, job: Job, out: Path, watch: Watcher) -> StudyRe
 
     Ctrl-C stops the study. If this process ends in any other way, the service goes on.
     """
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out} is a file; give a folder for the output.")
-    check_maps_free(job.study, out)
+    check_free(job.study, out)
     job = home.jobs.submit(job)
     try:
         _follow(home, job, watch)
     except KeyboardInterrupt:
         home.jobs.stop(job)
         raise
-    publish([home.jobs.output(job)], out, keep=True)
+    publish(files_in(home.jobs.output(job)), out, move=False)
     return read_results((out / "results.json").read_bytes())
 
 

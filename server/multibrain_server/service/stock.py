@@ -8,7 +8,7 @@ from flwr.serverapp import Grid, ServerApp
 
 from multibrain_core.errors import InputError
 from multibrain_core.study.file import read_study
-from multibrain_server.output import write_outcome
+from multibrain_server.output import check_free, write_outcome
 from multibrain_server.service.conduct import conduct
 from multibrain_server.service.state.jobs import Job
 
@@ -31,6 +31,7 @@ def main(grid: Grid, context: Context) -> None:
         sites=tuple(sorted(sites)),
         deadline=float(config["deadline"]),
     )
+    check_free(job.study, out)
     steps = [""]
 
     def watch(step: str, number: int) -> None:

@@ -28,7 +28,6 @@ from multibrain_core.system.files import write_private
 from multibrain_core.system.processes import as_service, interruptible
 from multibrain_core.system.stored import Stored
 from multibrain_server.exchange.aggregator import Watcher
-from multibrain_server.output import large_files
 from multibrain_server.results import Outcome
 from multibrain_server.service import following
 from multibrain_server.service.state.jobs import Job
@@ -94,7 +93,7 @@ def _run(local: Loopback, study: Study, sites: list[Site], watch: Watcher) -> Ou
             site.failure = _failure(site, known)
         raise next((site.failure for site in sites if site.failure), error) from None
     large = TemporaryDirectory(prefix="multibrain-")
-    for name in large_files(out):
+    for name in (p.relative_to(out) for each in ("maps/*", "models/*.bin") for p in out.glob(each)):
         Path(large.name, name.parent).mkdir(exist_ok=True)
         (out / name).rename(Path(large.name, name))
     models = {path.stem: ModelFile.load(path) for path in out.glob("models/*.npz")}

@@ -61,6 +61,8 @@ class Members:
                     f"There is a site {other.name!r} already. Choose another name, or run "
                     "`multibrain coordinator remove` first."
                 )
+        if path.exists() and not (path.is_file() and any(Invitation.load_readable([path]))):
+            raise InputError(f"{path} exists, and is no invitation; give another --out.")
         token = secrets.token_urlsafe(32)
         Invitation(site=name, coordinator=coordinator, token=token).save(path)
         expires = datetime.now(UTC) + INVITATION_LIFETIME
