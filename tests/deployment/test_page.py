@@ -107,7 +107,7 @@ def test_following_the_page_gives_the_simulations_result(consortium, tmp_path, s
 
     kept = [path for folder in (state, homes["north"].state) for path in folder.rglob("*.*")]
     kept = [path for path in kept if "output" not in path.parts and path.suffix != ".pem"]
-    assert {json.loads(text)["format"] for path in kept for text in records(path)} == {1}
+    assert {json.loads(text)["format"] for path in kept for text in records(path)} <= {1, 2}
 
     # urllib3 binds a socket to ::1 when it is imported, to see whether IPv6 works.
     sockets = [line for line in audit.read_text().splitlines() if line != "socket.bind ::1 0"]

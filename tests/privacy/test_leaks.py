@@ -18,7 +18,6 @@ from benchmarks.privacy.observed import Observed
 from benchmarks.recording import Recording, record
 from multibrain_client.answering import release as answering
 from multibrain_client.answering.site import Site
-from multibrain_client.disclosure.contributing import ContributingSet
 from multibrain_core.errors import InputError
 from multibrain_core.federation.roster import Roster
 from multibrain_core.federation.sources import Sources
@@ -233,6 +232,7 @@ def test_second_moments_would_be_found_as_a_difference(watch, monkeypatch):
     assert watch(study).second_moments() == set()
 
     monkeypatch.setattr(SecondMoments, "reach", Reach.SITE)
+    monkeypatch.setattr("multibrain_client.disclosure.rank.PEOPLE_PER_DIMENSION", 1)
     seen = watch(study)
     plan = seen.recording.plan
     own_group = plan.sites(Roster(groups=(plan.parts_of("a")[0].group,)))
@@ -256,8 +256,8 @@ def fail_in(monkeypatch, owner, name, kind):
 @pytest.mark.parametrize(
     ("owner", "name", "kind"),
     [
-        (ContributingSet, "describe", InputError),
-        (ContributingSet, "describe", OSError),
+        (answering, "describe", InputError),
+        (answering, "describe", OSError),
         (SecondMoments, "compute", ValueError),
         (SecondMoments, "compute", RuntimeError),
         (SiteModels, "adapt", ValueError),
@@ -271,7 +271,7 @@ def test_an_exceptions_text_stays_at_the_site(watch, monkeypatch, owner, name, k
 
 @pytest.mark.usefixtures("talkative_errors")
 def test_an_exceptions_text_would_be_found(watch, monkeypatch):
-    fail_in(monkeypatch, ContributingSet, "describe", OSError)
+    fail_in(monkeypatch, answering, "describe", OSError)
     monkeypatch.setattr(Site, "answer", Site._answer)
     assert watch(age_study(methods=["mean"])).texts() == ["PersonaQ000", FILE[:-4]]
 
