@@ -122,6 +122,7 @@ def test_one_table_gives_the_same_results_as_folders(here):
     assert (here / "other/results.json").read_text() == (here / "out/results.json").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "words"),
     [

@@ -167,6 +167,7 @@ def test_no_id_or_path_reaches_the_coordinator(tmp_path):
         assert secret not in recording.received
 
 
+@pytest.mark.slow
 def test_the_ledger_notices_one_changed_image(tmp_path):
     cohort = Imaged.of()
     (tmp_path / "s.toml").write_text('target = "age"\nfeatures = "images"\nmethods = "pooled"')

@@ -62,6 +62,7 @@ def test_the_constant_columns_of_fcon1000_are_set_aside_and_the_rest_is_finite(d
     assert "left_hippocampus" in ours
 
 
+@pytest.mark.slow
 def test_the_scans_of_a_travelling_head_move_closer_together(data, tmp_path):
     frame = pd.read_csv(data / "travelling_heads" / "onharmony.csv", low_memory=False)
     features = frame.filter(like="DKTatlas_ThickAvg").dropna()

@@ -102,6 +102,7 @@ def test_it_beats_the_labels_alone_across_different_features(case):
     assert claimed == pytest.approx(right, abs=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("study", [age_study, diagnosis_study])
 @pytest.mark.parametrize("sizes", [[90, 80], [16] * 20], ids=["2 sites", "20 small sites"])
 def test_any_federation_and_targets_without_labels_or_of_one(study, sizes, tmp_path):

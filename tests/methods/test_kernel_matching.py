@@ -98,6 +98,7 @@ def test_without_labels_of_two_classes_it_gives_rates_and_says_so(problem, label
     assert "not used" in adapted.remarks(sample)[0]
 
 
+@pytest.mark.slow
 def test_it_beats_the_labels_alone_across_different_features():
     trials = [trial(METHOD, clusters_in_own_features(seed)) for seed in range(3)]
     alone, error, claimed, right = np.mean(trials, axis=0)
@@ -105,6 +106,7 @@ def test_it_beats_the_labels_alone_across_different_features():
     assert claimed == pytest.approx(right, abs=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("own", [False, True], ids=["shared", "own"])
 @pytest.mark.parametrize("sizes", [[90, 80], [16] * 20], ids=["2 sites", "20 small sites"])
 def test_any_federation_with_a_site_of_one_class_and_a_target_of_one(own, sizes, tmp_path):

@@ -44,6 +44,7 @@ def test_regression_equals_scikit_learn_with_covariates(tmp_path):
     np.testing.assert_allclose(ours, peer.predict(scaler.transform(design(new))), atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classes", [("control", "patient"), ("a", "b", "c")])
 @each_policy
 def test_classification_equals_scikit_learn(classes, policy, tolerance, tmp_path):

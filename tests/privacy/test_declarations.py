@@ -138,6 +138,7 @@ def test_every_statistic_keeps_its_declaration(tmp_path, monkeypatch):
     assert seen == set(STATISTICS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("study", [age_study, diagnosis_study])
 def test_counts_and_flags_outlast_noise_on_every_total(study, tmp_path, monkeypatch):
     tables, study = generate([40] * 6, regions=4).tables, study(methods=["pooled", "hierarchical"])

@@ -69,6 +69,7 @@ def test_every_method_is_listed():
     assert set(BY_METHOD) == set(METHOD_NAMES)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHOD_NAMES)
 def test_a_method_releases_what_the_page_says(method):
     traits = METHODS[method]

@@ -79,6 +79,7 @@ def test_files_that_change_during_a_study_stop_it(tmp_path):
         federate(study, sites)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sizes", [[120, 100], [150]], ids=["two sites", "one site"])
 def test_few_sites_validate_within_sites_and_predict_an_unlabelled_one(sizes, tmp_path):
     tables = generate([*sizes, 30]).tables

@@ -28,6 +28,7 @@ def assert_equals_statsmodels(effects, rows, terms, term):
     )
 
 
+@pytest.mark.slow
 def test_group_effects_on_abide_equal_statsmodels(data, tmp_path):
     tables = by_site(data / "abide_thickness.csv")
     study = diagnosis_study(
@@ -98,6 +99,7 @@ def test_the_verdict_says_when_nothing_beats_mean(tmp_path):
     assert (verdict.method, verdict.beats_mean) == ("mean", False)
 
 
+@pytest.mark.slow
 def test_a_method_named_beforehand_gets_the_verdict_even_if_it_loses(tmp_path):
     tables = generate([40] * 12).tables
     study = age_study(methods="pooled", covariates=["sex"])

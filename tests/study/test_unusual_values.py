@@ -22,6 +22,7 @@ def notes(done):
     return (done.folder / "sites/new/notes.txt").read_text()
 
 
+@pytest.mark.slow
 def test_a_lost_decimal_mark_is_named_and_moves_nobody_else(tables, tmp_path):
     study, subject = age_study(methods=METHODS), tables["new"].subject[0]
     without = run(study, tables | {"new": tables["new"][1:]}, tmp_path)
@@ -35,6 +36,7 @@ def test_a_lost_decimal_mark_is_named_and_moves_nobody_else(tables, tmp_path):
         np.testing.assert_allclose(found.drop(subject), wanted, atol=years)
 
 
+@pytest.mark.slow
 def test_a_region_of_zeros_is_missing(tables, tmp_path):
     zeros, empty = (
         run(age_study(methods=METHODS), tables | {"new": new}, tmp_path)
