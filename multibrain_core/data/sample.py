@@ -6,10 +6,12 @@ Each stage of a study has its own type, so that a field means one thing.
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from enum import Flag, auto
+from functools import partial
 from typing import Self
 
 import numpy as np
 
+from multibrain_core.data.observations import Observations
 from multibrain_core.images.blocks import Voxels
 from multibrain_core.numerics.combat_model import Reference
 from multibrain_core.privacy.policy import Policy
@@ -133,12 +135,20 @@ class ImageSample(Subjects):
     voxels: Voxels
     secret_normals: Callable[[int], Array]
     """k ↦ (n, k) standard normal draws from the site's secret, the same on a rerun."""
+    policy: Policy
+    observe: Callable[[], Observations]
+
+    @property
+    def observations(self) -> Observations:
+        """The same people as rows of the study's linear model, without features."""
+        return self.observe()
 
     def showing(self, reads: Reads) -> Self:
         if Reads.FEATURES not in reads:
             raise ValueError("images are open only to a statistic that reads features")
         covariates = self.covariates if Reads.COVARIATES in reads else _hidden(self.covariates)
-        return replace(super().showing(reads), covariates=covariates)
+        observe = partial(_observed, self.observe, reads)
+        return replace(super().showing(reads), covariates=covariates, observe=observe)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -180,6 +190,20 @@ class MemberSample(Sample):
     """Each one's row in what the next two give for the whole contributing set."""
     draw: Callable[[int], Array]
     harmonise: Callable[[Reference], Array]
+    observe: Callable[[], Observations] | None = None
+
+    @property
+    def observations(self) -> Observations:
+        """Every scan of these people, as rows of the study's linear model."""
+        if self.observe is None:
+            raise ValueError("this sample has no design")
+        every = self.observe()
+        return every.only(np.isin(every.person, self.member))
+
+    @property
+    def fitted(self) -> Observations:
+        """Those of the scans that the model is fitted on."""
+        return (scans := self.observations).only(scans.fitted)
 
     def secret_normals(self, count: int) -> Array:
         """(n, count): standard normal draws from the site's secret, the same on a rerun."""
@@ -191,7 +215,8 @@ class MemberSample(Sample):
 
     def showing(self, reads: Reads) -> Self:
         x, columns = (_shown(each, self.covariates, reads) for each in (self.x, self.columns))
-        shown = replace(super().showing(reads), x=x, columns=columns)
+        observe = self.observe and partial(_observed, self.observe, reads)
+        shown = replace(super().showing(reads), x=x, columns=columns, observe=observe)
         if Reads.FEATURES | Reads.COVARIATES not in reads:
             shown = replace(shown, harmonise=lambda reference: _hidden(self.harmonise(reference)))
         return shown if Reads.FEATURES in reads else replace(shown, own=None, voxelwise=None)
@@ -216,6 +241,18 @@ class HeldOutSample(Subjects):
         truth = self.truth if Reads.TARGET in reads else _hidden(self.truth)
         predictions = self.predictions if Reads.PREDICTIONS in reads else {}
         return replace(super().showing(reads), truth=truth, predictions=predictions)
+
+
+def _observed(observe: Callable[[], Observations], reads: Reads) -> Observations:
+    """Hidden features keep only their gaps. A design is made from covariates and the target."""
+    if Reads.COVARIATES | Reads.TARGET not in reads:
+        raise ValueError("the design is open only to a statistic that reads covariates and target")
+    scans = observe()
+    return (
+        scans
+        if Reads.FEATURES in reads
+        else replace(scans, features=np.where(np.isnan(scans.features), np.nan, 0))
+    )
 
 
 def _hidden(values: Array) -> Array:

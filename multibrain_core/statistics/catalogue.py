@@ -13,6 +13,7 @@ from multibrain_core.statistics.gradients import (
     regions,
     selector,
 )
+from multibrain_core.statistics.linear import counts, products, sites
 from multibrain_core.statistics.preparation import basis, screening, voxels
 from multibrain_core.statistics.reporting import demographics, embedding, validation
 from multibrain_core.statistics.sums import (
@@ -29,6 +30,8 @@ STATISTICS: tuple[type[Statistic[Any]], ...] = (
     basis.FeatureProducts, basis.Sketch, basis.ProductsAlong,
     voxels.VoxelScreening, voxels.VoxelMoments, voxels.VoxelSketch, voxels.ScoreProducts,
     voxels.VoxelProducts, voxels.VoxelsWithinScanners, voxels.CovariatesWithinScanners,
+    counts.DesignCounts, counts.AbsenceCounts, products.DesignProducts, products.TermProducts,
+    sites.ScannerMeans, sites.SiteEstimates,
     moments.SecondMoments, moments.SiteSums,
     spread.TargetSpread,
     logistic.LogisticResiduals, logistic.LogisticGradient,

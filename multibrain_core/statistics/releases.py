@@ -17,6 +17,9 @@ class Sizes(NamedTuple):
     """The target's columns."""
     cells: int = 0
     """The most sets of the minimum size that its people make."""
+    terms: int = 0
+    design_cells: int = 0
+    """The columns and the cells of the study's design."""
 
     @classmethod
     def of(cls, space: Space, cells: int = 0) -> "Sizes":

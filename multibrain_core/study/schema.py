@@ -13,12 +13,14 @@ from pydantic import (
     model_validator,
 )
 
+from multibrain_core.data.design import Design, Factor, Term
+from multibrain_core.data.feature_space import Space
 from multibrain_core.errors import listed
 from multibrain_core.images.mask_atlas import Template
 from multibrain_core.study.analysis_specs import ANALYSES
 from multibrain_core.study.column_names import canonical_column, canonical_level
 from multibrain_core.study.method_specs import DEFAULT_METHODS, METHODS
-from multibrain_core.study.terms import Term, check_terms, parse_term
+from multibrain_core.study.terms import check_terms, parse_term
 from multibrain_core.values import Value
 
 METHOD_NAMES = tuple(METHODS)
@@ -220,6 +222,8 @@ class Study(Value):
             raise ValueError("'mask' and 'atlas' are for images; set 'features' to \"images\"")
         if self.has_images and self.own_features:
             raise ValueError("images must be in one space at all sites; leave out 'own_features'")
+        if self.voxelwise and self.every_visit:
+            raise ValueError("voxels take one scan a person; give an 'atlas', or another 'visit'")
         if self.voxelwise and "harmonised-with-target" in self.export:
             raise ValueError("'export' has no harmonised-with-target for voxels; take it out")
 
@@ -254,6 +258,12 @@ class Study(Value):
     @property
     def parsed_terms(self) -> tuple[Term, ...]:
         return tuple(map(parse_term, self.terms))
+
+    def design(self, space: Space) -> Design:
+        """The design of the terms. Without any, it has the target and then each covariate."""
+        names = (self.target, *(covariate.name for covariate in space.layout.covariates))
+        terms = self.parsed_terms or [(Factor(name),) for name in names]
+        return Design.of(terms, space, self.target, self.knots)
 
     @property
     def term_columns(self) -> tuple[str, ...]:

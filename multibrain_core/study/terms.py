@@ -5,27 +5,13 @@ They are parsed and never evaluated, since a site runs no code that it is sent.
 
 import re
 from collections.abc import Iterable
-from typing import NamedTuple
 
+from multibrain_core.data.design import Factor, Term
 from multibrain_core.study.column_names import canonical_column
 
 _SPLINE = re.compile(r"spline\s*\((.*)\)", re.IGNORECASE)
 _FORMULA = re.compile(r"[~*|^]|\s\+\s|^(bs|cr|ns|s|c|i|log|poly|scale)\(", re.IGNORECASE)
 _IMPLIED = ("site", "scanner")
-
-
-class Factor(NamedTuple):
-    """A column as it enters a term: itself, or a smooth curve of it."""
-
-    column: str
-    spline: bool = False
-
-    def __str__(self) -> str:
-        return f"spline({self.column})" if self.spline else self.column
-
-
-Term = tuple[Factor, ...]
-"""The product of its factors."""
 
 
 def parse_term(text: str) -> Term:

@@ -39,7 +39,13 @@ COMMON = {name for cells in table("In any study") for name in names(cells[0])}
 IMAGES = {name for cells in table("In a study of images") for name in names(cells[0])}
 STATED = {
     name: SETS[cells[1]]
-    for cells in table("In any study") + table("In a study of images") + table("For some methods")
+    for heading in (
+        "In any study",
+        "In a study of images",
+        "For a linear model",
+        "For some methods",
+    )
+    for cells in table(heading)
     for name in names(cells[0])
 }
 BY_METHOD = {

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from multibrain_client.data.columns import arrange, filled, own_features, own_typical
+from multibrain_client.data.observations import observe
 from multibrain_client.data.outliers import without_outliers
 from multibrain_client.data.records import Records
 from multibrain_client.disclosure.placement import Placement
@@ -14,7 +15,9 @@ from multibrain_client.disclosure.secret import Secret
 from multibrain_client.preparation.planned import PlannedState, member_columns
 from multibrain_client.preparation.voxel_stream import VoxelStream
 from multibrain_client.voxels.projection import RunningSums, reduced
+from multibrain_core.data.design import Design
 from multibrain_core.data.feature_space import Space
+from multibrain_core.data.observations import Observations
 from multibrain_core.data.sample import HeldOutSample, ImageSample, MemberSample, Subjects
 from multibrain_core.numerics.combat_model import Reference
 from multibrain_core.privacy.refusal import Refusal, RefusedError, require
@@ -103,7 +106,18 @@ class ScaledState:
             member=np.arange(len(members)),
             draw=cache(partial(self.secret.normals, members.subjects)),
             harmonise=self._harmonise,
+            observe=lambda: self.observations,
         )
+
+    @cached_property
+    def design(self) -> Design:
+        return self.study.design(self.space)
+
+    @cached_property
+    def observations(self) -> Observations:
+        """The members' scans as rows of the study's linear model."""
+        members = self.placement.members
+        return observe(self.records, self.study, self.space, members.rows, self.y, members.scanner)
 
     def sample(self, stage: Stage) -> Subjects:
         """All contributing people, as a statistic of this stage sees them."""
@@ -116,6 +130,8 @@ class ScaledState:
                 scanner=members.scanner,
                 voxels=self.stream,
                 secret_normals=members.secret_normals,
+                policy=members.policy,
+                observe=lambda: self.observations,
             )
         require(stage > Stage.STREAMING, Refusal.OUTSIDE, "asked at the wrong stage")
         if stage is not Stage.VALIDATING:
@@ -130,7 +146,10 @@ class ScaledState:
         )
 
     def sizes(self, people: int) -> Sizes:
-        return Sizes.of(self.space, people // self.records.policy.min_subjects)
+        sizes = Sizes.of(self.space, people // self.records.policy.min_subjects)
+        return sizes._replace(
+            terms=len(self.design.names), design_cells=len(self.design.cell_names)
+        )
 
     def _harmonise(self, reference: Reference) -> Array:
         """All members are harmonised once, however many folds and steps ask for some of them."""

@@ -190,25 +190,25 @@ class VoxelsWithinScanners(OverBlock):
         return VoxelRows(np.vstack([products, squares]))
 
 
-class Design(NamedTuple):
+class CovariateProducts(NamedTuple):
     """The summed cross-products of the covariates within scanners."""
 
     products: Array
 
 
-class CovariatesWithinScanners(OverImages[Design]):
+class CovariatesWithinScanners(OverImages[CovariateProducts]):
     """Cross-products of the covariates around each scanner's mean, summed over all groups."""
 
     kind: Literal["covariates-within-scanners"] = "covariates-within-scanners"
-    total = Design
+    total = CovariateProducts
     reads = PREDICTORS
 
     def releases(self, sizes: Sizes) -> Releases:
         return {"products": Matrix(sizes.covariates)}
 
-    def compute(self, sample: ImageSample) -> Design:
+    def compute(self, sample: ImageSample) -> CovariateProducts:
         terms, _ = _within_scanners(sample)
-        return Design(terms.T @ terms)
+        return CovariateProducts(terms.T @ terms)
 
 
 def _within_scanners(sample: ImageSample) -> tuple[Array, Array]:

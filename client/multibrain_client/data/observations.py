@@ -1,0 +1,49 @@
+"""From a site's records to the rows of the study's linear model."""
+
+import numpy as np
+
+from multibrain_client.data.columns import arrange, as_levels, filled, typical, usable
+from multibrain_client.data.records import Records
+from multibrain_core.data.feature_space import Space
+from multibrain_core.data.observations import Observations
+from multibrain_core.study.column_names import canonical_level
+from multibrain_core.study.schema import Study
+from multibrain_core.values import Array, Indices, Mask
+
+
+def in_reference(records: Records, study: Study) -> Mask:
+    """The rows at the study's reference levels: all, if it names none."""
+    inside = np.ones(len(records.y), dtype=bool)
+    for name, levels in study.reference_levels.items():
+        if name == study.target:
+            inside &= records.y == study.reference_class
+        else:
+            found = as_levels(records.covariates[name]).map(canonical_level, na_action="ignore")
+            inside &= found.isin(list(map(canonical_level, levels))).to_numpy()
+    return inside
+
+
+def observe(
+    records: Records, study: Study, space: Space, rows: Mask, y: Array, scanner: Indices
+) -> Observations:
+    """The usable scans of the people in `rows`, given their labels and scanners' numbers."""
+    scans = records.visits or records
+    person = records.target.index[rows].get_indexer(scans.target.index)
+    used = (person >= 0) & usable(scans) & scans.having(study.term_columns)
+    person, first = person[used], len(space.layout.features)
+    columns = arrange(scans, space.layout)[used]
+    design, covariates = study.design(space), columns[:, first:]
+    # Only a covariate that is not a term can be missing here.
+    covariates = filled(covariates, typical(columns, space.layout)[first:])
+    values = design.values(filled(covariates, space.centre[first:]), y[person])
+    same_scanner = scans.scanner[used] == records.scanner[rows][person]
+    # A prediction's reference class is for its confounds alone.
+    reference = in_reference(scans, study)[used] | (not study.terms)
+    return Observations(
+        design=design.matrix(values),
+        features=space.standard(columns)[:, :first],
+        cells=design.cells(values),
+        person=person,
+        scanner=scanner[person],
+        fitted=reference & same_scanner,
+    )

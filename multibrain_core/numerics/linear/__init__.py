@@ -1,0 +1,1 @@
+"""A linear model of many features on one design, from totals of cross-products."""

@@ -1,0 +1,1 @@
+"""Totals for a linear model of every feature on the study's design."""

@@ -1,0 +1,71 @@
+"""Gather the linear model's totals for a table of features, and fit it."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from multibrain_core.federation.plan import Plan
+from multibrain_core.federation.roster import Roster
+from multibrain_core.federation.rounds import Question, ask
+from multibrain_core.numerics.linear.least_squares import Clusters, CrossProducts, LinearFit
+from multibrain_core.numerics.linear.random_intercepts import fit_linear
+from multibrain_core.statistics.linear.products import DesignProducts, TermProducts
+from multibrain_core.statistics.linear.sites import ClusterMeans, ScannerMeans
+from multibrain_core.values import Indices
+from multibrain_server.linear_model.setup import ModelSetup
+
+
+@dataclass(frozen=True)
+class TableTotals:
+    """The cross-products of each set of features that the same people have, with their places."""
+
+    parts: list[tuple[CrossProducts, Indices]]
+
+    @classmethod
+    async def gather(cls, setup: ModelSetup, plan: Plan, means: bool = False) -> Self:
+        """One round. `means` adds those of the scanners, which random scanners need."""
+        partition = setup.partition
+        sites = site_rosters(plan).values() if means or len(partition.strata) > 1 else ()
+        design, features, *by_site = await ask(
+            [
+                Question(DesignProducts(partition=partition), plan.everyone),
+                Question(TermProducts(partition=partition), plan.everyone),
+                *(Question(ScannerMeans(partition=partition), roster) for roster in sites),
+            ]
+        )
+        parts, (strata, sizes) = [], setup.stratum_sizes()
+        for pattern, (_, own) in enumerate(partition.patterns(features.squares.shape[1])):
+            scans, people, scanners = design.counts[pattern]
+            totals = CrossProducts(
+                scans=scans,
+                people=people,
+                scanners=scanners,
+                design=design.products[pattern],
+                products=features.products[..., own],
+                squares=features.squares[:, own],
+                strata=strata,
+                stratum_people=sizes if len(sizes) > 1 else np.array([people]),
+                clusters=_clusters(by_site, pattern, own, len(strata)) if by_site else None,
+            )
+            parts.append((totals, own))
+        return cls(parts)
+
+    def fit(self, random_scanners: bool = False) -> LinearFit:
+        """The fit to the standardised features, in the layout's order."""
+        return LinearFit.gathered([(fit_linear(t, random_scanners), own) for t, own in self.parts])
+
+
+def site_rosters(plan: Plan) -> dict[str, Roster]:
+    """Each source's people, in whichever groups they are."""
+    return {site: Roster(groups=plan.groups, site=site) for site in plan.sites(plan.everyone)}
+
+
+def _clusters(
+    by_site: list[ClusterMeans], pattern: int, features: Indices, strata: int
+) -> Clusters:
+    people = np.concatenate([site.people[pattern] for site in by_site])
+    design = np.vstack([site.design[pattern] for site in by_site])
+    means = np.vstack([site.features[:, features] for site in by_site])
+    used = np.flatnonzero(people)
+    return Clusters(used // strata, used % strata, people[used], design[used], means[used])
