@@ -8,7 +8,7 @@ import typer
 from typer.core import TyperGroup
 
 from multibrain.commands import coordinator, daemon, fetch, predict, simulate, site
-from multibrain_core.errors import InputError, MultibrainError
+from multibrain_core.errors import OUT_OF_MEMORY, InputError, MultibrainError
 
 
 class Commands(TyperGroup):
@@ -24,6 +24,9 @@ class Commands(TyperGroup):
             return super().invoke(ctx)
         except BrokenPipeError:
             raise  # Typer ends quietly when a pager closes.
+        except MemoryError as error:
+            typer.echo(f"Error: {OUT_OF_MEMORY}", err=True)
+            raise typer.Exit(1) from error
         except (MultibrainError, OSError) as error:
             typer.echo(f"Error: {error}", err=True)
             raise typer.Exit(2 if isinstance(error, InputError) else 1) from error

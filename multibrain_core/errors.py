@@ -20,6 +20,20 @@ class StorageError(MultibrainError):
     """A file could not be written, mostly because its disk is full."""
 
 
+class DamagedError(MultibrainError):
+    """A file that MULTIBRAIN keeps for itself, such as a ledger, cannot be read."""
+
+
+class PassingError(MultibrainError):
+    """A failure that may be over by the next try, such as a site that stays away."""
+
+
+OUT_OF_MEMORY = (
+    "There was too little memory. Close other programs, use a larger machine, or give the study "
+    "fewer `features` or `methods`."
+)
+
+
 @contextmanager
 def within(place: str, joint: str = ": ") -> Iterator[None]:
     """Put a place before the message of any failure to read."""

@@ -3,7 +3,6 @@
 from io import BytesIO
 from pathlib import Path
 from typing import Self
-from zipfile import BadZipFile
 
 import numpy as np
 from pydantic import Field
@@ -64,8 +63,10 @@ class ModelFile(Value):
                         "upgrade MULTIBRAIN."
                     )
                 return cls.decode(str(archive["header"]), archive["numbers"])
-        except (OSError, BadZipFile, KeyError, TypeError, ValueError) as error:
+        except (InputError, MemoryError):
+            raise
+        except Exception as error:  # Damage shows as any error of zipfile, zlib or NumPy.
             raise InputError(
                 f"{path} cannot be read as a MULTIBRAIN model; "
-                "give one of the files in a study's models folder."
+                "give one of the files in a study's models folder, or copy it from there again."
             ) from error

@@ -18,7 +18,9 @@ class Refusal(StrEnum):
     RANK = "the answer would hold too many dimensions or vectors for its people"
     UNDECLARED = "the answer would be more than its statistic declares"
     OVERFLOW = "the answer was not finite, or too large to mask"
-    STORAGE = "it could not write a file, perhaps for a full disk; the site's log names it"
+    STORAGE = "it could not write a file, for a full or read-only disk; the site's log names it"
+    DAMAGED = "its ledger is damaged; the site's log names the file"
+    MEMORY = "it ran out of memory"
     FAILED = "it met an unexpected error; the site's log has the details"
 
 

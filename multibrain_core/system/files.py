@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from io import StringIO
 from pathlib import Path
-from tempfile import TemporaryDirectory, mkstemp
+from tempfile import TemporaryDirectory, TemporaryFile, mkstemp
 from urllib.parse import quote
 
 from multibrain_core.errors import StorageError
@@ -21,8 +21,14 @@ def writing(path: Path | str) -> Iterator[None]:
         yield
     except OSError as error:
         raise StorageError(
-            f"{path} cannot be written ({error.strerror}); make room there, or check who may."
+            f"{path} cannot be written ({error.strerror}); make room there, or make it writable."
         ) from error
+
+
+def probe(folder: Path) -> None:
+    """Raise the system's error if no file can be written in a folder, and leave nothing there."""
+    with TemporaryFile(dir=folder, buffering=0) as file:
+        file.write(b"\0")
 
 
 def write_whole(path: Path, content: bytes) -> None:

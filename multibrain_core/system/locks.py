@@ -3,7 +3,7 @@
 import fcntl
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -27,8 +27,10 @@ def sole_use(path: Path, holder: str) -> Iterator[IO[str]]:
 
 def in_use(path: Path) -> bool:
     """Whether some process holds the lock on this file."""
-    with path.open("a") as file:
+    # NFS gives a shared lock only on a file that is open for reading.
+    with suppress(FileNotFoundError), path.open() as file:
         return not _take(file, fcntl.LOCK_SH)
+    return False
 
 
 def _take(file: IO[str], kind: int) -> bool:

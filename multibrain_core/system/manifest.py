@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from itertools import count
 from os.path import lexists
 from pathlib import Path
-from tempfile import TemporaryDirectory, TemporaryFile
+from tempfile import TemporaryDirectory
 
 from multibrain_core.errors import InputError, listed
-from multibrain_core.system.files import files_in, replacing, write_whole, writing
+from multibrain_core.system.files import files_in, probe, replacing, write_whole, writing
 from multibrain_core.system.stored import Stored
 from multibrain_core.system.threads import in_parallel
 
@@ -50,8 +50,7 @@ class Destination:
         """Before the work: refuse if nothing can be written, or others' files match a pattern."""
         nearest = next(p for p in (self.folder, *self.folder.absolute().parents) if lexists(p))
         try:
-            with TemporaryFile(dir=nearest, buffering=0) as probe:
-                probe.write(b"\0")
+            probe(nearest)
         except OSError as error:
             raise InputError(
                 f"{nearest} is no folder that can be written to ({error.strerror}); "

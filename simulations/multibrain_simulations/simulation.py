@@ -24,7 +24,8 @@ from multibrain_core.system.files import files_in, folder_name, replacing, writi
 from multibrain_core.system.threads import all_cores
 from multibrain_core.system.unlisted import is_study_output
 from multibrain_server.app import server_app
-from multibrain_server.exchange.aggregator import SiteRefusedError, Watcher
+from multibrain_server.exchange.aggregator import Watcher
+from multibrain_server.exchange.flower_link import SiteRefusedError
 from multibrain_server.output import check_free, destination, write_outcome
 from multibrain_server.results import Outcome
 from multibrain_simulations.grid import COORDINATOR, LocalGrid, new_context

@@ -15,8 +15,7 @@ from multibrain_core.errors import InputError, MultibrainError
 from multibrain_core.privacy.refusal import Refusal
 from multibrain_core.protocol.enrolment import OFFER_TYPE, Offer, study_id
 from multibrain_core.study.schema import Study
-from multibrain_server.exchange.aggregator import SiteRefusedError
-from multibrain_server.exchange.flower_link import FlowerLink
+from multibrain_server.exchange.flower_link import FlowerLink, SiteRefusedError
 from multibrain_server.pipeline import run_study
 from multibrain_server.service.conduct import conduct
 from multibrain_server.service.state.jobs import Job

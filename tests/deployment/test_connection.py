@@ -40,7 +40,7 @@ def proxy(local):
     class Tunnel(socketserver.StreamRequestHandler):
         def handle(self):
             head = b"".join(iter(self.rfile.readline, b"\r\n"))
-            if b64encode(b"ada:secret") not in head:
+            if b64encode(b"ada:s#e/c@ret") not in head:
                 self.wfile.write(b"HTTP/1.1 407 Proxy Authentication Required\r\n\r\n")
                 return
             tunnels.append(head.split()[1].decode())
@@ -82,7 +82,7 @@ def connect(home):
 @pytest.mark.parametrize("given_by", ["option", "environment"])
 def test_joining_and_connecting_through_a_proxy(local, link, home, proxy, given_by, monkeypatch):
     address, tunnels = proxy
-    url = f"http://ada:secret@{address}"
+    url = f"http://ada:s#e/c%40ret@{address}"
     if given_by == "environment":
         monkeypatch.setenv("HTTPS_PROXY", url)
     join(invitation(local), home, url if given_by == "option" else None)
@@ -98,6 +98,25 @@ def test_no_proxy_is_honoured(local, link, home, closed_port, monkeypatch):
     monkeypatch.setenv("NO_PROXY", HOST)
     join(invited, home)
     assert home.name == "north"
+
+
+@pytest.mark.parametrize(
+    ("host", "exempt", "direct"),
+    [
+        ("10.1.2.3", "localhost, 10.0.0.0/8", True),
+        ("11.1.2.3", "10.0.0.0/8", False),
+        ("10.1.2.3", "10.1.*", True),
+        ("fd00::5", "fd00::/8", True),
+        ("Hub.example.org", "*.example.org", True),
+        ("hub.example.org", ".example.org", True),
+        ("hub.badexample.org", "*.example.org,example.org", False),
+    ],
+)
+def test_no_proxy_may_hold_ranges_and_wildcards(local, host, exempt, direct, monkeypatch):
+    monkeypatch.setenv("HTTPS_PROXY", f"http://{HOST}:3128")
+    monkeypatch.setenv("NO_PROXY", exempt)
+    route = Route(coordinator=local.home.endpoint.replace(host=host), nonce="")
+    assert (route.chosen_proxy() is None) == direct
 
 
 def test_a_proxy_that_refuses_is_named_without_the_password(local, home, proxy):

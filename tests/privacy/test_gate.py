@@ -16,7 +16,7 @@ from multibrain_core.statistics.gradients.logistic import LogisticGradient, Logi
 from multibrain_core.statistics.preparation.basis import FeatureProducts, Sketch
 from multibrain_core.statistics.reporting.validation import ClassScores
 from multibrain_core.statistics.sums.moments import SecondMoments, SiteSums
-from multibrain_server.exchange.aggregator import SiteRefusedError
+from multibrain_server.exchange.flower_link import SiteRefusedError
 from multibrain_server.planning import planner
 from multibrain_simulations.cohort import generate
 

@@ -7,8 +7,7 @@ from typing import cast
 from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Error, Message, RecordDict
 from flwr.clientapp import ClientApp
 
-from multibrain_client.answering.site import Memory, Site
-from multibrain_core.privacy.refusal import Refusal
+from multibrain_client.answering.site import Memory, Site, refusal_for
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +43,6 @@ def sealed(
     """The app's reply, or a fixed sentence. Flower would send the text of an exception."""
     try:
         return app(message, context)
-    except Exception:
+    except Exception as error:
         log.exception("A message of type %r could not be answered.", message.metadata.message_type)
-        return Message(Error(0, Refusal.FAILED.value), reply_to=message)
+        return Message(Error(0, refusal_for(error).value), reply_to=message)

@@ -1,5 +1,6 @@
 """A site. `Site.answer` is its one exit: bytes in, bytes out, and never an exception."""
 
+import errno
 import logging
 import secrets
 from collections.abc import Callable, MutableMapping
@@ -18,7 +19,7 @@ from multibrain_client.reading import read_site, site_files
 from multibrain_client.reading.frozen import data_folder
 from multibrain_client.voxels.projection import RunningSums
 from multibrain_core import __version__
-from multibrain_core.errors import InputError, StorageError
+from multibrain_core.errors import DamagedError, InputError, StorageError
 from multibrain_core.federation.plan import Peer
 from multibrain_core.privacy.refusal import Refusal, RefusedError, require
 from multibrain_core.protocol.messages import MOST_BYTES, NextBlock, Opening, Planned, Round
@@ -80,12 +81,12 @@ class Site:
             return self._answer(message, memory)
         except Exception as error:
             self.failure, self._run = error, None
-            code = _code(error)
+            code = refusal_for(error)
             detail = code is Refusal.FAILED
             log.warning("Site %r refused a round: %s", self.name, error, exc_info=detail)
             pins = error.pins if isinstance(error, DiffersError) else ()
             if code is not Refusal.UNAPPROVED:
-                with suppress(OSError):
+                with suppress(StorageError):
                     Ledger(self.state).append(Refused(code=code.name, detail=str(error), pins=pins))
             return refusal(code)
 
@@ -162,9 +163,17 @@ def _decode(message: bytes) -> Round:
         raise RefusedError(Refusal.MALFORMED, str(error)) from error
 
 
-def _code(error: Exception) -> Refusal:
-    if isinstance(error, RefusedError):
-        return error.code
-    if isinstance(error, StorageError):
-        return Refusal.STORAGE
+def refusal_for(error: Exception) -> Refusal:
+    """The fixed sentence that tells the coordinator what kind of failure this was."""
+    match error:
+        case RefusedError():
+            return error.code
+        case (
+            StorageError() | OSError(errno=errno.ENOSPC | errno.EDQUOT | errno.EROFS | errno.EFBIG)
+        ):
+            return Refusal.STORAGE
+        case DamagedError():
+            return Refusal.DAMAGED
+        case MemoryError():
+            return Refusal.MEMORY
     return Refusal.INPUT if isinstance(error, InputError) else Refusal.FAILED

@@ -14,7 +14,7 @@ from multibrain_client.daemon.connection.diagnosis import diagnose
 from multibrain_client.daemon.connection.fleet import FleetNode
 from multibrain_client.daemon.connection.route import Route
 from multibrain_client.daemon.home import SiteFolder
-from multibrain_core.errors import MultibrainError
+from multibrain_core.errors import InputError
 from multibrain_core.system.locks import sole_use
 
 log = logging.getLogger(__name__)
@@ -71,7 +71,7 @@ class Daemon:
 
     def _end_if_removed(self, error: httpx.HTTPError) -> None:
         if isinstance(error, httpx.HTTPStatusError) and error.response.status_code == 410:
-            raise MultibrainError(
+            raise InputError(
                 f"The coordinator does not know site {self._home.name!r}: it was removed, "
                 "or its secret has changed. Ask for a new invitation."
             ) from error

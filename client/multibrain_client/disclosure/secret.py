@@ -11,6 +11,7 @@ import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from multibrain_core.errors import InputError
+from multibrain_core.numerics.normals import normals
 from multibrain_core.system.files import write_private
 from multibrain_core.values import Array
 
@@ -47,4 +48,4 @@ class Secret:
     def normals(self, subjects: Iterable[str], count: int) -> Array:
         """Each subject's sketch coefficients. Fresh ones on each rerun would add up to the rows."""
         seeds = (int.from_bytes(self.digest("sketch", subject.encode())) for subject in subjects)
-        return np.array([np.random.default_rng(seed).standard_normal(count) for seed in seeds])
+        return np.array([normals(seed, count) for seed in seeds])

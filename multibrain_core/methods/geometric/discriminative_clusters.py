@@ -20,6 +20,7 @@ from multibrain_core.data.sample import Sample
 from multibrain_core.federation.sources import Sources
 from multibrain_core.methods.geometric.prototypes import Points
 from multibrain_core.models.base import Model
+from multibrain_core.numerics.normals import normals
 from multibrain_core.statistics.sums.moments import SecondMoments
 from multibrain_core.statistics.sums.prototypes import Prototypes
 from multibrain_core.study.method_specs import MethodSpec
@@ -170,7 +171,7 @@ def _calibration(points: Points, projection: Array) -> tuple[float, float]:
     values, vectors = np.linalg.eigh(projection.T @ points.within @ projection)
     root = vectors * np.sqrt(np.where(values > 1e-9, values, 0)) @ vectors.T
     z = points.means @ projection
-    noise = np.random.default_rng(0).standard_normal((TRIALS, len(root)))
+    noise = normals(0, TRIALS * len(root)).reshape(TRIALS, len(root))
     distances = squared_distances(z[own] + noise @ root, z)
     has_others = points.classes[own] @ points.classes.sum(axis=0) > 1
     distances[has_others, own[has_others]] = np.inf

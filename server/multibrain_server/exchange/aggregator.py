@@ -22,20 +22,12 @@ from multibrain_core.protocol.replies import Answer, Reply
 from multibrain_core.statistics.base import Statistic
 from multibrain_core.statistics.preparation.voxels import OverBlock
 from multibrain_core.study.schema import Study
-from multibrain_server.exchange.flower_link import FlowerLink
+from multibrain_server.exchange.flower_link import FlowerLink, SiteRefusedError
 
 T = TypeVar("T")
 
 Watcher = Callable[[str, int], None]
 """Told the step and the round's number as each round begins."""
-
-
-class SiteRefusedError(MultibrainError):
-    """A site refused a whole round, which ends the run."""
-
-    def __init__(self, site: str, code: Refusal) -> None:
-        super().__init__(f"Site {site!r} stopped the study: {code.value}.")
-        self.site, self.code = site, code
 
 
 class Aggregator:

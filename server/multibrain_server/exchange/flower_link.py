@@ -7,13 +7,22 @@ from dataclasses import dataclass, field
 from flwr.app import Array, ArrayRecord, Message, RecordDict
 from flwr.serverapp import Grid
 
-from multibrain_core.errors import MultibrainError, listed
+from multibrain_core.errors import MultibrainError, PassingError, listed
+from multibrain_core.privacy.refusal import Refusal
 from multibrain_core.protocol.messages import MESSAGE_TYPE
 
 MESSAGE_LOST, REPLY_LOST, NODE_AWAY = 3, 4, 5
 """The codes of the errors that Flower's SuperLink gives in place of a reply."""
 
 RESEND_SECONDS = 0.5
+
+
+class SiteRefusedError(MultibrainError):
+    """A site refused a whole round, which ends the run."""
+
+    def __init__(self, site: str, code: Refusal) -> None:
+        super().__init__(f"Site {site!r} stopped the study: {code.value}.")
+        self.site, self.code = site, code
 
 
 @dataclass
@@ -50,7 +59,7 @@ class FlowerLink:
             now = time.monotonic()
             if now - start > self.deadline:
                 late = listed(sorted(str(names.get(node, node)) for node in missing), len(missing))
-                raise MultibrainError(f"No answer from {late} within {self.deadline:g} seconds.")
+                raise PassingError(f"No answer from {late} within {self.deadline:g} seconds.")
             if (lost := missing - set(waiting.values())) and now - pushed > RESEND_SECONDS:
                 online = lost.intersection(self.grid.get_node_ids())
                 waiting |= self._push({node: payloads[node] for node in online}, kind)
@@ -73,4 +82,6 @@ def _payload(reply: Message, site: object) -> bytes | None:
         return reply.content.array_records["reply"]["bytes"].data
     if reply.error.code in (MESSAGE_LOST, REPLY_LOST, NODE_AWAY):
         return None
+    if reply.error.reason in list(Refusal):
+        raise SiteRefusedError(str(site), Refusal(reply.error.reason))
     raise MultibrainError(f"Site {site!r} did not answer; its log says why.")

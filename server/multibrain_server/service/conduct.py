@@ -8,11 +8,17 @@ from typing import Any
 from flwr.serverapp import Grid
 
 from multibrain_core import __version__
-from multibrain_core.errors import MultibrainError, listed
+from multibrain_core.errors import (
+    OUT_OF_MEMORY,
+    MultibrainError,
+    PassingError,
+    StorageError,
+    listed,
+)
 from multibrain_core.privacy.refusal import Refusal
 from multibrain_core.protocol.enrolment import GREETING_TYPE, OFFER_TYPE, Consent, Greeting, Offer
-from multibrain_server.exchange.aggregator import SiteRefusedError, Watcher
-from multibrain_server.exchange.flower_link import FlowerLink
+from multibrain_server.exchange.aggregator import Watcher
+from multibrain_server.exchange.flower_link import FlowerLink, SiteRefusedError
 from multibrain_server.pipeline import run_study
 from multibrain_server.results import Outcome
 from multibrain_server.service.state.jobs import Job
@@ -22,6 +28,34 @@ log = logging.getLogger(__name__)
 MOST_ATTEMPTS = 25
 CURABLE = (Refusal.LOST, Refusal.UNAPPROVED)
 """After these the study starts again. It is deterministic, so sites release the same totals."""
+
+RESUME = "Run the same command to resume; approvals are kept."
+FIRST = {
+    Refusal.INPUT: "mend the files, with `multibrain check`",
+    Refusal.CHANGED: "keep them still, as `multibrain site freeze` does",
+    Refusal.LEDGER: "see what it would expose, and agree, with `multibrain site accept`",
+    Refusal.VERSION: "install the coordinator's version",
+    Refusal.STORAGE: "make room, or make the disk writable",
+    Refusal.DAMAGED: "restore it from a backup",
+    Refusal.MEMORY: "free some memory",
+}
+"""What a site's operator must do before a rerun can help. After other refusals none does."""
+
+
+def explain(error: BaseException) -> str:
+    """Why a study failed, and what to do. A rerun is advised only where it can help."""
+    match error:
+        case SiteRefusedError(code=code) if code in FIRST:
+            return f"{error} Its operator must {FIRST[code]}. Then run the same command again."
+        case PassingError():
+            return f"{error} {RESUME}"
+        case StorageError() | OSError():
+            return f"At the coordinator, {str(error).rstrip('.')}. Then run the same command again."
+        case MultibrainError():
+            return str(error)
+        case MemoryError():
+            return f"The coordinator stopped. {OUT_OF_MEMORY}"
+    return "An unexpected error; the service's log has it."
 
 
 def conduct(grid: Grid, job: Job, watch: Watcher, turn: "Lock | None" = None) -> Outcome[Any]:
@@ -42,7 +76,7 @@ def conduct(grid: Grid, job: Job, watch: Watcher, turn: "Lock | None" = None) ->
                 raise
             log.warning("%s Study %s starts again.", refusal, job.id)
             last = refusal
-    raise MultibrainError(f"The study was started {MOST_ATTEMPTS} times. {last}")
+    raise PassingError(f"The study was started {MOST_ATTEMPTS} times. {last}")
 
 
 def _convene(grid: Grid, job: Job, watch: Watcher) -> FlowerLink:
@@ -64,7 +98,7 @@ def _gather(grid: Grid, job: Job, watch: Watcher) -> dict[int, str]:
             return nodes
         names = listed(absent, len(absent))
         if time.monotonic() > give_up:
-            raise MultibrainError(f"No connection from {names} within {job.deadline:g} seconds.")
+            raise PassingError(f"No connection from {names} within {job.deadline:g} seconds.")
         watch(f"Waiting for {names} to connect", 0)
         time.sleep(0.2)
 

@@ -12,6 +12,8 @@ def describe(home: CoordinatorFolder) -> Iterator[str]:
     """The lines that `coordinator status` prints."""
     endpoint, members, connected = home.endpoint, home.members.all(), home.connected
     yield f"The coordinator at {endpoint.address} is {'serving' if home.serving else 'stopped'}."
+    if fault := home.disk_fault:
+        yield f"No study can finish, and what follows may be out of date: {fault}"
     yield f"Its certificate's fingerprint is {fingerprint(endpoint.certificate)}."
     yield "\nSites" if members else "\nNo sites yet."
     for name, member in members.items():

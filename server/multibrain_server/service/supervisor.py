@@ -5,8 +5,9 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
-from multibrain_core.errors import MultibrainError
+from multibrain_core.errors import MultibrainError, StorageError
 from multibrain_core.system.locks import sole_use
 from multibrain_server.service.state.certificate import ip_address
 from multibrain_server.service.state.home import CoordinatorFolder, Presence
@@ -32,7 +33,8 @@ def serve(home: CoordinatorFolder, interface: str | None = None, port: int | Non
         command = [sys.executable, "-P", "-m", WORKER, str(home.folder), str(listener.fileno())]
         failures = 0
         while failures < MOST_FAILURES:
-            Presence().save(home.presence)
+            with suppress(StorageError):
+                Presence().save(home.presence)
             start = time.monotonic()
             status = _run(command, (listener.fileno(), lock.fileno()))
             failures = failures + 1 if time.monotonic() - start < STEADY_SECONDS else 1

@@ -7,14 +7,17 @@ import socket
 import ssl
 import sys
 import threading
+import time
+from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
 import uvicorn
 
-from multibrain_core.errors import InputError, MultibrainError
+from multibrain_core.errors import InputError, MultibrainError, StorageError
 from multibrain_core.system.processes import log_to_stderr
 from multibrain_server.output import write_outcome
-from multibrain_server.service.conduct import conduct
+from multibrain_server.service.conduct import conduct, explain
 from multibrain_server.service.front import Front
 from multibrain_server.service.state.home import CoordinatorFolder, Presence
 from multibrain_server.service.state.jobs import Job, Progress
@@ -36,6 +39,7 @@ class Worker:
         self._taken: set[str] = set()
         self._turn = threading.Lock()
         self._connected: tuple[str, ...] = ()
+        self._recorded: tuple[str, ...] | None = None
 
     async def serve(self, listener: socket.socket) -> None:
         # Connections inherit this. Without it each small answer can wait 40 ms for an ACK.
@@ -76,7 +80,10 @@ class Worker:
             for site in sorted(set(connected) ^ set(self._connected)):
                 log.info("Site %r %s.", site, "is connected" if site in connected else "has gone")
             self._connected = connected
-            Presence(connected=connected).save(self.home.presence)
+        if connected != self._recorded:
+            with suppress(StorageError):
+                Presence(connected=connected).save(self.home.presence)
+                self._recorded = connected
         for job in self.home.jobs.all():
             if job.ticket not in self._taken:
                 self._taken.add(job.ticket)
@@ -84,16 +91,21 @@ class Worker:
                     threading.Thread(target=self._attend, args=(job,), daemon=True).start()
 
     def _attend(self, job: Job) -> None:
+        """Run a job, and record its end whatever that was, as soon as the disk allows."""
         try:
             self._run(job)
             end = Progress(state="finished", step="Finished.")
-        except MultibrainError as error:
-            end = Progress(state="failed", step=str(error), bad_input=isinstance(error, InputError))
-        except Exception:
-            log.exception("Study %s met an unexpected error.", job.id)
-            end = Progress(state="failed", step="An unexpected error; the service's log has it.")
+        except BaseException as error:
+            if not isinstance(error, MultibrainError):
+                log.exception("Study %s met an error.", job.id)
+            bad_input, now = isinstance(error, InputError), datetime.now(UTC)
+            end = Progress(state="failed", step=explain(error), bad_input=bad_input, ended=now)
         log.info("Study %s: %s", job.id, end.step)
-        self.home.jobs.report(job, end)
+        while not self.stopping:
+            with suppress(StorageError, MemoryError):
+                self.home.jobs.report(job, end)
+                break
+            time.sleep(TICK_SECONDS)
 
     def _run(self, job: Job) -> None:
         jobs = self.home.jobs
@@ -106,7 +118,8 @@ class Worker:
             if step != progress.step:
                 log.info("Study %s: %s", job.id, step)
             if (step, number) != (progress.step, progress.round):
-                jobs.report(job, progress := progress.replace(step=step, round=number))
+                with suppress(StorageError):  # The disk may be back before the output is due.
+                    jobs.report(job, progress := progress.replace(step=step, round=number))
 
         def check() -> None:
             if not jobs.is_open(job):

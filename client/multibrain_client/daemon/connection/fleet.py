@@ -12,7 +12,7 @@ from typing import Self
 import httpx
 from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
 from flwr.app import Message
-from flwr.app.message import remove_content_from_message
+from flwr.app.message import array, remove_content_from_message
 from flwr.common.constant import HEARTBEAT_MIN_INTERVAL
 from flwr.common.serde import message_to_proto
 from flwr.proto.fleet_pb2 import (
@@ -42,6 +42,11 @@ from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 HEARTBEAT_SECONDS = HEARTBEAT_MIN_INTERVAL / 2
 """The SuperLink counts a node as gone after four of these without a heartbeat."""
 
+PIECE_BYTES = 2**20
+"""The SuperLink drops a reply if 180 s pass without a whole piece of it, and two travel at once.
+Flower's own pieces of 5 MiB would need 0.47 Mbit/s for that."""
+vars(array)["FLWR_PRIVATE_MAX_ARRAY_CHUNK_SIZE"] = PIECE_BYTES
+
 
 class FleetNode:
     """One authenticated connection to the SuperLink, which receives and sends messages."""
@@ -55,9 +60,10 @@ class FleetNode:
         cls, url: str, client: httpx.Client, key: EllipticCurvePrivateKey
     ) -> Iterator[Self]:
         signer = NodeAuthHttpInterceptor(key, key.public_key())
-        fleet = FleetHttpClient(url, interceptors=[signer], verify=False)
-        fleet.close()
-        fleet._client = client  # Flower's own would follow redirects, and takes no proxy.
+        # Its constructor makes a client that follows redirects, and fails on some proxy settings.
+        fleet = FleetHttpClient.__new__(FleetHttpClient)
+        fleet._client, fleet._base_url = client, url
+        fleet._interceptors, fleet._retry_invoker = (signer,), None
         public = public_key_to_bytes(key.public_key())
         request = ActivateNodeRequest(public_key=public, heartbeat_interval=HEARTBEAT_MIN_INTERVAL)
         node_id = fleet.ActivateNode(request).node_id
@@ -110,7 +116,7 @@ class FleetNode:
             node=self._node, heartbeat_interval=HEARTBEAT_MIN_INTERVAL
         )
         while not closed.wait(HEARTBEAT_SECONDS):
-            with suppress(httpx.HTTPError, RuntimeError):
+            with suppress(Exception):
                 self._fleet.SendNodeHeartbeat(request)
 
 

@@ -1,6 +1,10 @@
 """How a site reaches its coordinator: the address, the pinned certificate, a proxy, and its key."""
 
 import ssl
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from ipaddress import ip_address, ip_network
+from urllib.parse import unquote
 from urllib.request import getproxies, proxy_bypass
 
 import httpx
@@ -13,7 +17,8 @@ from multibrain_core.protocol.enrolment import Endpoint
 from multibrain_core.system.stored import Stored
 
 NO_PROXY = "none"
-TIMEOUT_SECONDS = 60
+TIMEOUT = httpx.Timeout(180, connect=60)
+"""On a slow uplink, the answer to a piece comes long after the system has taken the piece."""
 
 
 class Route(Stored):
@@ -35,16 +40,16 @@ class Route(Stored):
         return ec.derive_private_key(number + 1, ec.SECP256R1())
 
     def chosen_proxy(self) -> httpx.Proxy | None:
-        inherited = None if proxy_bypass(self.coordinator.address) else getproxies().get("https")
-        url = self.proxy or inherited
+        url = self.proxy or (None if _exempt(self.coordinator) else getproxies().get("https"))
         if not url or url == NO_PROXY:
             return None
-        url = url if "://" in url else f"http://{url}"
-        try:
-            if url.startswith(("http://", "https://")):
-                return httpx.Proxy(url)
-        except httpx.InvalidURL:
-            pass
+        scheme, rest = url.split("://", 1) if "://" in url else ("http", url)
+        # httpx would take a # or / in the password for the end of the host.
+        credentials, _, place = rest.rpartition("@")
+        user, _, password = map(unquote, credentials.partition(":"))
+        with suppress(httpx.InvalidURL):
+            if scheme in ("http", "https"):
+                return httpx.Proxy(f"{scheme}://{place}", auth=(user, password) if user else None)
         raise InputError("The proxy's address cannot be used; give it as http://HOST:PORT.")
 
     def client(self) -> httpx.Client:
@@ -56,4 +61,17 @@ class Route(Stored):
         except (ssl.SSLError, ValueError, TypeError) as error:
             raise InputError("The invitation's certificate is damaged; ask for another.") from error
         proxy = self.chosen_proxy()
-        return httpx.Client(verify=context, proxy=proxy, timeout=TIMEOUT_SECONDS, trust_env=False)
+        return httpx.Client(verify=context, proxy=proxy, timeout=TIMEOUT, trust_env=False)
+
+
+def _exempt(coordinator: Endpoint) -> bool:
+    """Whether NO_PROXY covers it. Neither httpx nor urllib matches a range or a wildcard."""
+    for entry in getproxies().get("no", "").lower().replace(",", " ").split():
+        with suppress(ValueError):
+            if ip_address(coordinator.host) in ip_network(entry, strict=False):
+                return True
+        if any(
+            fnmatchcase(name.lower(), entry) for name in (coordinator.host, coordinator.address)
+        ):
+            return True
+    return bool(proxy_bypass(coordinator.address))

@@ -11,11 +11,12 @@ from typing import Annotated, Literal
 from pydantic import Field, TypeAdapter, ValidationError
 
 from multibrain_client.disclosure.history.fingerprints import Pin, exposure
-from multibrain_core.errors import MultibrainError
+from multibrain_core.errors import DamagedError
 from multibrain_core.federation.roster import Part
 from multibrain_core.privacy.refusal import Refusal, RefusedError
 from multibrain_core.protocol.census import Census
 from multibrain_core.study.schema import Study
+from multibrain_core.system.files import writing
 from multibrain_core.values import Value
 
 
@@ -108,10 +109,10 @@ class Ledger:
         self.path = state / "ledger.jsonl"
 
     def append(self, entry: Entry) -> None:
-        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with os.fdopen(
-            os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600), "r+b"
-        ) as file:
+        with writing(self.path):
+            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
+        with writing(self.path), os.fdopen(descriptor, "r+b") as file:
             if end := file.seek(0, os.SEEK_END):
                 file.seek(end - 1)
                 if file.read(1) != b"\n":
@@ -128,7 +129,7 @@ class Ledger:
             wanted = (line for line in lines if releases or b'"entry":"released"' not in line)
             return [_ENTRY.validate_json(line) for line in wanted]
         except ValidationError as error:
-            raise MultibrainError(
+            raise DamagedError(
                 f"{self.path} is damaged, or was written by a later release; "
                 "restore it from a backup, or upgrade MULTIBRAIN."
             ) from error

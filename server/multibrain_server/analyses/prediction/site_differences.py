@@ -14,6 +14,7 @@ from multibrain_core.federation.roster import Roster
 from multibrain_core.federation.rounds import Question, ask, together
 from multibrain_core.methods.baselines.combat import references
 from multibrain_core.numerics.combat_model import Reference
+from multibrain_core.numerics.normals import normals
 from multibrain_core.privacy.policy import EMBEDDING_PER_PERSON
 from multibrain_core.statistics.reporting.embedding import (
     EmbeddingDistance,
@@ -53,7 +54,7 @@ def draw_frequencies(dimensions: int, count: int, variance: float) -> Array:
 
     They ignore the study's seed, since fresh ones on each rerun would add up to the rows.
     """
-    return np.random.default_rng(0).standard_normal((count, dimensions)).T / np.sqrt(variance)
+    return normals(0, count * dimensions).reshape(count, dimensions).T / np.sqrt(variance)
 
 
 async def compare(statistics: list[EmbeddingDistance], plan: Plan) -> SiteDifferences | None:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from multibrain_core.errors import InputError
+from multibrain_core.errors import InputError, StorageError
 from multibrain_core.protocol.enrolment import Endpoint
-from multibrain_core.system.files import write_private
+from multibrain_core.system.files import probe, write_private, writing
 from multibrain_core.system.locks import in_use
 from multibrain_core.system.stored import Stored
 from multibrain_server.service.state.certificate import ip_address, make_certificate
@@ -67,6 +67,16 @@ class CoordinatorFolder:
     @property
     def serving(self) -> bool:
         return in_use(self.lock)
+
+    @property
+    def disk_fault(self) -> StorageError | None:
+        """Why nothing can be written here now. The service has no way to say so itself."""
+        try:
+            with writing(self.folder):
+                probe(self.folder)
+        except StorageError as error:
+            return error
+        return None
 
     @property
     def connected(self) -> tuple[str, ...]:

@@ -1,15 +1,17 @@
 """Studies handed to the service. They are files, so they outlive both `run` and the service."""
 
 import secrets
-from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
 from pydantic import Field
 
+from multibrain_core.errors import InputError
 from multibrain_core.protocol.enrolment import study_id
 from multibrain_core.study.schema import Study
+from multibrain_core.system.files import writing
 from multibrain_core.system.stored import Stored
 
 
@@ -38,6 +40,8 @@ class Progress(Stored):
     bad_input: bool = False
     starts: int = 0
     """How many times the service has taken the job up."""
+    ended: datetime | None = None
+    """When it failed, which on a full disk is before that could be written."""
 
 
 @dataclass(frozen=True)
@@ -62,8 +66,9 @@ class Jobs:
 
     def stop(self, job: Job) -> None:
         if self.is_open(job):
-            self.place(job).mkdir(exist_ok=True)
-            (self.place(job) / "stopped").touch()
+            with writing(self.place(job)):
+                self.place(job).mkdir(exist_ok=True)
+                (self.place(job) / "stopped").touch()
 
     def is_open(self, job: Job) -> bool:
         return self.progress(job).state == "open"
@@ -71,9 +76,12 @@ class Jobs:
     def progress(self, job: Job) -> Progress:
         if (self.place(job) / "stopped").exists():
             return Progress(state="stopped", step="The study was stopped.")
-        with suppress(FileNotFoundError):
+        try:
             return Progress.load(self.place(job) / "progress.json")
-        return Progress()
+        except FileNotFoundError:
+            return Progress()
+        except InputError as damaged:
+            return Progress(state="failed", step=f"{damaged} Run the study again.")
 
     def report(self, job: Job, progress: Progress) -> None:
         progress.save(self.place(job) / "progress.json")
