@@ -1,0 +1,85 @@
+"""A site's guard over a clinical target: it pays for each noisy total, and adds its noise."""
+
+from hashlib import sha256
+from itertools import compress
+
+import numpy as np
+
+from multibrain_client.disclosure.contributing import ContributingSet
+from multibrain_client.disclosure.history.ledger import Ledger, Spent
+from multibrain_client.disclosure.protection.account import Accounts
+from multibrain_client.disclosure.protection.noise import Context, draw, edition
+from multibrain_client.disclosure.secret import Secret
+from multibrain_core.errors import listed
+from multibrain_core.federation.plan import Plan
+from multibrain_core.privacy.gaussian import mu_of, share_deviation
+from multibrain_core.privacy.refusal import Refusal, require
+from multibrain_core.protocol.enrolment import study_id
+from multibrain_core.protocol.messages import Request, Scaled, Update
+from multibrain_core.statistics.protected.base import Protected
+from multibrain_core.values import Array, Mask
+
+
+class Guard:
+    """One site's protection of one run of a study."""
+
+    def __init__(self, members: ContributingSet, secret: Secret, salt: str, ledger: Ledger) -> None:
+        self._members, self._secret, self._salt, self._ledger = members, secret, salt, ledger
+        self._study, self._policy = members.study, members.records.policy
+        self.context = Context(self._study.seed)
+        guarded = self._study.protected and members.labelled
+        self.edition = edition(members, secret) if guarded else ""
+        self.people = _tokens(members, secret) if guarded else []
+
+    def admit(self, plan: Plan | None = None) -> None:
+        """Refuse a study that would skip the noise or overdraw an account, before it has begun.
+
+        With a plan it is known whether the other sites' labels are those of an earlier run.
+        """
+        study, policy = self._study, self._policy
+        if study.release == "protected":
+            own = study.replace(demographic=policy.demographic).clinical
+            bare = [name for name in own if name not in study.clinical]
+            detail = (
+                f"the study would use {listed(bare)} without noise; add that to 'demographic' under"
+                " [policy] in site.toml, or have it taken out of 'demographic' in the study"
+            )
+            require(not bare, Refusal.CLINICAL, detail)
+        if self.people:
+            mu = mu_of(min(policy.epsilon, study.epsilon or policy.epsilon))
+            Accounts(self._ledger, policy).reserve(self.people, self._name(plan), mu)
+
+    def follow(self, update: Update) -> None:
+        """Take in an update. Classes other than the study's could make a label fail to be coded."""
+        if isinstance(update, Scaled) and self._study.protected:
+            same = update.space.target.classes == self._study.classes
+            require(same, Refusal.OUTSIDE, "the space has other classes than the study")
+        self.context.follow(update)
+
+    def noised(self, steps: Array, request: Request, plan: Plan, rows: Mask) -> Array:
+        """The site's share of a total over these of its members, paid for and with its noise."""
+        statistic = request.statistic
+        assert isinstance(statistic, Protected)
+        # Should the sum ever differ in one context, the noise must not be the same.
+        key = self._secret.digest("noise", self.context.of(request) + (steps + 0.0).tobytes())
+        entry = Spent(
+            statistic=statistic.kind,
+            mu=statistic.mu,
+            people=tuple(compress(self.people, rows)),
+            release=sha256(key).hexdigest()[:32],
+            study=self._name(plan),
+            run=self._salt,
+        )
+        Accounts(self._ledger, self._policy).pay(entry)
+        deviation = share_deviation(statistic.mu, len(plan.sites(request.roster)))
+        return steps + draw(key, np.size(steps), deviation)
+
+    def _name(self, plan: Plan | None) -> str:
+        editions = [plan.peers[site].edition for site in plan.sites(plan.everyone)] if plan else []
+        company = sha256(repr(editions).encode()).hexdigest()[:12] if plan else ""
+        return f"{study_id(self._study)}/{self.edition}/{company}"
+
+
+def _tokens(members: ContributingSet, secret: Secret) -> list[str]:
+    """The names of the members' accounts."""
+    return [secret.digest("account", who.encode())[:8].hex() for who in members.subjects]

@@ -1,0 +1,1 @@
+"""All that can depend on a clinical value under protected release."""

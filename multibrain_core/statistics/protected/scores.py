@@ -1,0 +1,151 @@
+"""Held-out scores under protection: all methods' together, in one noisy sum over everyone.
+
+A person's terms are compared with what they would be on average over some possible labels. That
+average is summed exactly, since no label enters it, and so only the difference needs noise.
+"""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+from scipy.special import ndtri, softmax
+from scipy.stats import rankdata
+
+from multibrain_core.data.sample import HeldOutSample, Reads, Target
+from multibrain_core.statistics.base import Reach, Stage, Statistic
+from multibrain_core.statistics.protected.base import Protected
+from multibrain_core.statistics.releases import Flags, Releases, Scalars, Sizes
+from multibrain_core.study.schema import Study
+from multibrain_core.values import Array
+
+QUANTILES = ndtri((np.arange(15) + 0.5) / 15)
+"""The possible values of a standardised numeric target."""
+
+
+def held_out(sample: HeldOutSample, scored: tuple[str, ...], target: Target) -> Array:
+    """(people, 2, methods, columns): the predictions, and the same around their stratum's mean.
+
+    The second has ranks in place of probabilities.
+    """
+    given = np.stack([sample.predictions[method] for method in scored], axis=1)
+    given[~np.isfinite(given)] = 0  # `ExpectedScores` reports these methods as failed
+    within = np.empty_like(given)
+    for rows in (sample.stratum == stratum for stratum in np.unique(sample.stratum)):
+        own = given[rows].round(12)
+        own = rankdata(own, axis=0) / len(own) if target.classes else own
+        within[rows] = own - own.mean(axis=0)
+    return np.stack([given, within], axis=1)
+
+
+def terms(known: Array, y: Array, target: Target) -> Array:
+    """(people, 3, methods, classes or 1): what each adds to the loss, the ranking and the hits.
+
+    The first method is the baseline, and the others' loss terms are their differences from its.
+    It ranks nobody, so the squares of the target's columns take the place of its ranking term.
+    """
+    given, within = np.moveaxis(known, 1, 0)
+    if target.classes:
+        chosen = np.eye(len(target.classes))[given.argmax(axis=2)]
+        found = np.stack([given, within, chosen], axis=1) * target.columns(y)[:, None, None]
+    else:
+        truth = y[:, None]
+        error = np.abs(given[..., 0] - truth) / target.scale
+        product = within[..., 0] * (truth - target.centre) / target.scale**2
+        covered = (given[..., 1] <= truth) & (truth <= given[..., 2])
+        found = np.stack([error, product, covered], axis=1)[..., None]
+    found[:, 0, 1:] -= found[:, 0, :1]
+    found[:, 1, 0] = target.columns(y) ** 2
+    return found
+
+
+def possible(target: Target) -> Array:
+    """The labels over which terms are averaged."""
+    return np.arange(len(target.classes)) if target.classes else target.restore(QUANTILES)
+
+
+class Expected(NamedTuple):
+    """Sums over people. A numeric target is in units of its scale."""
+
+    means: Array
+    """Of the terms, over the possible labels."""
+    covariance: Array
+    powers: Array
+    """(3, methods, columns): the predictions, their squares, and their squares within strata."""
+    products: Array
+    """(methods, methods): of the losses, were the labels drawn as the methods together expect."""
+    failed: Array
+
+
+class ExpectedScores(Statistic[Expected]):
+    """Sums of the methods' predictions, and of the errors to expect. No label enters them."""
+
+    kind: Literal["expected-scores"] = "expected-scores"
+    total = Expected
+    reach = Reach.EVERYONE
+    stage = Stage.VALIDATING
+    reads = Reads.PREDICTIONS
+
+    scored: tuple[str, ...]
+    target: Target
+
+    @classmethod
+    def serves(cls, study: Study) -> bool:
+        return study.protected and super().serves(study)
+
+    def releases(self, sizes: Sizes) -> Releases:
+        methods, width = len(self.scored), self.target.width
+        return {
+            "means": Scalars(3 * methods * width),
+            "covariance": Scalars((3 * methods * width) ** 2),
+            "powers": Scalars(3 * methods * max(width, 3)),
+            "products": Scalars(methods**2),
+            "failed": Flags(methods),
+        }
+
+    def compute(self, sample: HeldOutSample) -> Expected:
+        target, labels = self.target, possible(self.target)
+        known = held_out(sample, self.scored, target)
+        each = np.array([terms(known, np.full(len(known), y), target) for y in labels])
+        deviations = (each - each.mean(axis=0)).reshape(len(labels) * len(known), -1)
+        given, within = np.moveaxis(known, 1, 0) / target.scale
+        consensus = given[:, 1:].mean(axis=1) if len(self.scored) > 1 else given[:, 0]
+        if target.classes:
+            losses = np.sum((given - target.columns(labels)[:, None, None]) ** 2, axis=3)
+            losses, weights = losses / (2 if len(labels) == 2 else 1), consensus.T
+        else:
+            values = labels[:, None] / target.scale
+            losses = np.abs(given[..., 0] - values[..., None])
+            spread = np.maximum((consensus[:, 2] - consensus[:, 1]) / 3.3, 0.1)
+            log_odds = QUANTILES[:, None] ** 2 - ((values - consensus[:, 0]) / spread) ** 2
+            weights = softmax(log_odds / 2, axis=0)
+        failed = [not np.isfinite(sample.predictions[method]).all() for method in self.scored]
+        return Expected(
+            means=each.mean(axis=0).sum(axis=0),
+            covariance=deviations.T @ deviations / len(labels),
+            powers=np.sum([given, given**2, within**2], axis=1),
+            products=np.einsum("yn,ynm,ynk->mk", weights, losses, losses),
+            failed=np.array(failed, dtype=float),
+        )
+
+
+class NoisyScores(Protected):
+    """Noisy sums over everyone of each method's errors, its ranking of people and its hits."""
+
+    kind: Literal["noisy-scores"] = "noisy-scores"
+    reach = Reach.EVERYONE
+    stage = Stage.VALIDATING
+    reads = Reads.TARGET | Reads.PREDICTIONS
+
+    scored: tuple[str, ...]
+    target: Target
+    transform: Array
+
+    def releases(self, sizes: Sizes) -> Releases:
+        return {"sums": Scalars(3 * len(self.scored) * sizes.outcomes)}
+
+    def known(self, sample: HeldOutSample) -> Array:
+        return held_out(sample, self.scored, self.target)
+
+    def contribution(self, known: Array, y: Array, target: Target) -> Array:
+        labels = np.append(y, possible(target))
+        each = terms(np.broadcast_to(known, (len(labels), *known.shape)), labels, target)
+        return (each[0] - each[1:].mean(axis=0)).ravel() @ self.transform

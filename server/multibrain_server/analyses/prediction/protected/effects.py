@@ -1,0 +1,76 @@
+"""Each feature's effect of a protected target, and how far site and scanner confound the target."""
+
+import numpy as np
+from scipy.stats import chi2, false_discovery_control, norm
+
+from multibrain_core.data.feature_space import Space
+from multibrain_core.federation.protected.target import NoisyTarget
+from multibrain_server.analyses.prediction.results import Confounding, Effect
+from multibrain_server.results import CONFIDENCE
+
+
+def effects(name: str, space: Space, noisy: NoisyTarget, scale_error: float) -> tuple[Effect, ...]:
+    """Regress each feature on the target, covariates and confounds, within scanners.
+
+    The totals that the fits use serve again, at no cost. If they are of components, they do not
+    give the features' effects. `scale_error` is the relative variance of a numeric target's.
+    """
+    if space.basis is not None or space.images:
+        return ()
+    classes, features = space.target.classes, space.components
+    names = [f"{each} − {classes[0]}" for each in classes[1:]] or [name]
+    terms = slice(1 if classes else 0, None)
+    (xy, noise), (yy, error) = noisy.unbiased(), noisy.variation()
+    xx = np.sum(list(noisy.within.values()), axis=0)
+
+    # By Frisch and Waugh, the covariates are first taken out of the features and the target.
+    inverse = np.linalg.pinv(xx[features:, features:], rcond=1e-9)
+    residual = np.vstack([np.eye(features), -inverse @ xx[features:, :features]])
+    coding = noisy.columns(np.eye(len(names)))[:, terms]
+    shared = xy[features:, terms]
+    chance = np.trace(inverse @ noise[features:, features:]) * coding.T @ coding
+    design = yy[terms, terms] - shared.T @ inverse @ shared + chance
+    people = sum(cell.people for cell in noisy.cells)
+    if np.linalg.eigvalsh(design).min() < 1:
+        return ()
+    precision, products = np.linalg.inv(design), residual.T @ xy[:, terms]
+    slopes = products @ precision
+    squares = np.sum(residual * (xx @ residual), axis=0)
+    added = np.outer(np.sum(residual * (noise @ residual), axis=0), np.sum((coding @ precision) ** 2, axis=0))
+    explained = np.sum(slopes * products, axis=1) - added @ np.diag(design)
+    freedom = people - len(noisy.cells) - len(inverse) - len(names)
+    spread = np.sqrt((squares - explained.clip(0, 0.9 * squares)) / freedom)
+    variance = np.outer(spread**2, np.diag(precision)) + added
+    p = 2 * norm.sf(np.abs(slopes) / np.sqrt(variance))
+    # The target's own variation is uncertain too, which scales an effect but cannot make one.
+    error = error * (np.trace(yy[terms, terms]) / np.trace(design)) ** 2 + scale_error
+    half = norm.ppf((1 + CONFIDENCE) / 2) * np.sqrt(variance + error * slopes**2)
+    units = space.scale[:features] / space.target.scale
+    return tuple(
+        Effect(
+            feature=space.layout.features[i],
+            term=term,
+            estimate=slopes[i, k] * units[i],
+            lower=(slopes[i, k] - half[i, k]) * units[i],
+            upper=(slopes[i, k] + half[i, k]) * units[i],
+            size=slopes[i, k] / spread[i],
+            p=p[i, k],
+            q=q,
+            noise=added[i, k] / variance[i, k],
+        )
+        for k, term in enumerate(names)
+        for i, q in enumerate(false_discovery_control(p[:, k]))
+    )
+
+
+def confounding(noisy: NoisyTarget) -> Confounding:
+    """The share of the target's variance that lies between scanners, and a χ² test of none."""
+    people, codes, variances = noisy.by_cell
+    level, width = people @ codes / people.sum(), codes.shape[1]
+    classes = len(noisy.target.classes)
+    total = max((1 - 1 / classes if classes else 1) - level @ level, 0.01)
+    between = people @ (np.sum((codes - level) ** 2, axis=1) - width * variances) / people.sum()
+    weights = 1 / (total / width / people + variances)
+    statistic = weights @ np.sum((codes - weights @ codes / weights.sum()) ** 2, axis=1)
+    p = chi2.sf(statistic, width * (len(people) - 1)) if len(people) > 1 else 1
+    return Confounding(scanners=len(people), share=np.clip(between / total, 0, 1), p=p)
