@@ -4,6 +4,8 @@ from typing import Literal
 
 from multibrain_core.errors import listed
 from multibrain_core.methods.fitted import Fitted
+from multibrain_core.statistics.protected.scores import ExpectedScores, NoisyScores
+from multibrain_core.statistics.protected.target import ClippingGain, TargetProducts, TargetTotal
 from multibrain_core.statistics.reporting import validation
 from multibrain_core.statistics.reporting.demographics import WithinScanners
 from multibrain_core.statistics.reporting.embedding import EmbeddingDistance, MeanEmbedding
@@ -65,6 +67,11 @@ SPEC = AnalysisSpec(
         validation.ClassScores,
         validation.ProbabilitySums,
         validation.RocCurve,
+        ClippingGain,
+        TargetProducts,
+        TargetTotal,
+        ExpectedScores,
+        NoisyScores,
     ),
     steps=(HeldOut, FinalModels),
     keys=("methods", "primary", "validation", "regions", "export", "own_features", "adjust_for"),

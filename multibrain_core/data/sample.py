@@ -101,6 +101,10 @@ class Subjects:
         y[rows] = self.y[rows]
         return replace(self, y=y)
 
+    def without_target(self) -> Self:
+        """The same subjects, as in a study that has no target."""
+        return replace(self, target=Target(absent=True), y=np.zeros(len(self)))
+
     def showing(self, reads: Reads) -> Self:
         """The same subjects, with NaN in every other kind of column."""
         return self if Reads.TARGET in reads else replace(self, y=_hidden(self.y))
@@ -236,6 +240,9 @@ class HeldOutSample(Subjects):
     def only(self, rows: Mask | Indices) -> Self:
         predictions = {method: values[rows] for method, values in self.predictions.items()}
         return replace(super().only(rows), predictions=predictions)
+
+    def without_target(self) -> Self:
+        return replace(super().without_target(), truth=np.zeros(len(self)))
 
     def showing(self, reads: Reads) -> Self:
         truth = self.truth if Reads.TARGET in reads else _hidden(self.truth)

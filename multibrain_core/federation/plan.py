@@ -16,6 +16,8 @@ class Peer(Value):
     """Drawn afresh each time that the site opens a study."""
     people: str
     """A keyed digest of its contributing set, which the others pin (rule 4)."""
+    edition: str = ""
+    """Under protected release, a keyed digest of their labels. New labels get all-new noise."""
 
 
 class Plan(Value):

@@ -8,6 +8,7 @@ import numpy as np
 from multibrain_core.data.confounds import Adjustment
 from multibrain_core.data.feature_space import Space
 from multibrain_core.data.sample import Target
+from multibrain_core.federation.protected.target import NoisyTarget
 from multibrain_core.federation.roster import Part, Roster
 from multibrain_core.federation.rounds import Question, ask
 from multibrain_core.numerics.moments import Moments
@@ -52,6 +53,8 @@ class Sources:
     study: Study | None = None
     space: Space | None = None
     """For the methods that look behind the predictors, at the columns that they were made from."""
+    noisy: NoisyTarget | None = None
+    """Under protected release. It fills the target into the sites' sums and the groups' moments."""
 
     def per_scanner(self) -> "Sources":
         """The same sources, where each of a site's scanners counts as a site."""
@@ -104,7 +107,8 @@ class Sources:
         )
 
     async def ask(self, statistic: Statistic[Total], rosters: list[Roster]) -> list[Total]:
-        return await ask([Question(statistic, roster, self.adjustment) for roster in rosters])
+        questions = [Question(statistic, roster, self.adjustment) for roster in rosters]
+        return await (self.noisy.answer(questions, self.groups) if self.noisy else ask(questions))
 
     async def total(self, statistic: Statistic[Total], target_site: Part | None = None) -> Total:
         (total,) = await self.ask(statistic, [Roster(groups=self.groups, target_site=target_site)])

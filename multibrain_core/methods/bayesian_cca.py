@@ -237,5 +237,6 @@ METHOD = MethodSpec(
     fit=fit,
     models=(BayesianCCA,),
     statistics=(SecondMoments, SiteSums),
+    protected=True,
     latent=True,
 )

@@ -1,7 +1,10 @@
 """The limits that a site sets on what leaves it."""
 
+from typing import Annotated
+
 from pydantic import Field
 
+from multibrain_core.privacy.gaussian import mu_of
 from multibrain_core.values import Value
 
 PEOPLE_PER_DIMENSION = 3
@@ -19,6 +22,11 @@ VECTORS_PER_TARGET_PERSON = 0.5
 EMBEDDING_PER_PERSON = 0.5
 """Rule 2: the length of a study's mean embeddings together, for each person behind them."""
 
+DEMOGRAPHIC = ("age", "sex", "scanner", "field_strength", "etiv", "tiv", "surfaceholes", "*mean_fd")
+"""Columns that follow from a scan or its header, so that whoever holds the scan knows them."""
+
+Epsilon = Annotated[float, Field(ge=0.1, le=20)]
+
 
 class Policy(Value):
     """The limits of one site. A study follows those of the strictest."""
@@ -29,6 +37,16 @@ class Policy(Value):
     """Public data in a simulation: rules 1, 2 and 4 are off. No site.toml can ask for it."""
     secure_aggregation: bool = Field(default=True, alias="masks")
     """Rule 3. Only the tests and benchmarks that compare with plain totals switch it off."""
+    epsilon: Epsilon = 5
+    """The most that one study may spend of a person's privacy."""
+    budget: float = Field(default=4, ge=0)
+    """How many studies' worth of that a person's account holds."""
+    demographic: tuple[str, ...] = DEMOGRAPHIC
+    """The columns that a study may use without noise."""
+
+    @property
+    def mu(self) -> float:
+        return mu_of(self.epsilon)
 
     def allows(self, *counts: float) -> bool:
         """Whether each of these classes, levels or bins is empty or large enough."""

@@ -69,8 +69,10 @@ def study_id(study: Study) -> str:
     """A short name for a study, the same at the coordinator and at every site.
 
     Stored jobs and approvals are filed under it, so a release that adds a key must not change it.
+    Studies were exact before they could be protected, and so it is a protected one that is marked.
     """
-    return sha256(study.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:12]
+    text = study.model_dump_json(exclude_defaults=True, exclude={"release"})
+    return sha256((f"{text} protected" if study.protected else text).encode()).hexdigest()[:12]
 
 
 def fingerprint(key: str) -> str:

@@ -62,6 +62,10 @@ class Statistic(Value, Generic[Total]):
     """Whether a site outside the sources may add to the total. It sees no labels there."""
     by_class: ClassVar[bool] = False
     """Whether it splits people by class, so that each class must pass rule 1."""
+    noisy: ClassVar[bool] = False
+    """Whether it is `Protected`. Under protected release no other statistic sees the target."""
+    target_optional: ClassVar[bool] = False
+    """Whether it still serves where the target that it reads is concealed."""
 
     @classmethod
     def name(cls) -> str:
@@ -70,6 +74,8 @@ class Statistic(Value, Generic[Total]):
     @classmethod
     def serves(cls, study: Study) -> bool:
         """Whether the study's preparation, analysis or methods need it. A site refuses others."""
+        if study.protected and Reads.TARGET in cls.reads and not (cls.noisy or cls.target_optional):
+            return False
         return cls.stage <= Stage.REDUCING or cls.name() in study.statistics
 
     @abstractmethod

@@ -15,6 +15,7 @@ from multibrain_core.statistics.gradients import (
 )
 from multibrain_core.statistics.linear import counts, products, sites
 from multibrain_core.statistics.preparation import basis, screening, voxels
+from multibrain_core.statistics.protected import scores, target
 from multibrain_core.statistics.reporting import demographics, embedding, validation
 from multibrain_core.statistics.sums import (
     confounds,
@@ -48,6 +49,8 @@ STATISTICS: tuple[type[Statistic[Any]], ...] = (
     confounds.ConfoundProducts,
     demographics.Demographics, demographics.WithinScanners,
     embedding.MeanEmbedding, embedding.EmbeddingDistance,
+    target.TargetHistogram, target.TargetPowers, target.TargetTotal, target.TargetProducts,
+    target.ClippingGain, scores.ExpectedScores, scores.NoisyScores,
 )  # fmt: skip
 
 DESCRIPTIONS = {each.name(): str(each.__doc__).splitlines()[0] for each in STATISTICS}

@@ -40,6 +40,9 @@ DEFAULT_METHODS = (
 )
 """The methods of a study that names none."""
 
+PROTECTED_METHODS = ("mean", "pooled", "combat", "bayesian-cca", "hierarchical")
+"""The same under protected release. They all learn from the same noisy totals."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class MethodSpec:
@@ -65,6 +68,8 @@ class MethodSpec:
     """The share of the cap on gradient vectors that it asks for, beside `pooled`'s."""
     target_sites: bool = False
     """Whether the site that it adapts to adds to gradient vectors."""
+    protected: bool = False
+    """Whether it works under protected release, from the totals that `Sources` then assembles."""
     latent: bool = False
     """Whether its model gives latent coordinates."""
 

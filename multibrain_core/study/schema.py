@@ -17,14 +17,16 @@ from multibrain_core.data.design import Design, Factor, Term
 from multibrain_core.data.feature_space import Space
 from multibrain_core.errors import listed
 from multibrain_core.images.mask_atlas import Template
+from multibrain_core.privacy.policy import DEMOGRAPHIC, Epsilon
 from multibrain_core.study.analysis_specs import ANALYSES
-from multibrain_core.study.column_names import canonical_column, canonical_level
-from multibrain_core.study.method_specs import DEFAULT_METHODS, METHODS
+from multibrain_core.study.column_names import canonical_column, canonical_level, matches
+from multibrain_core.study.method_specs import DEFAULT_METHODS, METHODS, PROTECTED_METHODS
 from multibrain_core.study.terms import check_terms, parse_term
 from multibrain_core.values import Value
 
 METHOD_NAMES = tuple(METHODS)
 IMAGES = "images"
+EXACT = 'set release = "exact", to which each site must consent'
 
 
 def _one_or_more(given: object) -> object:
@@ -119,6 +121,12 @@ class Study(Value):
     """For `pls-stack`, each region's columns or patterns, where their names do not tell."""
     export: Annotated[tuple[Export, ...], BeforeValidator(_one_or_more)] = ()
     """Further tables that each site writes for itself."""
+    release: Literal["protected", "exact"] = "exact"
+    """Whether totals that depend on a clinical value get noise, or need each site's consent."""
+    epsilon: Epsilon | None = None
+    """What the study spends of each person's privacy, if less than every site allows."""
+    demographic: Names = DEMOGRAPHIC
+    """Columns that whoever holds a scan is taken to know. All others are clinical."""
     coordinator: Name | None = None
     """The site, if any, whose institution also coordinates, and so can subtract its own share."""
     regroup: bool = False
@@ -151,7 +159,10 @@ class Study(Value):
         return names
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _consistent(self, info: ValidationInfo) -> Self:
+        if info.mode == "json" and "release" not in self.model_fields_set and self.clinical:
+            # Stored studies have every key. This one is from 0.1.0, whose releases were exact.
+            self = self.replace(release="exact")
         if len(self.classes) == 1:
             raise ValueError("'classes' needs two or more levels; leave it out for regression")
         for key in ("covariates", "adjust_for"):
@@ -169,6 +180,7 @@ class Study(Value):
         self._check_terms()
         self._check_reference()
         self._check_images()
+        self._check_protection()
         self._check_analysis()
         return self
 
@@ -215,6 +227,21 @@ class Study(Value):
                 raise ValueError(f"{key!r} is not for the analysis {self.analysis!r}; take it out")
         own.check(self)
 
+    def _check_protection(self) -> None:
+        others = [name for name in self.clinical if name != self.target]
+        if others and self.release == "protected":
+            raise ValueError(
+                f"protected release covers one clinical column, the target, and not {listed(others)}"
+                f"; take that out, list it under 'demographic' if all sites do, or {EXACT}"
+            )
+        exact_only = {
+            "'labels' under [validation]": self.validation.labels,
+            "'own_features'": self.own_features,
+            "the export harmonised-with-target": "harmonised-with-target" in self.export,
+        }
+        for what in filter(exact_only.__getitem__, exact_only if self.protected else ()):
+            raise ValueError(f"{what} cannot be protected; take it out, or {EXACT}")
+
     def _check_images(self) -> None:
         if not self.has_images and IMAGES in map(str.casefold, self.features):
             raise ValueError("'features' has images and columns; list those under 'covariates'")
@@ -238,7 +265,30 @@ class Study(Value):
             return "needs labels at each new site; set 'labels' under [validation]"
         if self.own_features and not spec.own_features:
             return 'needs the same features at every site; take it out, or use methods = "all"'
+        if self.protected and not spec.protected:
+            return f"cannot be protected; take it out, or {EXACT}"
         return None
+
+    @property
+    def clinical(self) -> tuple[str, ...]:
+        """The columns, beside the features, that the study reads and a scan does not tell."""
+        names = filter(None, (self.target, *self.extras))
+        return tuple(n for n in names if not any(matches(n, known) for known in self.demographic))
+
+    @property
+    def protected(self) -> bool:
+        """Whether the target is clinical, and leaves a site only in noisy totals."""
+        return self.release == "protected" and self.target in self.clinical
+
+    @property
+    def concealed(self) -> Self:
+        """The study as all but noisy totals see it: without its target, if that is protected."""
+        if not self.protected:
+            return self
+        kept = {name: v for name, v in self.reference_levels.items() if name != self.target}
+        # A term that names the target must not pass for a column of its own.
+        terms = self.term_columns if self.terms else ()
+        return self.replace(target="", classes=(), reference=kept or None, terms=terms, test=())
 
     @property
     def has_images(self) -> bool:
@@ -305,9 +355,10 @@ class Study(Value):
             return ()
         baselines = ("mean", "covariates") if self.extras else ("mean",)
         suited = [name for name in METHOD_NAMES if not self.unsuited(name)]
-        return tuple(
-            dict.fromkeys((*baselines, *(suited if "all" in self.methods else self.methods)))
-        )
+        named = suited if "all" in self.methods else self.methods
+        if self.protected and self.methods == DEFAULT_METHODS:
+            named = PROTECTED_METHODS
+        return tuple(dict.fromkeys((*baselines, *named)))
 
     @property
     def statistics(self) -> frozenset[str]:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from multibrain_core.data.feature_space import Space
+from multibrain_core.data.sample import Target
 from multibrain_core.federation.plan import Plan
 from multibrain_core.federation.roster import Roster
 from multibrain_core.federation.rounds import Question, ask
@@ -18,7 +19,7 @@ async def describe_sites(
     """Describe every site, with one round for the sources' demographics."""
     sites, statistic = plan.sites(plan.everyone), Demographics(features=len(space.layout.features))
     profiles = await ask([Question(statistic, Roster(groups=plan.groups, site=s)) for s in sites])
-    people = {site: _people(study, space, p) for site, p in zip(sites, profiles, strict=True)}
+    people = {site: _people(study.concealed, space, p) for site, p in zip(sites, profiles, strict=True)}
     return {census.site: _site(census, plan, people.get(census.site)) for census in censuses}
 
 
@@ -39,7 +40,8 @@ def _site(census: Census, plan: Plan, demographics: People | None) -> SiteResult
 
 
 def _people(study: Study, space: Space, profile: Profile) -> People:
-    target, features, people = space.target, len(space.layout.features), profile.people.clip(2)
+    target = space.target if study.target else Target(absent=True)
+    features, people = len(space.layout.features), profile.people.clip(2)
     centre = np.append(space.centre[features:], np.full(target.width, target.centre))
     scale = np.append(space.scale[features:], np.full(target.width, target.scale))
     mean = profile.sums / people

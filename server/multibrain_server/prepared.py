@@ -4,7 +4,10 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from multibrain_core.data.feature_space import Space
+from multibrain_core.data.sample import Target
 from multibrain_core.federation.plan import Plan
+from multibrain_core.federation.protected.budget import SCALE_SHARE, Budget
+from multibrain_core.federation.protected.scale import target_scale
 from multibrain_core.privacy.policy import Policy
 from multibrain_core.protocol.census import Census
 from multibrain_core.protocol.messages import Scaled
@@ -15,7 +18,7 @@ from multibrain_server.planning.planner import settle
 from multibrain_server.planning.reduction import budget_dimensions, make_room, reduce
 from multibrain_server.planning.standardise import standardise
 from multibrain_server.planning.voxel_basis import BasisMaker, ReducedImages
-from multibrain_server.results import Reduction, StudyResults
+from multibrain_server.results import Protection, Reduction, StudyResults
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,11 @@ class Prepared:
     images: ReducedImages | None = None
     """Once the voxels of a study of images are reduced."""
 
+    @property
+    def budget(self) -> Budget:
+        """What the preparation has left for the analysis, under protected release."""
+        return Budget(self.policy.mu).share(1 - SCALE_SHARE if self.space.target.numeric else 1)
+
     async def reduced(self, reserved_vectors: int = 0) -> Self:
         """The study with features or images reduced to as many components as rule 2 allows.
 
@@ -52,10 +60,12 @@ class Prepared:
 
     async def describe(self) -> StudyResults:
         """The results that any study has. It takes one round, which an analysis can share."""
+        protection = Protection(epsilon=self.policy.epsilon, mu=self.policy.mu)
         return StudyResults(
             sites=await describe_sites(self.study, self.censuses, self.plan, self.space),
             study=self.study,
             policy=self.policy,
+            protection=protection if self.study.protected else None,
             features=self.space.measures,
             reduction=self.reduction,
             components=self.space.components,
@@ -72,8 +82,16 @@ async def prepare(study: Study, aggregator: Aggregator) -> Prepared:
     censuses = aggregator.open(study)
 
     aggregator.step = "Agreeing on groups and columns"
-    settled = await settle(study, censuses, aggregator)
-    space, set_aside = await standardise(study, settled)
-    space = make_room(space, settled.plan, settled.policy)
+    settled = await settle(study.concealed, censuses, aggregator)
+    space, set_aside = await standardise(study.concealed, settled)
+    sources = settled.plan.sites(settled.plan.everyone)
+    limits = [census.policy.epsilon for census in censuses if census.site in sources]
+    policy = settled.policy.replace(epsilon=min(*limits, study.epsilon or limits[0]))
+    if study.protected:
+        target = Target(classes=study.classes)
+        if target.numeric:
+            target = await target_scale(settled.plan, Budget(policy.mu).share(SCALE_SHARE))
+        space = space.replace(target=target)
+    space = make_room(space, settled.plan, policy)
     aggregator.tell(Scaled(space=space))
-    return Prepared(study, censuses, settled.plan, settled.policy, space, set_aside, aggregator)
+    return Prepared(study, censuses, settled.plan, policy, space, set_aside, aggregator)

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from multibrain_core import __version__
 from multibrain_core.methods.model_file import ModelFile
+from multibrain_core.privacy.gaussian import DELTA
 from multibrain_core.privacy.policy import Policy
 from multibrain_core.study.schema import Study
 from multibrain_core.values import Value
@@ -61,6 +62,18 @@ class BrainMap(Value):
     """Paths from the output folder."""
 
 
+class Protection(Value):
+    """The guarantee of a protected study, for a change in one person's target."""
+
+    epsilon: float
+    delta: float = DELTA
+    mu: float
+    classes: dict[str, int] = Field(default_factory=dict)
+    """The noisy number of people in each class."""
+    simulated: bool = False
+    """Whether the noise follows from the study's seed, and so protects nobody."""
+
+
 class StudyResults(Value):
     """What results.json holds of any study. An analysis adds its findings in a subclass."""
 
@@ -68,6 +81,8 @@ class StudyResults(Value):
     version: str = __version__
     study: Study
     policy: Policy
+    protection: Protection | None = None
+    """None if the release was exact, or the study has no clinical column."""
     rounds: int
     sites: dict[str, SiteResult]
     features: int

@@ -29,6 +29,8 @@ def take(step: HeldOut | FinalModels, state: ScaledState, folder: Path) -> None:
 
 def _validate(step: HeldOut, state: ScaledState) -> None:
     members, rows = state.placement.members, state.placement.group == step.group
+    if state.study.protected and not rows.any():
+        return  # All sites are sent all models, so that they share the context of their noise.
     require(step.group in state.placement.groups, Refusal.OUTSIDE, "models for another group")
     sample = replace(state.members.only(rows), is_source=False)
     scanner = state.records.scanner[members.rows][rows]

@@ -18,6 +18,7 @@ from multibrain_client.disclosure.history.ledger import (
     Refused,
     Released,
 )
+from multibrain_client.disclosure.protection.guard import Guard
 from multibrain_client.disclosure.rank import Spending
 from multibrain_client.disclosure.secret import Secret
 from multibrain_client.disclosure.secure_aggregation import SecureAggregation
@@ -48,16 +49,19 @@ class Outlet:
     """All that leaves a site in one run of a study."""
 
     def __init__(self, members: ContributingSet, secret: Secret, salt: str, ledger: Ledger) -> None:
-        self._members, self._secret, self._ledger = members, secret, ledger
+        # A refusal is a release too, so the census and the ledger's checks never see a secret label.
+        self._members, self._secret, self._ledger = members.concealed, secret, ledger
+        self.guard = Guard(members, secret, salt, ledger)
         self._site, self._policy = members.records.site, members.records.policy
         self.gate = Gate(self._site, members.study, self._policy, Spending())
         people = pins.people_digest(members, secret) if members else ""
-        self._peer = Peer(key=secret.public_key, salt=salt, people=people)
+        self._peer = Peer(key=secret.public_key, salt=salt, people=people, edition=self.guard.edition)
         self._aggregation = SecureAggregation(self._site, secret.aggregation_key, {})
         self._behind_basis = False
 
     def census(self) -> Census:
-        members, policy = self._members, self._policy
+        members, policy, study = self._members, self._policy, self.gate.study
+        self.guard.admit()
         if not policy.open:
             # Even counts give away the class of one added person. Other values leave only later.
             self._ledger.check(*pins.pin_data(members, self._secret))
@@ -72,7 +76,7 @@ class Outlet:
         self.gate.check_census(census)
         self._ledger.append(
             Opened(
-                study=members.study, people=len(members), labelled=members.labelled, census=census
+                study=study, people=len(members), labelled=members.labelled, census=census
             )
         )
         return census
@@ -85,13 +89,15 @@ class Outlet:
         self.gate.check_plan(
             plan, {g: state.raw.only(placement.group == g) for g in placement.groups}
         )
-        self._members = placement.members
+        self._members = placement.members.concealed
         self._aggregation = SecureAggregation(self._site, self._secret.aggregation_key, plan.peers)
 
     def record(self, update: Update) -> None:
         """Hold an update against the ledger, and enter it, before anything is released under it."""
         if isinstance(update, Closing):
             self._ledger.append(Closed())
+        if isinstance(update, Planned):
+            self.guard.admit(update.plan)
         if not isinstance(update, Planned) or self._policy.open or not self._members:
             return
         plan, group = update.plan, pins.pin_group(update.plan, self._site)
@@ -143,6 +149,7 @@ class Outlet:
         sizes = state.sizes(len(self._members))
         if any(CellMeans() in each.releases(sizes).values() for each in statistics):
             parts = [state.members.only(placement.group == group) for group in placement.groups]
+            parts = [self.gate.visible(part) for part in parts]
             self._ledger.commit(pins.pin_cells(self._members, parts, self._secret))
 
     def _release(
@@ -164,6 +171,10 @@ class Outlet:
         else:
             share = _as_share(results, statistic.releases(sizes))
             count = share.numbers.size
+            if statistic.noisy:
+                ((rows, _),) = state.placement.asked_for(roster)
+                share = share.replace(numbers=self.guard.noised(share.numbers, request, plan, rows))
+                label += self.guard.context.of(request)
             if masked:
                 share = share.replace(numbers=self._aggregation.apply(share.numbers, ring, label))
         return share, LoggedRelease(

@@ -45,6 +45,7 @@ class Run:
         stage = output / ".partial"
         if self.state is None:
             shutil.rmtree(stage, ignore_errors=True)
+        self.outlet.guard.follow(update)
         match update, self.state:
             case Planned(plan=plan), None | PlannedState(is_draft=True):
                 if self.state is None:

@@ -1,6 +1,6 @@
 """The one set of people on whom all of a site's releases in a study rest (rule 1)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from hashlib import sha256
 from typing import Self
@@ -48,6 +48,13 @@ class ContributingSet:
 
     def __len__(self) -> int:
         return int(self.rows.sum())
+
+    @property
+    def concealed(self) -> Self:
+        """The same people without their labels, if those are protected."""
+        if not self.study.protected:
+            return self
+        return replace(self, study=self.study.concealed, records=_unlabelled(self.records))
 
     @property
     def subjects(self) -> list[str]:
@@ -107,6 +114,11 @@ class ContributingSet:
             )
         limit = np.sort(distances)[-2]
         return y.clip(centre - limit, centre + limit)
+
+
+def _unlabelled(records: Records) -> Records:
+    visits = records.visits and _unlabelled(records.visits)
+    return replace(records, target=records.target.mask(records.target.notna(), 0), visits=visits)
 
 
 def shuffle_ranks(subjects: list[str], purpose: str) -> Indices:

@@ -4,7 +4,7 @@ It judges a request from its declaration and the plan before anything is compute
 against that declaration. For the other members of a site group it relies on the plan's counts.
 """
 
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -22,12 +22,19 @@ from multibrain_core.statistics.preparation.screening import flat_columns, measu
 from multibrain_core.statistics.releases import Sizes
 from multibrain_core.study.schema import Study
 
+AnySubjects = TypeVar("AnySubjects", bound=Subjects)
+
 
 class Gate:
     """One site's judge of one study's census, plan, requests and results."""
 
     def __init__(self, site: str, study: Study, policy: Policy, spending: Spending) -> None:
         self.site, self.study, self.policy, self.spending = site, study, policy, spending
+
+    def visible(self, own: AnySubjects, statistic: Statistic[Any] | None = None) -> AnySubjects:
+        """These people as a statistic or a check may see them: only a noisy sum sees a secret."""
+        concealed = self.study.protected and not (statistic and statistic.noisy)
+        return own.without_target() if concealed else own
 
     def check_census(self, census: Census) -> None:
         """Every count in it must pass rule 1, and every size be no more than a power of √2."""
@@ -49,7 +56,8 @@ class Gate:
         require(self.policy.allows(smallest), Refusal.COUNT, "the plan splits the site too finely")
         if plan.counts is None:
             return
-        for group, sample in parts.items():
+        for group, own in parts.items():
+            sample = self.visible(own)
             people = plan.group_people(group)
             counts = list(plan.counts[group])
             if people == len(sample):
@@ -83,7 +91,7 @@ class Gate:
             outsider = part in plan.parts and part.group not in roster.groups
             require(welcome and outsider, Refusal.OUTSIDE, f"{statistic.kind} takes no such site")
         if not self.policy.open:
-            self._check_count(statistic, roster, plan, own)
+            self._check_count(statistic, roster, plan, self.visible(own))
             self.spending = charge(self.spending, self.site, statistic, roster, plan, sizes)
         if statistic.stage >= Stage.FITTING and not self.spending.fitting:
             self.spending = self.spending.replace(fitting=True)
@@ -94,7 +102,7 @@ class Gate:
         """An admitted statistic's result, from the columns and within the bounds it declared."""
         try:
             with np.errstate(all="ignore"):
-                shown = own.showing(statistic.reads)
+                shown = self.visible(own, statistic).showing(statistic.reads)
                 if by and isinstance(shown, MemberSample):
                     shown = by.apply(shown)
                 result = statistic.compute(shown)

@@ -31,7 +31,7 @@ class PlannedState:
         placement, records = Placement.of(members, plan), members.records
         y = records.y[members.rows]
         target = Target(classes=study.classes, absent=not study.target)
-        for group in placement.groups if target.numeric else ():
+        for group in placement.groups if target.numeric and not study.protected else ():
             rows = placement.group == group
             y[rows] = members.labels(rows, plan.group_people(group))
         for name in study.extras if placement.groups else ():
@@ -74,7 +74,7 @@ class PlannedState:
 
 def in_layout(members: ContributingSet, layout: Layout) -> ContributingSet:
     """The same people, once their units are checked and their images are on the study's grid."""
-    check_units(members.records, members.study, layout)
+    check_units(members.concealed.records, members.study.concealed, layout)
     records = on_grid(members.records, layout)
     return replace(members, records=with_all(records, layout) if members.study.terms else records)
 

@@ -13,6 +13,7 @@ from multibrain_client.disclosure.history.ledger import (
     Pinned,
     Refused,
     Released,
+    Spent,
 )
 from multibrain_core.errors import listed
 from multibrain_core.protocol.census import Census
@@ -22,6 +23,7 @@ from multibrain_core.statistics.catalogue import DESCRIPTIONS
 def narrate(entries: list[Entry], every_round: bool = False) -> Iterator[str]:
     """The entries as lines of text. Releases of one kind are added up, or else told by round."""
     told = [e for e in entries if not isinstance(e, Pinned) or e.accepted]
+    told = [entry for entry in told if not isinstance(entry, Spent)]
     for are_releases, run in groupby(told, key=lambda entry: isinstance(entry, Released)):
         rounds = list(run)
         released = [entry for entry in rounds if isinstance(entry, Released)]

@@ -2,7 +2,8 @@
 
 The reference comes from totals that every study has, and no label enters it. Each scanner is then
 harmonised where it stands, be it a source's or a new one. The site groups' moments give the fit to
-features whose scanners' means are removed, and gradients take it on to the harmonised features.
+features whose scanners' means are removed, and gradients take it on to the harmonised features,
+unless the target is protected.
 
 The target is not among the effects that are kept, since a new site does not know it. So where
 sites differ in the target, that difference is removed with the scanner's.
@@ -35,6 +36,7 @@ from multibrain_core.statistics.preparation.voxels import (
 from multibrain_core.statistics.reporting.demographics import WithinScanners
 from multibrain_core.statistics.sums.moments import SecondMoments, SiteSums
 from multibrain_core.study.method_specs import MethodSpec
+from multibrain_core.study.schema import Study
 from multibrain_core.values import Array, Value
 
 MOST_STEPS = 10
@@ -104,12 +106,12 @@ class Combat(Model):
         return [f"a scanner with fewer than {FEWEST} subjects is not harmonised."]
 
 
-async def references(space: Space, everyone: Roster, people: int) -> tuple[Reference, Reference]:
+async def references(study: Study, space: Space, everyone: Roster, people: int) -> tuple[Reference, Reference]:
     """ComBat's reference without the target's effect, and with it.
 
     The table of effects asks for the same totals.
     """
-    first = max(len(space.target.classes) - 1, 1)
+    first = 0 if study.protected else max(len(space.target.classes) - 1, 1)
     statistic = WithinScanners(
         features=len(space.layout.features), terms=first + space.layout.covariate_width
     )
@@ -128,7 +130,7 @@ async def fit(sources: Sources) -> Combat:
     held_out = [part for part in sources.target_sites if part.group is not None]
     groups = {part.group for part in (*sources.parts, *held_out) if part.group is not None}
     people = sources.people + sum(part.people for part in held_out)
-    reference, keeping = await references(space, Roster(groups=tuple(sorted(groups))), people)
+    reference, keeping = await references(study, space, Roster(groups=tuple(sorted(groups))), people)
     by_group, sites = await source_moments(sources.per_scanner())
     removed = tuple(place - space.components for place in space.places(study.adjust_for))
     reference = reference.replace(removed=removed)
@@ -178,7 +180,7 @@ async def _refined(
     sources: Sources, reference: Reference, start: Linear, moments: Moments
 ) -> Linear:
     """As far toward the fit to the harmonised features as the disclosure rules allow."""
-    if start.noise_variance == 0:
+    if start.noise_variance == 0 or sources.noisy:
         return start
     first, noise, prior = Predictor.of(start, moments, sources)
 
@@ -208,4 +210,5 @@ METHOD = MethodSpec(
         HarmonisedGradient,
     ),
     vectors=0.1,
+    protected=True,
 )

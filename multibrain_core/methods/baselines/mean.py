@@ -31,4 +31,5 @@ METHOD = MethodSpec(
     models=(Linear,),
     statistics=(SecondMoments,),
     own_features=True,
+    protected=True,
 )

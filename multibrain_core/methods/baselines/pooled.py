@@ -1,8 +1,8 @@
 """`pooled`: ridge or L2 logistic regression, as if all rows were in one table.
 
 Ridge comes from the site groups' moments. Logistic regression takes its penalty and its start
-from ridge on the class indicators, and then needs gradients. `covariates` is the same fit without
-the features: what the scans have to improve on.
+from ridge on the class indicators, and then needs gradients. Under protected release it stays the
+discriminant that it starts as. `covariates` is the same fit without the features: what the scans have to improve on.
 """
 
 from typing import NamedTuple
@@ -86,10 +86,14 @@ async def _logistic(sources: Sources, ridge: Ridge, share: float) -> Linear:
     start, curvature, penalty = _start(ridge.path, ridge.penalty, classes)
     # With two classes scikit-learn penalises the one difference of logits, not both logits.
     reported = penalty / 2 if classes == 2 else penalty
+    as_one = SiteMeans(np.array([sources.people]), ridge.path.moments.mean[None])
+    if sources.noisy:
+        linear = calibrated(ridge, as_one, sources.target)
+        offset_variance = max(rate_variance(sources.class_counts), linear.offset_variance)
+        return linear.replace(penalty=reported, offset_variance=offset_variance)
     enough = min(MARGIN * sources.policy.min_subjects, 0.75 * sources.unknown.people)
     if await sources.effective_n(LogisticGradient(coefficients=start)) < enough:
         # The classes all but separate, and a gradient would be about the few who are misjudged.
-        as_one = SiteMeans(np.array([sources.people]), ridge.path.moments.mean[None])
         return calibrated(ridge, as_one, sources.target).replace(penalty=reported, converged=False)
     predictors = len(start) - 1
     penalties = np.append(np.full(predictors, penalty), 0)[:, None]
@@ -127,6 +131,7 @@ METHOD = MethodSpec(
     fit=fit,
     models=(Linear,),
     statistics=(SecondMoments, LogisticResiduals, LogisticGradient),
+    protected=True,
 )
 
 
@@ -137,4 +142,5 @@ COVARIATES = MethodSpec(
     statistics=METHOD.statistics,
     needs_covariates=True,
     own_features=True,
+    protected=True,
 )

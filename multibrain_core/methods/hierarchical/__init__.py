@@ -38,4 +38,5 @@ METHOD = MethodSpec(
     fit=fit,
     models=(HierarchicalRegression, HierarchicalClasses),
     statistics=(SecondMoments, SiteSums, TargetSpread),
+    protected=True,
 )

@@ -80,6 +80,7 @@ class Screening(Statistic[Screen]):
     reach = Reach.GROUP
     stage = Stage.SCREENING
     reads = ALL_COLUMNS
+    target_optional = True
 
     group_people: int
     features: NonNegativeInt
@@ -150,6 +151,7 @@ class _OverColumns(Statistic[ColumnTotals]):
     reach = Reach.GROUP
     stage = Stage.SCALING
     reads = ALL_COLUMNS
+    target_optional = True
 
     with_log: bool
     """Whether the log of a numeric target passed the screening."""

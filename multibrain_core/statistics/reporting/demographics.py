@@ -46,6 +46,7 @@ class Demographics(Statistic[Profile]):
     total = Profile
     reach = Reach.SITE
     reads = Reads.COVARIATES | Reads.TARGET
+    target_optional = True
 
     features: NonNegativeInt
     """The covariates' columns come after this many."""
@@ -93,6 +94,7 @@ class WithinScanners(Statistic[Within]):
     reach = Reach.EVERYONE
     stage = Stage.DESCRIBING
     reads = ALL_COLUMNS
+    target_optional = True
 
     features: NonNegativeInt
     terms: NonNegativeInt

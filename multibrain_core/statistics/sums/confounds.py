@@ -34,6 +34,7 @@ class ConfoundProducts(Statistic[Products]):
     total = Products
     reach = Reach.GROUP
     reads = ALL_COLUMNS
+    target_optional = True
     by_class = True
 
     confounds: tuple[int, ...]

@@ -16,6 +16,7 @@ from multibrain_core.statistics.releases import (
     Releases,
     Sizes,
 )
+from multibrain_core.study.schema import Study
 from multibrain_core.values import Array, Mask
 
 
@@ -26,6 +27,7 @@ class SecondMoments(Statistic[Moments]):
     total = Moments
     reach = Reach.GROUP
     reads = ALL_COLUMNS
+    target_optional = True
     by_class = True
 
     def releases(self, sizes: Sizes) -> Releases:
@@ -52,6 +54,11 @@ class SiteSums(Statistic[Sums]):
     total = Sums
     reach = Reach.SITE
     reads = ALL_COLUMNS
+    target_optional = True
+
+    @classmethod
+    def serves(cls, study: Study) -> bool:
+        return super().serves(study) or (study.protected and "target-products" in study.statistics)
 
     def releases(self, sizes: Sizes) -> Releases:
         width = sizes.predictors + sizes.outcomes

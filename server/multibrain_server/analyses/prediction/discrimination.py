@@ -107,4 +107,5 @@ def discrimination(
         over_people=score.interval(estimate, norm.ppf(tail), noise),
         over_sites=over_sites,
         z=(estimate - score.chance) / np.sqrt(score.variance(score.chance) + noise),
+        noise=noise / (sampling + noise),
     )

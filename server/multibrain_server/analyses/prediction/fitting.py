@@ -9,6 +9,7 @@ from multibrain_core.data.confounds import Adjustment
 from multibrain_core.data.feature_space import Space
 from multibrain_core.errors import FitError
 from multibrain_core.federation.plan import Plan
+from multibrain_core.federation.protected.target import NoisyTarget
 from multibrain_core.federation.rounds import together
 from multibrain_core.federation.sources import Sources
 from multibrain_core.methods.fitted import Fitted
@@ -31,13 +32,17 @@ class Fits:
 
 
 async def fit_all(
-    study: Study, plan: Plan, space: Space, policy: Policy, censuses: list[Census]
+    study: Study, plan: Plan, space: Space, policy: Policy, censuses: list[Census], noisy: NoisyTarget | None
 ) -> Fits:
     """Fit the study's methods in every fold."""
     classes = {c.site: c.contribution.classes for c in censuses if c.contribution}
 
     def sources(held_out: int | None) -> Sources:
         outside = {part.site for part in plan.parts if part.group in (None, held_out)}
+        counts = [n for site, n in classes.items() if n and site not in outside]
+        if noisy and study.classes:
+            cells = noisy.means(tuple(group for group in plan.groups if group != held_out))
+            counts = [tuple(map(round, cell.people * rates)) for cell, rates in cells]
         return Sources(
             target=space.target,
             dimensions=space.dimensions,
@@ -47,10 +52,11 @@ async def fit_all(
             policy=policy,
             fits=len(plan.groups),
             methods=study.all_methods,
-            class_counts=tuple(n for site, n in classes.items() if n and site not in outside),
+            class_counts=tuple(counts),
             coordinator=plan.coordinator,
             study=study,
             space=space,
+            noisy=noisy,
         )
 
     folds = {fold: sources(fold) for fold in (*plan.groups, None)}
@@ -78,10 +84,16 @@ async def _adjusted(study: Study, space: Space, sources: Sources) -> Sources:
     """The sources with the confounds regressed out, by least squares on these sources alone."""
     if not (confounds := space.places(study.adjust_for)):
         return sources
-    statistic = ConfoundProducts(confounds=confounds, reference=study.reference_class)
+    reference = None if sources.noisy else study.reference_class
+    statistic = ConfoundProducts(confounds=confounds, reference=reference)
     products = sum(total.with_confounds for total in await sources.by_group(statistic))
     assert isinstance(products, np.ndarray)
     scatter = products[:-1] - np.outer(products[:-1, -1], products[-1] / products[-1, -1])
+    if sources.noisy and study.reference_class is not None:
+        # Sums over one class would be a further release. Slopes within the classes are none, and
+        # also keep the disease out of them.
+        xy, yy = map(sum, zip(*sources.noisy.calibrated(sources.groups).values(), strict=True))
+        scatter[:, :-1] -= xy[list(confounds)] @ pinvh(yy, rtol=1e-9) @ xy.T
     inverse = pinvh(scatter[:, list(confounds)], atol=1e-9 * sources.people)
     covariates = space.places(study.covariates)
     adjustment = Adjustment(

@@ -46,6 +46,8 @@ class Discrimination(Value):
     """For the whole study, repeated at other sites like these."""
     z: float
     """How far the score is above chance, in its standard errors under chance."""
+    noise: float = 0
+    """The share of the variance over people that is the noise of protected release."""
 
 
 class HeldOutScores(Scores):
@@ -58,6 +60,8 @@ class MethodResult(HeldOutScores):
     """A method's held-out scores, overall and at each site, or why it failed."""
 
     sites: dict[str, HeldOutScores] = Field(default_factory=dict)
+    loss_noise: float = 0
+    """The standard deviation that the noise of protected release gives the loss."""
     roc: dict[str, Roc] = Field(default_factory=dict)
     """For each class against the rest; with two classes, for the second."""
     calibration: dict[str, ClassCalibration] = Field(default_factory=dict)
@@ -80,6 +84,8 @@ class Difference(Value):
     over_sites: Interval | None
     """For the whole study, repeated at other sites like these."""
     clear: bool
+    noise: float = 0
+    """The share of the variance over people that is the noise of protected release."""
 
 
 class Verdict(Value):
@@ -111,6 +117,8 @@ class Effect(Value):
     p: float
     q: float
     """Benjamini and Hochberg's false discovery rate, over the features."""
+    noise: float = 0
+    """The share of the variance that is the noise of protected release."""
 
 
 class Confounding(Value):

@@ -44,6 +44,8 @@ class Scored:
     products: Array
     """Σ loss × loss over everyone, for each pair of the methods."""
     folds: int
+    noise: Array | None = None
+    """Under protected release, the covariance that its noise gives the methods' mean losses."""
 
 
 async def score(
@@ -120,7 +122,7 @@ def _showing(plan: Plan, censuses: list[Census], policy: Policy) -> list[str]:
     return showing
 
 
-def _reported(classes: int) -> range:
+def reported(classes: int) -> range:
     """The classes to set against the rest. Of two, the first would only mirror the second."""
     return range(1, 2) if classes == 2 else range(classes)
 
@@ -144,7 +146,7 @@ async def _calibrations(
                 observed=rates[k],
                 slope=covariance[k] / variance[k] if variance[k] > LEAST_SPREAD**2 else None,
             )
-            for k in _reported(len(classes))
+            for k in reported(len(classes))
         }
         for mean, variance, covariance in zip(means, variances, covariances, strict=True)
     ]
@@ -159,7 +161,7 @@ async def _curves(
     (scores,) = await ask([Question(ClassScores(scored=methods), plan.unknown(plan.everyone))])
     rarer = np.minimum(scores.ranked, scores.ranked.sum() - scores.ranked)
     steps = np.minimum(rarer // policy.min_subjects, MOST_STEPS).astype(int).tolist()
-    wanted = [k for k in _reported(len(steps)) if steps[k] > 1]
+    wanted = [k for k in reported(len(steps)) if steps[k] > 1]
     statistics = (RocCurve(scored=methods, of_class=k, steps=steps[k]) for k in wanted)
     curves = await ask([Question(statistic, plan.everyone) for statistic in statistics])
     return [

@@ -6,6 +6,7 @@ from typing import Any
 
 from multibrain_core.analyses.prediction import FinalModels, HeldOut
 from multibrain_core.errors import FitError
+from multibrain_core.federation.protected.target import NoisyTarget
 from multibrain_core.federation.roster import Roster
 from multibrain_core.federation.rounds import Question, ask, together
 from multibrain_core.methods.model_file import ModelFile
@@ -17,6 +18,8 @@ from multibrain_server.analyses.prediction.effects import effect_terms, effects
 from multibrain_server.analyses.prediction.fitting import fit_all
 from multibrain_server.analyses.prediction.maps.readings import readings
 from multibrain_server.analyses.prediction.maps.write import write_maps
+from multibrain_server.analyses.prediction.protected.effects import class_counts, noisy_effects
+from multibrain_server.analyses.prediction.protected.scores import SCORES_SHARE, noisy_scores
 from multibrain_server.analyses.prediction.results import MethodResult, PredictionResults
 from multibrain_server.analyses.prediction.scoring import score
 from multibrain_server.analyses.prediction.verdict import judge
@@ -31,22 +34,30 @@ async def run(prepared: Prepared) -> Outcome[PredictionResults]:
     censuses, policy, aggregator = prepared.censuses, prepared.policy, prepared.aggregator
 
     aggregator.step = "Fitting"
+    noisy = None
+    if study.protected:
+        noisy = await NoisyTarget.gather(plan, space, prepared.budget.share(1 - SCORES_SHARE))
     steps: list[Coroutine[Any, Any, Any]] = [
-        fit_all(study, plan, space, policy, censuses),
+        fit_all(study, plan, space, policy, censuses, noisy),
         prepared.describe(),
-        effects(study, plan, space),
+        noisy_effects(study, noisy, space, policy) if noisy else effects(study, plan, space),
         site_differences.embed(study, plan, space),
     ]
     fits, common, (per_feature, confounding), embedded = await together(steps)
+    if noisy and common.protection:
+        counts = class_counts(study.target, noisy, policy.min_subjects)
+        common = common.replace(protection=common.protection.replace(classes=counts))
     if "mean" in fits.failures:
         raise FitError(fits.failures["mean"])
 
     aggregator.step = "Validating at held-out sites"
     for group, models in fits.without.items():
         step = AnalysisStep(step=HeldOut(group=group, models=models))
-        aggregator.tell(step, plan.sites(Roster(groups=(group,))))
+        aggregator.tell(step, plan.sites(plan.everyone if noisy else Roster(groups=(group,))))
     steps = [
-        score(tuple(fits.final), plan, space.target, censuses, policy),
+        noisy_scores(tuple(fits.final), plan, noisy, prepared.budget.share(SCORES_SHARE))
+        if noisy
+        else score(tuple(fits.final), plan, space.target, censuses, policy),
         site_differences.compare(embedded, plan),
     ]
     scored, between_sites = await together(steps)
@@ -57,7 +68,8 @@ async def run(prepared: Prepared) -> Outcome[PredictionResults]:
 
     if images := prepared.images:
         aggregator.announce("Making maps")
-        groups = await ask([Question(SecondMoments(), Roster(groups=(g,))) for g in plan.groups])
+        questions = [Question(SecondMoments(), Roster(groups=(g,))) for g in plan.groups]
+        groups = await (noisy.answer(questions, plan.groups) if noisy else ask(questions))
         order = sorted(final, key=lambda name: (name != verdict.method, scored.methods[name].loss))
         shown = readings(fits, order, space, images.basis, Moments.pool(groups))
         common = common.replace(maps=write_maps(shown, images))

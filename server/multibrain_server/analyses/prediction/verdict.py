@@ -25,11 +25,13 @@ def difference(scored: Scored, method: str, against: str) -> Difference:
     first, second = scored.methods[method], scored.methods[against]
     people = np.array([scores.people for scores in first.sites.values()], dtype=float)
     by_site = np.array([first.sites[site].loss - second.sites[site].loss for site in first.sites])
-    total, estimate = people.sum(), first.loss - second.loss
+    total, estimate = first.people or people.sum(), first.loss - second.loss
 
     contrast = np.array([(name == method) - (name == against) for name in scored.methods])
     variance = max(contrast @ scored.products @ contrast / total - estimate**2, 0) / (total - 1)
-    over_people = _interval(estimate, variance, total - 1)
+    noise = 0 if scored.noise is None else contrast @ scored.noise @ contrast
+    over_people = _interval(estimate, variance + noise, total - 1)
+    share = noise and noise / (variance + noise)
     over_sites = None
     if len(people) > 1:
         # Cluster-robust, corrected for large sites' pull on the estimate (Bell and McCaffrey).
@@ -46,6 +48,7 @@ def difference(scored: Scored, method: str, against: str) -> Difference:
         over_people=over_people,
         over_sites=over_sites,
         clear=_excludes_zero(over_people) and _excludes_zero(over_sites),
+        noise=share,
     )
 
 
@@ -79,7 +82,7 @@ def judge(scored: Scored, primary: str | None) -> tuple[Verdict, tuple[Differenc
 
     subject = f"{method}, the method named beforehand," if named else method
     if beats:
-        against = _against_mean(leads[method, "mean"])
+        against = _against_mean(leads[method, "mean"], by_site=scored.noise is None)
         best = (
             f"Use {method}: it did best on held-out people, and" if method == ranked[0] else method
         )
@@ -99,6 +102,8 @@ def judge(scored: Scored, primary: str | None) -> tuple[Verdict, tuple[Differenc
         sentences.append(
             f"Its difference from {prose(rivals)} is within noise."
             if differences[0].over_sites
+            else f"Without scores by site, it cannot be set above {prose(rivals)}."
+            if scored.noise is not None
             else f"One site cannot show how it compares with {prose(rivals)} elsewhere."
         )
     if beats and not scans_add:
@@ -131,7 +136,9 @@ def _above_chance(scores: MethodResult, widening: float = 1) -> bool:
     return bool(found and found.z > np.sqrt(widening) * norm.ppf((1 + CONFIDENCE) / 2))
 
 
-def _against_mean(lead: Difference) -> str:
+def _against_mean(lead: Difference, by_site: bool) -> str:
+    if not by_site:
+        return "beats mean at these sites"
     if lead.clear:
         return "clearly beats mean"
     return "beats mean here, though the sites are too few or varied to promise that elsewhere"

@@ -4,12 +4,31 @@ import numpy as np
 from scipy.stats import chi2, false_discovery_control, norm
 
 from multibrain_core.data.feature_space import Space
+from multibrain_core.errors import InputError
+from multibrain_core.federation.protected.budget import SCALE_SHARE, Budget
+from multibrain_core.federation.protected.scale import variance_error
 from multibrain_core.federation.protected.target import NoisyTarget
+from multibrain_core.privacy.policy import Policy
+from multibrain_core.study.schema import Study
 from multibrain_server.analyses.prediction.results import Confounding, Effect
 from multibrain_server.results import CONFIDENCE
 
+NOT_GAUSSIAN = 0.08
+"""The relative error that comes of undoing a numeric target's cut as if it were Gaussian."""
 
-def effects(name: str, space: Space, noisy: NoisyTarget, scale_error: float) -> tuple[Effect, ...]:
+
+async def noisy_effects(
+    study: Study, noisy: NoisyTarget, space: Space, policy: Policy
+) -> tuple[tuple[Effect, ...], Confounding]:
+    """The table of effects and the test of confounding. They take no round."""
+    error = 0.0
+    if not study.classes:
+        people = sum(cell.people for cell in noisy.cells)
+        error = NOT_GAUSSIAN**2 + variance_error(people, Budget(policy.mu).share(SCALE_SHARE))
+    return _effects(study.target, space, noisy, error), _confounding(noisy)
+
+
+def _effects(name: str, space: Space, noisy: NoisyTarget, scale_error: float) -> tuple[Effect, ...]:
     """Regress each feature on the target, covariates and confounds, within scanners.
 
     The totals that the fits use serve again, at no cost. If they are of components, they do not
@@ -63,7 +82,7 @@ def effects(name: str, space: Space, noisy: NoisyTarget, scale_error: float) -> 
     )
 
 
-def confounding(noisy: NoisyTarget) -> Confounding:
+def _confounding(noisy: NoisyTarget) -> Confounding:
     """The share of the target's variance that lies between scanners, and a χ² test of none."""
     people, codes, variances = noisy.by_cell
     level, width = people @ codes / people.sum(), codes.shape[1]
@@ -74,3 +93,19 @@ def confounding(noisy: NoisyTarget) -> Confounding:
     statistic = weights @ np.sum((codes - weights @ codes / weights.sum()) ** 2, axis=1)
     p = chi2.sf(statistic, width * (len(people) - 1)) if len(people) > 1 else 1
     return Confounding(scanners=len(people), share=np.clip(between / total, 0, 1), p=p)
+
+
+def class_counts(name: str, noisy: NoisyTarget, fewest: int) -> dict[str, int]:
+    """The noisy number of people in each class. Raises if one cannot be told from none."""
+    if not (classes := noisy.target.classes):
+        return {}
+    people, codes, variances = noisy.by_cell
+    counts = noisy.columns(people @ codes) + people.sum() / len(classes)
+    noise = np.sqrt(people**2 @ variances * (1 - 1 / len(classes)))
+    if counts.min() < max(fewest, 2 * noise):
+        raise InputError(
+            f"Column {name!r}: class {classes[counts.argmin()]!r} has too few people to learn from "
+            f"(about {max(counts.min(), 0):.0f}, give or take {2 * noise:.0f} of noise); add sites "
+            "that have it, or list it under 'predict_only' in place of 'classes' in the study."
+        )
+    return dict(zip(classes, map(round, counts), strict=True))

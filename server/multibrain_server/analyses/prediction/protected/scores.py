@@ -67,7 +67,7 @@ class _Totals:
         return self.terms[:, 1, :, 0] / np.sqrt(self.expected.powers[2, :, 0] * true + CONSTANT)
 
 
-async def score(methods: tuple[str, ...], plan: Plan, noisy: NoisyTarget, budget: Budget) -> Scored:
+async def noisy_scores(methods: tuple[str, ...], plan: Plan, noisy: NoisyTarget, budget: Budget) -> Scored:
     """Ask what the terms would be on average, and then for how far they are from that."""
     target, people = noisy.target, plan.people(plan.everyone)
     (expected,) = await ask([Question(ExpectedScores(scored=methods, target=target), plan.everyone)])
