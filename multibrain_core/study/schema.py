@@ -231,7 +231,7 @@ class Study(Value):
         others = [name for name in self.clinical if name != self.target]
         if others and self.release == "protected":
             raise ValueError(
-                f"protected release covers one clinical column, the target, and not {listed(others)}"
+                f"protected release covers the target alone, and {listed(others)} is clinical too"
                 f"; take that out, list it under 'demographic' if all sites do, or {EXACT}"
             )
         exact_only = {

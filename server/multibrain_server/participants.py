@@ -19,7 +19,9 @@ async def describe_sites(
     """Describe every site, with one round for the sources' demographics."""
     sites, statistic = plan.sites(plan.everyone), Demographics(features=len(space.layout.features))
     profiles = await ask([Question(statistic, Roster(groups=plan.groups, site=s)) for s in sites])
-    people = {site: _people(study.concealed, space, p) for site, p in zip(sites, profiles, strict=True)}
+    people = {
+        site: _people(study.concealed, space, p) for site, p in zip(sites, profiles, strict=True)
+    }
     return {census.site: _site(census, plan, people.get(census.site)) for census in censuses}
 
 

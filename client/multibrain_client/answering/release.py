@@ -49,13 +49,15 @@ class Outlet:
     """All that leaves a site in one run of a study."""
 
     def __init__(self, members: ContributingSet, secret: Secret, salt: str, ledger: Ledger) -> None:
-        # A refusal is a release too, so the census and the ledger's checks never see a secret label.
+        # A refusal is a release too, so neither census nor ledger sees a protected label.
         self._members, self._secret, self._ledger = members.concealed, secret, ledger
         self.guard = Guard(members, secret, salt, ledger)
         self._site, self._policy = members.records.site, members.records.policy
         self.gate = Gate(self._site, members.study, self._policy, Spending())
         people = pins.people_digest(members, secret) if members else ""
-        self._peer = Peer(key=secret.public_key, salt=salt, people=people, edition=self.guard.edition)
+        self._peer = Peer(
+            key=secret.public_key, salt=salt, people=people, edition=self.guard.edition
+        )
         self._aggregation = SecureAggregation(self._site, secret.aggregation_key, {})
         self._behind_basis = False
 
@@ -75,9 +77,7 @@ class Outlet:
         )
         self.gate.check_census(census)
         self._ledger.append(
-            Opened(
-                study=study, people=len(members), labelled=members.labelled, census=census
-            )
+            Opened(study=study, people=len(members), labelled=members.labelled, census=census)
         )
         return census
 

@@ -8,8 +8,8 @@ from multibrain_core.federation.protected.budget import Budget, ask_noisy
 from multibrain_core.statistics.protected.target import TargetHistogram, TargetPowers
 from multibrain_core.values import Array
 
-_MAGNITUDES = 4.0 ** np.arange(-10, 16)
-LADDER = np.concatenate([-_MAGNITUDES[::-1], _MAGNITUDES])
+_MAGNITUDES = np.logspace(-10, 15, 26, base=4)
+LADDER: Array = np.concatenate([-_MAGNITUDES[::-1], _MAGNITUDES])
 """Edges from a millionth to a thousand million, of either sign, with one bin around zero."""
 
 OCCUPIED = 3.75
@@ -29,7 +29,9 @@ async def target_scale(plan: Plan, budget: Budget) -> Target:
     people = plan.people(plan.everyone)
 
     async def histogram(edges: Array) -> tuple[Array, float]:
-        statistic = TargetHistogram(mu=budget.share((1 - POWERS_SHARE) / 2).mu, bound=1, edges=edges)
+        statistic = TargetHistogram(
+            mu=budget.share((1 - POWERS_SHARE) / 2).mu, bound=1, edges=edges
+        )
         ((counts, variance),) = await ask_noisy(statistic, [plan.everyone], plan)
         return counts, np.sqrt(variance)
 
@@ -43,7 +45,9 @@ async def target_scale(plan: Plan, budget: Budget) -> Target:
     low, high = np.interp([0.1, 0.9], cumulative, edges)
     centre, radius = (low + high) / 2, RADIUS * (high - low) / 2.56  # As for a Gaussian.
 
-    statistic = TargetPowers(mu=budget.share(POWERS_SHARE).mu, bound=POWERS_BOUND, centre=centre, radius=radius)
+    statistic = TargetPowers(
+        mu=budget.share(POWERS_SHARE).mu, bound=POWERS_BOUND, centre=centre, radius=radius
+    )
     ((sums, variance),) = await ask_noisy(statistic, [plan.everyone], plan)
     mean, square = 2 * sums[0] / people, (sums[1] / people + 1) / 2
     # Among few people the noise outweighs these sums, and the quantiles are the better guide.

@@ -122,7 +122,9 @@ class NoisyTarget:
             unclipped[group] = Noisy(factor * sums, factor**2 * variance)
         cells = [
             Cell(roster, round(n), mean, sums / n, variance / n**2)
-            for roster, n, mean, (sums, variance) in zip(rosters, people, means, by_cell, strict=True)
+            for roster, n, mean, (sums, variance) in zip(
+                rosters, people, means, by_cell, strict=True
+            )
         ]
         return cls(space.target, space.components, predictors, within, cells, transform, unclipped)
 
@@ -165,7 +167,9 @@ class NoisyTarget:
         scatter = {group: np.zeros((self.target.width,) * 2) for group in groups}
         if self.target.classes:
             for cell, mean in means:
-                scatter[cell.roster.groups[0]] += cell.people * (np.diag(mean) - np.outer(mean, mean))
+                scatter[cell.roster.groups[0]] += cell.people * (
+                    np.diag(mean) - np.outer(mean, mean)
+                )
             return scatter
         # The target was standardised, so what does not lie between cells lies within them.
         between = np.cov([mean.item() for _, mean in means], aweights=people, ddof=0)
@@ -185,14 +189,14 @@ class NoisyTarget:
         else:
             total = people.sum() * np.eye(1)
         scatter = self.columns(self.columns(total - squares).T)
-        least = sum(self.scatter(tuple(self.predictors)).values()) / 2
+        least = np.sum(list(self.scatter(tuple(self.predictors)).values()), axis=0) / 2
         if np.any(np.diag(scatter) < np.diag(least)):
             scatter = least
         error = people**2 * variances @ (4 * np.sum(codes**2, axis=1))
         return scatter, error / np.trace(scatter) ** 2
 
     def unbiased(self) -> tuple[Array, Array]:
-        """Everyone's products within cells, (predictors, columns), and each code's noise in them."""
+        """Everyone's X'Y within cells, and the covariance of each code's noise in it."""
         back = np.linalg.inv(self.transform)
         sums, variance = map(sum, zip(*self.products.values(), strict=True))
         return self.columns(back.T @ sums), variance * back.T @ back
@@ -241,9 +245,13 @@ class NoisyTarget:
             roster, adjustment = question.roster, question.adjustment
             match question.statistic:
                 case SecondMoments():
-                    people, sums, products = Moments.pool(self.moments(g, groups) for g in roster.groups)
+                    people, sums, products = Moments.pool(
+                        self.moments(g, groups) for g in roster.groups
+                    )
                     onto = np.eye(len(self.transform))
-                    onto = block_diag(adjustment.predictors(onto) if adjustment else onto, np.eye(width))
+                    onto = block_diag(
+                        adjustment.predictors(onto) if adjustment else onto, np.eye(width)
+                    )
                     return Moments(people, sums @ onto, onto.T @ products @ onto)
                 case TargetSpread():
                     return Deviations(np.zeros(width))
@@ -275,7 +283,9 @@ def _transform(covariance: Array, features: int) -> Array:
     of_features, of_covariates = slice(features), slice(features, None)
     covariates = covariance[of_covariates, of_covariates]
     slopes = np.linalg.pinv(covariates, rcond=1e-9) @ covariance[of_covariates, of_features]
-    residual = covariance[of_features, of_features] - covariance[of_features, of_covariates] @ slopes
+    residual = (
+        covariance[of_features, of_features] - covariance[of_features, of_covariates] @ slopes
+    )
     values, vectors = np.linalg.eigh(residual)
     values = values.clip(1e-6 * values.max())
     transform = np.zeros_like(covariance)

@@ -106,7 +106,9 @@ class Combat(Model):
         return [f"a scanner with fewer than {FEWEST} subjects is not harmonised."]
 
 
-async def references(study: Study, space: Space, everyone: Roster, people: int) -> tuple[Reference, Reference]:
+async def references(
+    study: Study, space: Space, everyone: Roster, people: int
+) -> tuple[Reference, Reference]:
     """ComBat's reference without the target's effect, and with it.
 
     The table of effects asks for the same totals.
@@ -130,7 +132,9 @@ async def fit(sources: Sources) -> Combat:
     held_out = [part for part in sources.target_sites if part.group is not None]
     groups = {part.group for part in (*sources.parts, *held_out) if part.group is not None}
     people = sources.people + sum(part.people for part in held_out)
-    reference, keeping = await references(study, space, Roster(groups=tuple(sorted(groups))), people)
+    reference, keeping = await references(
+        study, space, Roster(groups=tuple(sorted(groups))), people
+    )
     by_group, sites = await source_moments(sources.per_scanner())
     removed = tuple(place - space.components for place in space.places(study.adjust_for))
     reference = reference.replace(removed=removed)

@@ -2,7 +2,8 @@
 
 Ridge comes from the site groups' moments. Logistic regression takes its penalty and its start
 from ridge on the class indicators, and then needs gradients. Under protected release it stays the
-discriminant that it starts as. `covariates` is the same fit without the features: what the scans have to improve on.
+discriminant that it starts as. `covariates` is the same fit without the features: what the
+scans have to improve on.
 """
 
 from typing import NamedTuple

@@ -59,7 +59,7 @@ def terms(known: Array, y: Array, target: Target) -> Array:
 
 def possible(target: Target) -> Array:
     """The labels over which terms are averaged."""
-    return np.arange(len(target.classes)) if target.classes else target.restore(QUANTILES)
+    return np.arange(target.width, dtype=float) if target.classes else target.restore(QUANTILES)
 
 
 class Expected(NamedTuple):

@@ -72,6 +72,21 @@ class Released(_Entry):
     releases: tuple[LoggedRelease, ...]
 
 
+class Spent(_Entry):
+    """What one noisy total cost each of this site's people behind it."""
+
+    entry: Literal["spent"] = "spent"
+    statistic: str
+    mu: float
+    people: tuple[str, ...]
+    """Keyed digests."""
+    release: str
+    """Names the total and its noise, so that repeating it is free."""
+    study: str
+    """The study's short name, this site's edition of the labels, and a digest of all sites'."""
+    run: str
+
+
 class Refused(_Entry):
     """A request or a round that the site did not answer."""
 
@@ -90,7 +105,7 @@ class Closed(_Entry):
     entry: Literal["closed"] = "closed"
 
 
-Entry = Opened | Grouped | Pinned | Released | Refused | Closed
+Entry = Opened | Grouped | Pinned | Released | Spent | Refused | Closed
 _ENTRY: TypeAdapter[Entry] = TypeAdapter(Annotated[Entry, Field(discriminator="entry")])
 
 
@@ -119,7 +134,7 @@ class Ledger:
                     # A crash cut this entry short, so what it describes never left.
                     file.truncate(self.path.read_bytes().rfind(b"\n") + 1)
             file.write(entry.model_dump_json().encode() + b"\n")
-            if isinstance(entry, Pinned):
+            if isinstance(entry, Pinned | Spent):
                 file.flush()
                 os.fsync(file.fileno())
 

@@ -32,7 +32,12 @@ class Fits:
 
 
 async def fit_all(
-    study: Study, plan: Plan, space: Space, policy: Policy, censuses: list[Census], noisy: NoisyTarget | None
+    study: Study,
+    plan: Plan,
+    space: Space,
+    policy: Policy,
+    censuses: list[Census],
+    noisy: NoisyTarget | None,
 ) -> Fits:
     """Fit the study's methods in every fold."""
     classes = {c.site: c.contribution.classes for c in censuses if c.contribution}
@@ -92,7 +97,8 @@ async def _adjusted(study: Study, space: Space, sources: Sources) -> Sources:
     if sources.noisy and study.reference_class is not None:
         # Sums over one class would be a further release. Slopes within the classes are none, and
         # also keep the disease out of them.
-        xy, yy = map(sum, zip(*sources.noisy.calibrated(sources.groups).values(), strict=True))
+        within = sources.noisy.calibrated(sources.groups).values()
+        xy, yy = (np.sum(each, axis=0) for each in zip(*within, strict=True))
         scatter[:, :-1] -= xy[list(confounds)] @ pinvh(yy, rtol=1e-9) @ xy.T
     inverse = pinvh(scatter[:, list(confounds)], atol=1e-9 * sources.people)
     covariates = space.places(study.covariates)

@@ -45,7 +45,7 @@ async def embed(study: Study, plan: Plan, space: Space) -> list[EmbeddingDistanc
 
     versions: list[Reference | None] = [None]
     if "combat" in study.all_methods:
-        versions.append((await references(space, plan.everyone, people))[0])
+        versions.append((await references(study, space, plan.everyone, people))[0])
     return await together(map(centred, versions))
 
 

@@ -55,7 +55,9 @@ def _effects(name: str, space: Space, noisy: NoisyTarget, scale_error: float) ->
     precision, products = np.linalg.inv(design), residual.T @ xy[:, terms]
     slopes = products @ precision
     squares = np.sum(residual * (xx @ residual), axis=0)
-    added = np.outer(np.sum(residual * (noise @ residual), axis=0), np.sum((coding @ precision) ** 2, axis=0))
+    added = np.outer(
+        np.sum(residual * (noise @ residual), axis=0), np.sum((coding @ precision) ** 2, axis=0)
+    )
     explained = np.sum(slopes * products, axis=1) - added @ np.diag(design)
     freedom = people - len(noisy.cells) - len(inverse) - len(names)
     spread = np.sqrt((squares - explained.clip(0, 0.9 * squares)) / freedom)

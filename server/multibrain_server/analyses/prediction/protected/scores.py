@@ -67,10 +67,14 @@ class _Totals:
         return self.terms[:, 1, :, 0] / np.sqrt(self.expected.powers[2, :, 0] * true + CONSTANT)
 
 
-async def noisy_scores(methods: tuple[str, ...], plan: Plan, noisy: NoisyTarget, budget: Budget) -> Scored:
+async def noisy_scores(
+    methods: tuple[str, ...], plan: Plan, noisy: NoisyTarget, budget: Budget
+) -> Scored:
     """Ask what the terms would be on average, and then for how far they are from that."""
     target, people = noisy.target, plan.people(plan.everyone)
-    (expected,) = await ask([Question(ExpectedScores(scored=methods, target=target), plan.everyone)])
+    (expected,) = await ask(
+        [Question(ExpectedScores(scored=methods, target=target), plan.everyone)]
+    )
     covariance = expected.covariance / people
     transform = _transform(covariance, expected.means.shape)
     length = np.sqrt(np.vdot(transform, covariance @ transform))
@@ -143,7 +147,10 @@ def _result(index: int, totals: _Totals, error: float, folds: int) -> MethodResu
         result = result.replace(calibration=calibration)
         # As many people as would, in one stratum, make the pairs that there are within strata.
         ranked = rates * totals.within.sum() / max(1 - rates @ rates, 1e-3)
-        detail, gain = Separation(members, hits, ranked.clip(1), np.array([estimate])), estimate - 0.5
+        detail, gain = (
+            Separation(members, hits, ranked.clip(1), np.array([estimate])),
+            estimate - 0.5,
+        )
     else:
         estimate = float(np.clip(ranking[0], -1, 1))
         varies = index and spreads[index, 0] > CONSTANT
@@ -160,4 +167,6 @@ def _result(index: int, totals: _Totals, error: float, folds: int) -> MethodResu
         return result
     noise = np.sum((ranking - ranking[0]) ** 2) + gain**2 * error
     details: list = [detail]  # type: ignore[type-arg]
-    return result.replace(discrimination=discrimination(0, estimate, details, [people], folds, noise))
+    return result.replace(
+        discrimination=discrimination(0, estimate, details, [people], folds, noise)
+    )
