@@ -135,7 +135,8 @@ def test_every_statistic_keeps_its_declaration(tmp_path, monkeypatch):
     for regions in (40, 100):
         run(age_study(methods="mean"), generate([45] * 6, regions=regions).tables, tmp_path)
     run_folders(image_study(methods=["combat"]), Imaged.of().write(tmp_path / "data"))
-    assert seen == set(STATISTICS)
+    protected = {each for each in STATISTICS if ".protected." in each.__module__}
+    assert seen == set(STATISTICS) - protected  # test_protection.py has those
 
 
 @pytest.mark.slow

@@ -41,6 +41,7 @@ STATED = {
     name: SETS[cells[1]]
     for heading in (
         "In any study",
+        "Under protected release",
         "In a study of images",
         "For a linear model",
         "For some methods",

@@ -14,13 +14,13 @@ from multibrain_core.study.schema import Study
 from multibrain_core.values import Array
 
 
-class Steps(NamedTuple):
+class SumInSteps(NamedTuple):
     """A protected total, in steps of its bound over `GRID`."""
 
     sums: Array
 
 
-class Protected(Statistic[Steps]):
+class Protected(Statistic[SumInSteps]):
     """A sum of one vector a person, to which the site adds noise.
 
     A subclass cannot get its sensitivity wrong. `known` sees everyone and no label, `contribution`
@@ -28,7 +28,7 @@ class Protected(Statistic[Steps]):
     one label moves the sum by at most twice the bound.
     """
 
-    total = Steps
+    total = SumInSteps
     noisy = True
 
     mu: float = Field(ge=1e-3, le=100)
@@ -48,7 +48,7 @@ class Protected(Statistic[Steps]):
         """One person's part of the sum, from their row of `known` and their label, (1,)."""
 
     @final
-    def compute(self, sample: Subjects) -> Steps:
+    def compute(self, sample: Subjects) -> SumInSteps:
         people = zip(self.known(sample.without_target()), sample.y[:, None], strict=True)
         vectors = (self.contribution(known, y.copy(), sample.target) for known, y in people)
-        return Steps(reduce(add, (in_steps(each, self.bound) for each in vectors)))
+        return SumInSteps(reduce(add, (in_steps(each, self.bound) for each in vectors)))

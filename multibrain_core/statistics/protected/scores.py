@@ -62,7 +62,7 @@ def possible(target: Target) -> Array:
     return np.arange(target.width, dtype=float) if target.classes else target.restore(QUANTILES)
 
 
-class Expected(NamedTuple):
+class Expectations(NamedTuple):
     """Sums over people. A numeric target is in units of its scale."""
 
     means: Array
@@ -75,11 +75,11 @@ class Expected(NamedTuple):
     failed: Array
 
 
-class ExpectedScores(Statistic[Expected]):
+class ExpectedScores(Statistic[Expectations]):
     """Sums of the methods' predictions, and of the errors to expect. No label enters them."""
 
     kind: Literal["expected-scores"] = "expected-scores"
-    total = Expected
+    total = Expectations
     reach = Reach.EVERYONE
     stage = Stage.VALIDATING
     reads = Reads.PREDICTIONS
@@ -101,7 +101,7 @@ class ExpectedScores(Statistic[Expected]):
             "failed": Flags(methods),
         }
 
-    def compute(self, sample: HeldOutSample) -> Expected:
+    def compute(self, sample: HeldOutSample) -> Expectations:
         target, labels = self.target, possible(self.target)
         known = held_out(sample, self.scored, target)
         each = np.array([terms(known, np.full(len(known), y), target) for y in labels])
@@ -118,7 +118,7 @@ class ExpectedScores(Statistic[Expected]):
             log_odds = QUANTILES[:, None] ** 2 - ((values - consensus[:, 0]) / spread) ** 2
             weights = softmax(log_odds / 2, axis=0)
         failed = [not np.isfinite(sample.predictions[method]).all() for method in self.scored]
-        return Expected(
+        return Expectations(
             means=each.mean(axis=0).sum(axis=0),
             covariance=deviations.T @ deviations / len(labels),
             powers=np.sum([given, given**2, within**2], axis=1),

@@ -10,7 +10,7 @@ from multibrain_core.federation.protected.budget import Budget, ask_noisy
 from multibrain_core.federation.protected.target import NoisyTarget
 from multibrain_core.federation.rounds import Question, ask
 from multibrain_core.models.metrics import CONSTANT, Scores
-from multibrain_core.statistics.protected.scores import Expected, ExpectedScores, NoisyScores
+from multibrain_core.statistics.protected.scores import Expectations, ExpectedScores, NoisyScores
 from multibrain_core.statistics.reporting.validation import Agreement, Separation
 from multibrain_core.values import Array
 from multibrain_server.analyses.prediction.discrimination import discrimination
@@ -33,7 +33,7 @@ class _Totals:
 
     terms: Array
     """(1 + parts, 3, methods, columns)."""
-    expected: Expected
+    expected: Expectations
     people: int
     target: Target
     within: Array
