@@ -49,6 +49,13 @@ class VoxelBlock(Value):
             np.array_equal(*pair) for pair in pairs
         )
 
+    @property
+    def mean_image(self) -> VoxelArray:
+        """The sources' mean over the voxel range, with 0 where no voxel is kept."""
+        image = np.zeros(len(self.kept), np.float32)
+        image[places(self.kept)] = self.centre
+        return image
+
     def standard(self, values: VoxelArray) -> VoxelArray:
         """The standardised (people, kept voxels), made in place from (people, voxel range)."""
         count = len(self.centre)

@@ -3,7 +3,7 @@
 from collections import Counter
 from contextlib import suppress
 from itertools import product
-from math import prod
+from math import comb, prod
 from typing import Annotated, Literal, Self
 
 import numpy as np
@@ -37,7 +37,8 @@ Row = tuple[float, float, float, float]
 class Grid(Value):
     """The voxels of one file."""
 
-    suffix: Suffix
+    suffix: Suffix | Literal[".csv"]
+    """The format in which maps on this grid are written."""
     shape: Annotated[tuple[PositiveInt, ...], Field(min_length=1, max_length=3)]
     """Three lengths for a volume, and one for a surface."""
     affine: tuple[Row, Row, Row, Row] | None = None
@@ -48,6 +49,12 @@ class Grid(Value):
     """The hemisphere of a surface, if its file tells, or the structures of CIFTI in their order."""
     cifti: str = ""
     """The XML that says which of those structures' vertices and voxels the file holds."""
+    mesh: str = ""
+    """The surface's name, where the number of vertices does not tell it."""
+    parcels: tuple[str, ...] = ()
+    """Their sorted names, if the values are those of parcels and not of voxels."""
+    pairs: bool = False
+    """Whether each value is of a pair of the parcels, in the order of the upper triangle."""
 
     @property
     def size(self) -> int:
@@ -65,8 +72,10 @@ class Grid(Value):
     def turn(self, onto: "Grid") -> tuple[list[int], list[int]] | None:
         """For each axis of `onto`, ours and its direction. None if they agree as they are."""
         if self.affine is None or onto.affine is None:
-            if self.size != onto.size or self.affine or onto.affine:
+            if self.size != onto.size or self.affine or onto.affine or self.pairs != onto.pairs:
                 raise InputError(f"it has {self}, against {onto}")
+            if unshared := sorted(set(self.parcels) ^ set(onto.parcels)):
+                raise InputError(f"only one of the two has the parcels {listed(unshared)}")
             return None
         ours, theirs = np.array(self.affine), np.array(onto.affine)
         cosines = _unit(theirs).T @ _unit(ours)
@@ -83,12 +92,18 @@ class Grid(Value):
         return None if turn == ([0, 1, 2], [1, 1, 1]) else turn
 
     def __str__(self) -> str:
+        if self.parcels:
+            among = f"{self.size} connections between " if self.pairs else ""
+            return f"{among}{len(self.parcels)} parcels ({listed(self.parcels, 3)})"
         return " × ".join(map(str, self.shape)) + (" voxels" if self.affine else " vertices")
 
     @model_validator(mode="after")
     def _sensible(self) -> Self:
         if self.size > MOST_VOXELS or len(self.shape) != (3 if self.affine else 1):
             raise ValueError("is too large, or neither a volume nor a surface")
+        count = len(self.parcels)
+        if count and self.size != (comb(count, 2) if self.pairs else count):
+            raise ValueError("has not one value for each of its parcels or their pairs")
         return self
 
 
@@ -119,6 +134,9 @@ class Geometry(Value):
         """
         if self.parts and other.parts and self.parts != other.parts:
             raise InputError(f"it has {listed(self.parts)}, against {listed(other.parts)}")
+        ours, theirs = ({grid.mesh for grid in each.grids} - {""} for each in (self, other))
+        if ours and theirs and ours != theirs:
+            raise InputError(f"it is on the mesh {listed(ours)}, against {listed(theirs)}")
         if len(self.grids) == len(other.grids):
             turns = [a.turn(b) for a, b in zip(self.grids, other.grids, strict=True)]
             return any(turns)

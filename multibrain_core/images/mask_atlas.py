@@ -5,6 +5,7 @@ from base64 import b64decode, b64encode
 from typing import Self
 
 import numpy as np
+from pydantic import Field
 
 from multibrain_core.errors import InputError
 from multibrain_core.images.geometry import COMMON_SPACE, Geometry
@@ -20,6 +21,8 @@ class Template(Value):
     geometry: Geometry
     packed: str
     """A whole number for each voxel, deflated, in base 64."""
+    regions: dict[int, str] = Field(default_factory=dict)
+    """The names of an atlas's labels, if its files give them."""
 
     @classmethod
     def of(cls, name: str, geometry: Geometry, labels: VoxelArray) -> Self:

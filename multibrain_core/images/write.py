@@ -11,10 +11,13 @@ from typing import Any
 import nibabel as nib
 import numpy as np
 from nibabel import cifti2, freesurfer, gifti
+from scipy.spatial.distance import squareform
 
+from multibrain_core.images.formats.cifti import cifti_places
+from multibrain_core.images.formats.image import COMPRESSED
+from multibrain_core.images.formats.surfaces import STRUCTURE
 from multibrain_core.images.geometry import LEFT, RIGHT, Geometry, Grid
-from multibrain_core.images.read import COMPRESSED, STRUCTURE, cifti_places
-from multibrain_core.system.files import write_whole
+from multibrain_core.system.files import write_table, write_whole
 from multibrain_core.values import VoxelArray
 
 LONGEST_NIFTI1_AXIS = 2**15 - 1
@@ -32,6 +35,9 @@ def save_map(values: VoxelArray, geometry: Geometry, folder: Path, name: str) ->
     """Write a map into a folder, in the format and geometry of the images."""
     pieces = geometry.split(values.astype(np.float32, copy=False))
     for file, grid, piece in zip(file_names(name, geometry), geometry.grids, pieces, strict=True):
+        if grid.parcels:
+            _save_parcels(folder / file, piece, grid)
+            continue
         content = _encoded(piece, grid)
         if grid.suffix in COMPRESSED:
             content = gzip.compress(content, compresslevel=1, mtime=0)
@@ -91,6 +97,13 @@ def _encoded(values: VoxelArray, grid: Grid) -> bytes:
     if grid.suffix in (".mgh", ".mgz"):
         return nib.MGHImage(volume, np.array(grid.affine or np.eye(4))).to_bytes()
     return _nifti(volume, grid).to_bytes()
+
+
+def _save_parcels(path: Path, values: VoxelArray, grid: Grid) -> None:
+    """A symmetric matrix, or a line a parcel."""
+    rows, names = (squareform(values), grid.parcels) if grid.pairs else (values[:, None], ["value"])
+    named = zip(grid.parcels, rows, strict=True)
+    write_table(path, ["parcel", *names], ([name, *row] for name, row in named))
 
 
 def _nifti(volume: VoxelArray, grid: Grid) -> Any:

@@ -2,9 +2,14 @@
 
 import re
 import unicodedata
+from collections.abc import Container
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
+FREESURFER_CORNER = re.compile(r"measure:.+|[lr]h_(aparc|ba)_.*(area|volume|thickness|curv)")
+"""The first cell of FreeSurfer's tables, in snake case. It stands above the IDs."""
+
+_SEXES = {"m": "male", "f": "female", "male": "m", "female": "f"}
 _INVISIBLE = dict.fromkeys(map(ord, "\0\u00ad\u200b\u200e\u200f\u2060\ufeff"))
 _FULL_STOP = re.compile(r"(?<=\w)\.$")
 _DECIMAL = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?")
@@ -62,6 +67,12 @@ def canonical_level(level: str) -> str:
     if _DECIMAL.fullmatch(level):
         return repr(float(level.replace(",", ".")) + 0.0).removesuffix(".0")
     return level
+
+
+def respelled(level: str, wanted: Container[str]) -> str:
+    """A canonical level as `wanted` spells it: `m` for `male`, or `male` for `m`."""
+    other = _SEXES.get(level, level)
+    return other if level not in wanted and other in wanted else level
 
 
 @lru_cache(maxsize=1 << 17)

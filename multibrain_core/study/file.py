@@ -5,9 +5,10 @@ from pathlib import Path
 import numpy as np
 
 from multibrain_core.errors import InputError, within
+from multibrain_core.images.formats.image import ReadOptions
 from multibrain_core.images.geometry import Geometry
 from multibrain_core.images.mask_atlas import LABEL, Template
-from multibrain_core.images.read import read_maps
+from multibrain_core.images.read import file_and_map, maps_of, open_image, several_maps
 from multibrain_core.study.schema import Study
 from multibrain_core.study.toml import read_settings
 
@@ -20,26 +21,27 @@ def read_study(path: Path) -> Study:
     for key in ("mask", "atlas"):
         if (names := getattr(study, key)) is not None and not isinstance(names, Template):
             with within(f"{path}, {key!r}"):
-                files = [path.parent / name.replace("\\", "/") for name in names]
-                study = study.replace(**{key: _template(key, files)})
+                study = study.replace(**{key: _template(key, path.parent, names)})
     return study
 
 
-def _template(key: str, files: list[Path]) -> Template:
-    grids, pieces = [], []
-    for file in files:
+def _template(key: str, folder: Path, names: tuple[str, ...]) -> Template:
+    grids, pieces, regions = [], [], dict[int, str]()
+    for sign, (name, wanted) in zip((1, -1), map(file_and_map, names), strict=False):
+        file = folder / name.replace("\\", "/")
         with within(file.name):
             if not file.is_file():
                 raise InputError("there is no such file; give its path from the study's folder.")
-            grid, maps = read_maps(file)
-            if len(maps) > 1:
-                raise InputError(f"it holds {len(maps)} maps; give a single one.")
-        grids.append(grid)
-        pieces.append(np.nan_to_num(maps[0]))
+            image = open_image(file, ReadOptions(map=wanted))
+            if image.count > 1:
+                raise InputError(f"{several_maps(image.count, image.names)}.")
+            pieces.append(np.nan_to_num(maps_of(file, image)[0]))
+        grids.append(image.grid)
+        regions |= {sign * number: own for number, own in enumerate(image.regions, start=1)}
     labels = _inside(np.concatenate(pieces)) if key == "mask" else _regions(pieces)
     if not labels.any():
         raise InputError("it is zero everywhere; give another.")
-    return Template.of(key, Geometry(grids=tuple(grids)), labels)
+    return Template.of(key, Geometry(grids=tuple(grids)), labels).replace(regions=regions)
 
 
 def _inside(values: np.ndarray) -> np.ndarray:

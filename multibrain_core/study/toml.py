@@ -51,21 +51,26 @@ _TYPING_SLIPS = {
 _MEMBERS = ("str", "constrained-str", "Range", "Template")
 
 
-def read_text(path: Path, most_bytes: int) -> str:
-    """A file's text, with plain line ends. Errors leave it to the caller to name the file."""
+def read_text(path: Path, most_bytes: int, encoding: str = "") -> str:
+    """A file's text, with plain line ends. `encoding` is that of a file which is not in UTF-8.
+
+    Errors leave it to the caller to name the file.
+    """
     if path.stat().st_size > most_bytes:
         raise InputError(f"it is over the limit of {most_bytes // 10**6} MB; make it smaller.")
     if not (content := path.read_bytes()):
         return ""
     # Tried in order after any byte-order mark. Statistical detectors garble valid UTF-8.
-    text = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+    text = (
+        UnicodeDammit(content, user_encodings=["utf-8", encoding or "cp1252"]).unicode_markup or ""
+    )
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_settings(path: Path, kind: type[V]) -> V:
+def read_settings(path: Path, kind: type[V], encoding: str = "") -> V:
     """The value of type `kind` that a TOML file describes."""
     try:
-        return check_settings(_parse(read_text(path, MOST_SETTINGS_BYTES)), kind)
+        return check_settings(_parse(read_text(path, MOST_SETTINGS_BYTES, encoding)), kind)
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror}); check the path.") from error
     except InputError as error:

@@ -49,6 +49,8 @@ class Records:
     """The share of each class that site.toml expects, in the study's order."""
     processing: Mapping[str, str] = field(default_factory=dict)
     """How site.toml says the features were made, such as the FreeSurfer version."""
+    parcellation: str = ""
+    """Desikan or DKT, if the tables tell which their cortical regions are of."""
     same_units: tuple[str, ...] = ()
     """Columns that site.toml says are in the study's units, however unusual their size."""
     dropped: Mapping[str, int] = field(default_factory=dict)

@@ -135,13 +135,13 @@ class VoxelStream:
         singling = np.any(self.unsafe(voxel_range) & kept)
         require(not singling, Refusal.COUNT, "a voxel is constant in all but a few, or wild")
 
-    def _read(self, voxel_range: VoxelRange) -> VoxelArray:
+    def _read(self, voxel_range: VoxelRange, block: VoxelBlock | None = None) -> VoxelArray:
         require(
             voxel_range.stop <= self._scans.geometry.size,
             Refusal.OUTSIDE,
             "voxels beyond the image",
         )
-        return self._scans.read(voxel_range.start, voxel_range.stop)
+        return self._scans.filled(block or voxel_range, self._members.rows)
 
     def _screened(self, voxel_range: VoxelRange) -> Screened:
         if self._raw is None or self._raw[0] != voxel_range:
@@ -158,7 +158,9 @@ class VoxelStream:
         if self._standard is None or not self._standard[0].standardises_like(block):
             raw, self._raw, self._standard = self._raw, None, None
             values = (
-                raw[1] if raw and raw[0] == block.voxel_range else self._read(block.voxel_range)
+                raw[1]
+                if raw and raw[0] == block.voxel_range
+                else self._read(block.voxel_range, block)
             )
             self._standard = block, block.standard(values)
         return self._standard[1]

@@ -8,22 +8,24 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from multibrain_client.data.measures import DESIKAN, DKT, parcellation
 from multibrain_client.data.records import Records
 from multibrain_client.reading.formats.table import Table, as_texts
-from multibrain_client.reading.tables.cells import interpret
+from multibrain_client.reading.tables.cells import Remarks, interpret
 from multibrain_client.reading.tables.choice import (
     SCANNER,
     SCANNER_KEY,
-    SESSION,
     SITE_COLUMN,
     Choice,
 )
+from multibrain_client.reading.tables.ids import Identities
 from multibrain_client.reading.tables.joining import JoinedScans, check_overlap, gather, unmatched
 from multibrain_client.reading.tables.lacking import check_columns
 from multibrain_client.reading.tables.parts import Column, TablePart, used_part
 from multibrain_client.reading.tables.selection import Selection
-from multibrain_client.reading.tables.sessions import Scan, bids_scan, scans_in
-from multibrain_core.errors import listed
+from multibrain_client.reading.tables.sessions import Scan
+from multibrain_client.reading.visits import by_level
+from multibrain_core.errors import InputError, listed
 from multibrain_core.privacy.policy import Policy
 from multibrain_core.study.toml import suggestion
 
@@ -37,15 +39,19 @@ class Contents:
     excluded: frozenset[str | Scan]
     reference: frozenset[str]
     notes: list[str]
+    parcellation: str
 
     @classmethod
     def of(cls, tables: Iterable[Table], choice: Choice) -> Self:
         """Keep what the study uses, and check that the tables are enough and fit together."""
-        parts, notes, headers = [], [], {}
+        parts, notes, headers, atlases = [], [], {}, {}
         for table in tables:
             headers[table.file] = [spelling.strip() for spelling in table.header]
             part, remarks = used_part(table, choice)
             parts += [part] if part and part.columns else []
+            if part and part.features:
+                title, keys = f"{table.file} {table.header[0]}", map(choice.key, table.header)
+                atlases[parcellation(title, list(keys), part.features)] = table.file
             notes += [*remarks, *_several_sites(table, choice)]
         check_columns(choice, parts, headers)
         spellings = [spelling for header in headers.values() for spelling in header]
@@ -54,23 +60,15 @@ class Contents:
             hint = suggestion(target, spellings)
             notes.append(f"No table has a column {target!r}{hint}, so the site is unlabelled.")
 
-        ids = {name for part in parts for name in part.subjects.cells}
-        scans, remarks = scans_in(ids if choice.has(SESSION) else set())
-        parts = [part.by_person(scans, choice) for part in parts]
-        if not any(part.answers and part.scans for part in parts):
-            parts = [part.without_sessions() for part in parts]
+        who = Identities.of(parts, choice)
+        parts, remarks = by_level(who.parts, choice)
         check_overlap(parts)
 
-        def meant(name: str) -> str | Scan:
-            return scans.get(name) or (choice.has(SESSION) and bids_scan(name)) or name
-
-        settings = choice.settings
-        excluded = {name: meant(name) for name in settings.exclude}
-        reference = {name: scans.get(name, (name,))[0] for name in settings.reference}
-        notes += [*remarks, *_unknown(parts, exclude=excluded, reference={**reference})]
-        return cls(
-            choice, parts, frozenset(excluded.values()), frozenset(reference.values()), notes
-        )
+        excluded = {name: who.meant(name, choice) for name in choice.settings.exclude}
+        reference = {name: who.person(name) for name in choice.settings.reference}
+        notes += [*who.notes, *remarks, *_unknown(parts, exclude=excluded, reference={**reference})]
+        lists = frozenset(excluded.values()), frozenset(reference.values())
+        return cls(choice, parts, *lists, notes, _one_parcellation(atlases, choice))
 
     def records(self, site: str) -> Records:
         scans = JoinedScans.of(self.parts)
@@ -92,7 +90,8 @@ class Contents:
         choice, study = self.choice, self.choice.study
         features = sorted({key for part in self.parts for key in part.features})
         keys = {*features, *choice.names, SCANNER_KEY}
-        columns = gather(self.parts, scans, keys, partial(interpret, choice))
+        remarks: Remarks = {}
+        columns = gather(self.parts, scans, keys, partial(interpret, choice, remarks))
         people = scans.people
         subjects = pd.Index(people, dtype=str, name="subject")
         labels = (
@@ -115,14 +114,32 @@ class Contents:
             target=pd.Series(np.where(other_level, np.nan, labels), subjects, name=study.target),
             policy=Policy(min_subjects=choice.settings.policy.min_subjects),
             files={choice.names.get(k, k): c.file for k, c in columns.items() if k != SCANNER_KEY},
-            notes=tuple(_empty(columns)),
+            notes=(*_sentences(remarks), *_empty(columns)),
             scanners={row: name for row, name in scanners if isinstance(name, str)},
             predicted_only=frozenset(people[other_level]),
             reference=self.reference.intersection(people),
             expected_rates=choice.settings.rates(study.classes),
             same_units=choice.settings.same_units,
             processing=choice.settings.processing,
+            parcellation=self.parcellation,
         )
+
+
+def _one_parcellation(atlases: dict[str, str], choice: Choice) -> str:
+    """What site.toml states, or else the one that the tables show. `atlases` has a file of each."""
+    if stated := choice.settings.processing.get("parcellation"):
+        return {name.lower(): name for name in (DESIKAN, DKT)}.get(stated.lower(), stated)
+    if {DESIKAN, DKT} <= atlases.keys():
+        raise InputError(
+            f"{atlases[DKT]} is of the DKT atlas and {atlases[DESIKAN]} of Desikan's, whose "
+            "regions have the same names but other borders; choose one with 'tables' in site.toml."
+        )
+    return max(atlases, default="")
+
+
+def _sentences(remarks: Remarks) -> Iterator[str]:
+    for text, subjects in remarks.items():
+        yield f"{text} ({listed(sorted(subjects))})." if subjects else f"{text}."
 
 
 def _several_sites(table: Table, choice: Choice) -> Iterator[str]:

@@ -2,17 +2,18 @@
 
 import glob
 import re
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 
-from multibrain_client.reading.formats.bids import read_meanings, sidecar_of
-from multibrain_client.reading.formats.freesurfer import read_stats
-from multibrain_client.reading.formats.spreadsheets import Recogniser, read_delimited, read_workbook
-from multibrain_client.reading.formats.table import Table
+from multibrain_client.reading.formats import bids, cat12, freesurfer
+from multibrain_client.reading.formats.layouts import upright, without_descriptions
+from multibrain_client.reading.formats.spreadsheets import read_delimited, read_workbook
+from multibrain_client.reading.formats.table import Table, TableOptions
 from multibrain_client.reading.site_file import SITE_FILE, SiteFile
-from multibrain_core.errors import InputError, within
+from multibrain_client.reading.tables.choice import Choice
+from multibrain_core.errors import InputError, listed, within
 from multibrain_core.study.column_names import tidy
 from multibrain_core.study.toml import MOST_SETTINGS_BYTES, read_settings, read_text
 
@@ -23,6 +24,12 @@ UNREADABLE = (".xls", ".ods", ".numbers", ".sav", ".dta", ".parquet")
 
 USUAL_STATS = ("aseg.stats", "lh.aparc.stats", "rh.aparc.stats")
 STATS_FOLDERS = (".", "stats", "*", "*/stats", "*/*/stats", "*/*/*/stats")
+TEMPLATE_MARK = "base-tps"
+"""The file by which FreeSurfer marks a person's template, which is no scan."""
+
+BIDS_TABLES = ("phenotype/*.tsv", f"sub-*/{bids.SESSIONS}")
+CAT12_EXPORT, CAT12_LABELS = "*_catROI*_*.csv", "catROI*_*.xml"
+CAT12_FOLDERS = (".", "label", "*/label", "*/*/label", "*/*/*/label")
 
 OUTPUT_FOLDER = "multibrain"
 OUTPUT_HEADER = b"subject,method,prediction,"
@@ -37,7 +44,10 @@ def settings_file(source: Path) -> Path | None:
 def site_settings(source: Path) -> SiteFile:
     """The settings in a folder's site.toml, or the defaults if it has none."""
     path = settings_file(source)
-    return read_settings(path, SiteFile) if path else SiteFile()
+    if not path:
+        return SiteFile()
+    settings = read_settings(path, SiteFile)
+    return read_settings(path, SiteFile, settings.encoding) if settings.encoding else settings
 
 
 def table_files(source: Path, settings: SiteFile) -> list[Path]:
@@ -48,9 +58,9 @@ def table_files(source: Path, settings: SiteFile) -> list[Path]:
         raise InputError(f"{source}: there is no such file or folder; check the path.")
     if settings.images and not settings.tables and not _candidates(source):
         return []
-    listed = [path for entry in settings.tables for path in _listed(source, entry)]
+    given = [path for entry in settings.tables for path in _listed(source, entry)]
     lists = id_files(source, settings).values()
-    return [path for path in dict.fromkeys(listed or _found(source)) if path not in lists]
+    return [path for path in dict.fromkeys(given or _found(source)) if path not in lists]
 
 
 def id_files(folder: Path, settings: SiteFile) -> dict[str, Path]:
@@ -70,39 +80,84 @@ def with_ids_read(folder: Path, settings: SiteFile) -> SiteFile:
                 'correct its path, or list the IDs in brackets: ["a", "b"].'
             )
         with within(path.name):
-            lines = read_text(path, MOST_SETTINGS_BYTES).splitlines()
-        ids = (tidy(re.split(r"[,;\t]|(?:^|\s)#", line)[0]).strip('"') for line in lines)
-        settings = settings.replace(**{key: tuple(filter(None, ids))})
+            ids = _ids(read_text(path, MOST_SETTINGS_BYTES, settings.encoding))
+        settings = settings.replace(**{key: ids})
     return settings
 
 
-def read_tables(source: Path, paths: list[Path], recognised: Recogniser) -> Iterator[Table]:
-    """Each file's tables. A file without a header that the study knows gives an empty one."""
-    stats: dict[str, dict[Path, str]] = defaultdict(dict)
+def _ids(text: str) -> tuple[str, ...]:
+    lines = (re.split(r"(?:^|\s)#", line)[0] for line in text.splitlines())
+    rows = [re.split(r"[,;\t]", line) for line in lines if line.strip()]
+    for cells in rows:
+        words = " ".join(cells if len(rows) == 1 and len(cells) > 2 else cells[:1]).split()
+        shapes = {re.sub(r"\d+", "0", word) for word in words}
+        if len(words) > 1 and len(shapes) == 1 and "0" in min(shapes):
+            raise InputError(
+                f"one line has {listed(words, 3)}; write one ID a line, or if that is one ID, "
+                f"list the IDs in brackets in {SITE_FILE}."
+            )
+    return tuple(filter(None, (tidy(cells[0]).strip('"') for cells in rows)))
+
+
+def _read_each(files: Mapping[Path, str], options: TableOptions) -> Iterator[Table]:
+    """Delimited text and workbooks. A file without a header that the study knows gives no cells."""
+    for path, file in files.items():
+        with within(file):
+            if path.suffix.lower() in UNREADABLE:
+                raise InputError(
+                    "this format is not read; save it as CSV or .xlsx, and move the original away "
+                    "or list the right files under 'tables' in site.toml."
+                )
+            read = read_workbook if path.suffix.lower() in WORKBOOKS else read_delimited
+            tables = [upright(without_descriptions(each)) for each in read(path, file, options)]
+        yield from (bids.described(each, path, options) for each in tables or [Table(file, [], [])])
+
+
+ADAPTERS: dict[str, Callable[[Mapping[Path, str], TableOptions], Iterator[Table]]] = {
+    "*": _read_each,
+    bids.SESSIONS: bids.read_sessions,
+    CAT12_EXPORT: cat12.read_exports,
+    CAT12_LABELS: cat12.read_labels,
+    "*.stats": freesurfer.read_stats,
+}
+"""By the last pattern that a file's name fits. Each takes all its files, with their names."""
+
+
+def read_tables(source: Path, paths: list[Path], choice: Choice) -> Iterator[Table]:
+    """The tables in these files, under the column names that site.toml gives them."""
+    files: dict[str, dict[Path, str]] = {pattern: {} for pattern in ADAPTERS}
     for path in paths:
         inside = path != source and path.is_relative_to(source)
-        file = path.relative_to(source).as_posix() if inside else path.name
-        if path.suffix.lower() == ".stats":
-            stats[path.name][path] = file
-        else:
-            yield from _read(path, file, recognised)
-    for name, files in stats.items():
-        yield read_stats(name, files)
+        kind = next(each for each in reversed(ADAPTERS) if _fits(path.name, each))
+        files[kind][path] = path.relative_to(source).as_posix() if inside else path.name
+    options = TableOptions(choice.recognised, choice.settings.encoding, choice.settings.ids)
+    unused = dict(choice.settings.column_names)
+    for kind, read in ADAPTERS.items():
+        for table in read(files[kind], options):
+            for pattern, around in choice.settings.column_names.items():
+                if _fits(table.file, pattern) or _fits(table.file, f"*/{pattern}"):
+                    table = replace(table, header=choice.with_names(table.header, around))
+                    unused.pop(pattern, None)
+            yield table
+    if unused:
+        raise InputError(
+            f"{SITE_FILE}: [column_names] has {listed(unused)}, which is no table's name; "
+            "correct or remove that line."
+        )
 
 
-def _read(path: Path, file: str, recognised: Recogniser) -> list[Table]:
-    with within(file):
-        if path.suffix.lower() in UNREADABLE:
-            raise InputError(
-                "this format is not read; save it as CSV or .xlsx, and move the original away "
-                "or list the right files under 'tables' in site.toml."
-            )
-        read = read_workbook if path.suffix.lower() in WORKBOOKS else read_delimited
-        tables = read(path, file, recognised) or [Table(file, [], [])]
-    if sidecar := sidecar_of(path):
-        with within(sidecar.name):
-            return [replace(table, meanings=read_meanings(sidecar)) for table in tables]
-    return tables
+def unread_stats(folder: Path, read: list[Path]) -> list[str]:
+    """Entries for `tables` that would add the .stats files which lie beside those that are read."""
+    if not (example := next((path for path in read if path.suffix == ".stats"), None)):
+        return []
+    depth = len(example.relative_to(folder).parts) - 2 if example.is_relative_to(folder) else 0
+    place = "*/" * depth + ("stats" if example.parent.name == "stats" else "*")
+    others = (path.name for path in example.parent.glob("*.stats") if path not in read)
+    return sorted({f"{place}/{re.sub(r'^[lr]h[.]', '?h.', name)}" for name in others})
+
+
+def _fits(name: str, pattern: str) -> bool:
+    return name == pattern or fnmatchcase(name.lower(), pattern.lower())
 
 
 def _listed(folder: Path, entry: str) -> list[Path]:
@@ -125,8 +180,12 @@ def _listed(folder: Path, entry: str) -> list[Path]:
 def _candidates(folder: Path) -> list[Path]:
     suffixes = (*DELIMITED, *WORKBOOKS, *UNREADABLE)
     paths = [path for path in folder.iterdir() if path.suffix.lower() in suffixes]
+    paths += [path for pattern in BIDS_TABLES for path in folder.glob(pattern)]
     for place in STATS_FOLDERS:
-        paths += [path for path in folder.glob(f"{place}/*.stats") if path.name in USUAL_STATS]
+        found = (path for path in folder.glob(f"{place}/*.stats") if path.name in USUAL_STATS)
+        paths += [path for path in found if not (path.parent.parent / TEMPLATE_MARK).exists()]
+    if not any(_fits(path.name, CAT12_EXPORT) for path in paths):
+        paths += [p for place in CAT12_FOLDERS for p in folder.glob(f"{place}/{CAT12_LABELS}")]
     return sorted({p for p in paths if not p.is_dir() and not _ignored(folder, p)})
 
 

@@ -1,18 +1,24 @@
 """site.toml: where a site's tables are and how it spells things. It never leaves the site."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
 from multibrain_core.errors import InputError, listed
+from multibrain_core.images.formats.image import Orientation, ReadOptions
+from multibrain_core.images.read import file_and_map
 from multibrain_core.privacy.policy import Policy
 from multibrain_core.study.column_names import canonical_level, snake_case, tidy
 from multibrain_core.study.schema import Name, Names
 from multibrain_core.values import Value
 
 SITE_FILE = "site.toml"
+ROWS = "rows"
+UNNAMED = "Unnamed: 0"
+"""What a first column without a name is called, as in pandas."""
 FEWEST_SUBJECTS = Policy().min_subjects
 
 
@@ -38,6 +44,43 @@ Ids = Annotated[tuple[str, ...] | str, BeforeValidator(_texts)]
 Share = Annotated[float, Field(ge=0, le=1, strict=True)]
 
 
+def _one_or_more(given: Any) -> Any:
+    return [given] if isinstance(given, str) else given
+
+
+def _codec(name: str) -> str:
+    try:
+        b"a".decode(name, "ignore")
+    except LookupError:
+        raise ValueError(f'is {name!r}; name an encoding such as "cp1250" or "shift_jis"') from None
+    return name
+
+
+def id_expression(pattern: str) -> re.Pattern[str]:
+    """The regular expression for an entry of `ids`."""
+    meanings = {"{subject}": "(?P<subject>.+)", "{session}": "(?P<session>.+)", "*": ".*"}
+    pieces = re.split(r"(\{subject\}|\{session\}|\*)", re.sub(r"\*+", "*", pattern))
+    return re.compile("".join(meanings.get(piece, re.escape(piece)) for piece in pieces))
+
+
+def _id_patterns(patterns: tuple[str, ...]) -> tuple[str, ...]:
+    for pattern in patterns:
+        if sorted(re.findall(r"\{.*?\}", pattern)) not in (
+            ["{subject}"],
+            ["{session}", "{subject}"],
+        ):
+            raise ValueError(
+                f"has {pattern!r}; give {{subject}} once, and {{session}} at most once"
+            )
+    return patterns
+
+
+def _name_pattern(pattern: str) -> str:
+    if "{column}" not in pattern:
+        raise ValueError(f'is {pattern!r}; say where the old name goes, as in "{{column}}_FA"')
+    return pattern
+
+
 class SitePolicy(Value):
     """The `[policy]` table of site.toml, by which a site tightens the disclosure rules."""
 
@@ -52,7 +95,20 @@ class SiteFile(Value):
     images: Annotated[Names, Field(max_length=2)] = ()
     """A pattern, a BIDS folder or one 4-D file. Two are the left and the right hemisphere's."""
     image_order: Ids = ()
-    """Whose each volume of a 4-D file is."""
+    """Whose each volume of a 4-D file is, or "rows" for the order of the table's rows."""
+    orientation: Annotated[tuple[Orientation, ...], BeforeValidator(_one_or_more)] = ()
+    mesh: Literal["", "fsaverage", "fs_LR"] = ""
+    """Both settle what an image's header leaves open."""
+    encoding: Annotated[str, AfterValidator(_codec)] = ""
+    """Of the text files that are not in UTF-8."""
+    ids: Annotated[Names, AfterValidator(_id_patterns)] = ()
+    """Patterns that find the person and any session in an ID."""
+    column_names: dict[Name, Annotated[Name, AfterValidator(_name_pattern)]] = Field(
+        default_factory=dict
+    )
+    """For the tables whose file matches a pattern, what is put around each column's name."""
+    units: dict[Name, Literal["years", "months", "weeks", "days"]] = Field(default_factory=dict)
+    """For a column of ages, its unit here."""
     missing: dict[Name, Codes] = Field(default_factory=dict)
     """The codes for a missing value, by column name or pattern. A plain list is for all."""
     decimal: Literal[".", ","] | None = None
@@ -72,8 +128,14 @@ class SiteFile(Value):
     def id_files(self) -> dict[str, str]:
         """The keys that name a file of IDs."""
         lists = {"exclude": self.exclude, "reference": self.reference}
-        lists["image_order"] = self.image_order
+        lists["image_order"] = () if self.image_order == ROWS else self.image_order
         return {key: name for key, name in lists.items() if isinstance(name, str)}
+
+    @property
+    def read_options(self) -> ReadOptions:
+        """What these settings state about the site's images."""
+        wanted = max((file_and_map(given)[1] for given in self.images), default="")
+        return ReadOptions(wanted, self.orientation, self.mesh)
 
     def rates(self, classes: tuple[str, ...]) -> tuple[float, ...]:
         """The expected share of each of a study's classes. A regression has none."""
@@ -105,6 +167,13 @@ class SiteFile(Value):
     def _for_all_columns(cls, given: Any) -> Any:
         return given if isinstance(given, dict) else {"*": given}
 
+    @field_validator("columns", mode="before")
+    @classmethod
+    def _with_unnamed(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        return {name: UNNAMED if own == "" else own for name, own in given.items()}
+
     @field_validator("columns")
     @classmethod
     def _one_name_each(cls, columns: dict[str, Names]) -> dict[str, Names]:
@@ -125,7 +194,16 @@ class SiteFile(Value):
 
 def _check_astray(keys: Iterable[str]) -> None:
     """TOML puts a line that is added at the foot of a file into the last section."""
-    above = ("tables", "images", "image_order", "missing", "decimal", "exclude", "reference")
+    above: tuple[str, ...] = (
+        "tables",
+        "images",
+        "image_order",
+        "missing",
+        "decimal",
+        "exclude",
+        "reference",
+    )
+    above += ("ids", "encoding", "orientation")
     if astray := [key for key in keys if key in above]:
         raise ValueError(f"holds {listed(astray)}; move that line above the first [section]")
 

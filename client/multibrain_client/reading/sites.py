@@ -14,6 +14,7 @@ from multibrain_client.reading.folder import (
     settings_file,
     site_settings,
     table_files,
+    unread_stats,
     with_ids_read,
 )
 from multibrain_client.reading.formats.bids import sidecar_of
@@ -24,9 +25,11 @@ from multibrain_client.reading.images.pattern import Pattern
 from multibrain_client.reading.site_file import SITE_FILE, SiteFile
 from multibrain_client.reading.splitting import split_by_site
 from multibrain_client.reading.tables.choice import Choice
+from multibrain_client.reading.tables.lacking import NoFeatureError
 from multibrain_client.scans.cache import Cache
 from multibrain_client.scans.index import ScanFiles
-from multibrain_core.errors import InputError, within
+from multibrain_core.errors import InputError, listed, within
+from multibrain_core.images.read import companions
 from multibrain_core.study.schema import Study
 
 
@@ -80,9 +83,8 @@ def site_files(folder: Path) -> list[Path]:
 def site_images(folder: Path) -> list[Path]:
     """Every image that it may read."""
     with within(f"Site {_name(folder)!r}", ", "):
-        patterns = (Pattern.of(folder, given) for given in site_settings(folder).images)
-        paths = {folder / name for pattern in patterns for name in pattern.names()}
-        return sorted(filter(Path.exists, paths))
+        images = set(filter(Path.exists, _images(folder, site_settings(folder))))
+        return sorted(images.union(*map(companions, images)))
 
 
 @contextmanager
@@ -109,8 +111,23 @@ def _contents(
 ) -> tuple[Contents, list[ScanFiles]]:
     settings = site_settings(source)
     choice = Choice(study, with_ids_read(source, settings), site_column)
-    tables = read_tables(source, table_files(source, settings), choice.recognised)
-    if not study.has_images:
-        return Contents.of(tables, choice), []
-    joined, sources = with_image_table(source, choice, list(tables))
-    return Contents.of(joined, choice), sources
+    paths = table_files(source, settings)
+    if study.has_images:
+        images = set(_images(source, settings))
+        tables = read_tables(source, [path for path in paths if path not in images], choice)
+        joined, sources = with_image_table(source, choice, list(tables))
+        return Contents.of(joined, choice), sources
+    try:
+        return Contents.of(read_tables(source, paths, choice), choice), []
+    except NoFeatureError as error:
+        if not (unread := unread_stats(source, paths)):
+            raise
+        raise InputError(
+            f"{error} To read {listed(unread, 12)}, list them with the other tables under "
+            f"'tables' in {SITE_FILE}."
+        ) from error
+
+
+def _images(folder: Path, settings: SiteFile) -> list[Path]:
+    patterns = (Pattern.of(folder, given) for given in settings.images)
+    return [folder / name for pattern in patterns for name in pattern.names()]

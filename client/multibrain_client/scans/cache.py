@@ -6,13 +6,14 @@ from hashlib import sha256
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from multibrain_core.images.read import companions
 from multibrain_core.system.files import writing
 
 
 def stamp(path: Path) -> str:
-    """A token of a file's state, which changes whenever the file does."""
-    status = path.stat()
-    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+    """A token of a file's state, which changes whenever it or a companion does."""
+    statuses = (file.stat() for file in (path, *companions(path)))
+    return " ".join(f"{each.st_size} {each.st_mtime_ns} {each.st_ctime_ns}" for each in statuses)
 
 
 class Cache:

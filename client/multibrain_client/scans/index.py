@@ -10,11 +10,14 @@ import numpy as np
 
 from multibrain_client.scans.cache import Cache, stamp
 from multibrain_client.scans.survey import Map, StoredMap, Survey, survey
-from multibrain_core.errors import InputError, within
+from multibrain_core.errors import InputError, listed, within
+from multibrain_core.images.blocks import VoxelBlock, VoxelRange
+from multibrain_core.images.formats.image import ReadOptions, UnstatedError
 from multibrain_core.images.geometry import COMMON_SPACE, LEFT, RIGHT, Geometry, most_usual
+from multibrain_core.images.read import several_maps
 from multibrain_core.system.allocator import reuse_freed_memory
 from multibrain_core.system.threads import in_parallel
-from multibrain_core.values import VoxelArray
+from multibrain_core.values import Mask, VoxelArray
 
 OTHER_UNITS = 8
 """An image this many times brighter or darker than the site's others is of another kind."""
@@ -24,6 +27,8 @@ class ScanFiles(NamedTuple):
     """Where one scan is: a file, or one for each hemisphere."""
 
     paths: tuple[Path, ...]
+    options: ReadOptions
+    """The same for all scans of a site."""
     volume: tuple[int, int] | None = None
     """In files of many people: its place, and how many they should hold."""
 
@@ -47,17 +52,21 @@ class Scan:
     def size(self) -> float:
         return max(each.size for each in self.maps)
 
-    def read(self, start: int, out: VoxelArray) -> VoxelArray:
+    @property
+    def gaps(self) -> int:
+        return sum(each.gaps for each in self.maps)
+
+    def read(self, start: int, out: VoxelArray, gap: float = 0) -> VoxelArray:
         rest = out
         for stored_map in self.stored_maps:
             if start < stored_map.size and len(rest):
-                stored_map.read(start, rest[: stored_map.size - start])
+                stored_map.read(start, rest[: stored_map.size - start], gap)
                 rest = rest[stored_map.size - start :]
             start = max(start - stored_map.size, 0)
         return out
 
-    def whole(self) -> VoxelArray:
-        return self.read(0, np.empty(self.geometry.size, np.float32))
+    def whole(self, gap: float = 0) -> VoxelArray:
+        return self.read(0, np.empty(self.geometry.size, np.float32), gap)
 
 
 @dataclass(frozen=True)
@@ -73,13 +82,13 @@ class Scans:
         """Check every file, and put all on the grid that most of them have."""
         reuse_freed_memory()
         paths = list(dict.fromkeys(path for source in sources for path in source.paths))
-        surveys = dict(zip(paths, in_parallel(lambda p: _named(p, cache), paths), strict=True))
+        surveys = _surveys(paths, cache, sources[0].options)
         scans = []
         for source in sources:
             own = [surveys[path] for path in source.paths]
             place, count = source.volume or (0, 1)
             for path in source.paths:
-                _check_count(path, len(surveys[path].maps), count)
+                _check_count(path, surveys[path], count)
             maps = tuple(each.maps[place] for each in own)
             geometry = Geometry(grids=tuple(each.grid for each in own))
             if geometry.parts[:2] == (RIGHT, LEFT):
@@ -113,21 +122,38 @@ class Scans:
                 ) from error
             name = sha256(repr((own.stored_maps, geometry)).encode()).hexdigest()[:32]
             if not (path := self.cache.place(scan.source.paths[0]) / name).exists():
-                StoredMap.saved(scan.geometry.carry(own.whole(), geometry), path)
-            stored_map = StoredMap(path=str(path), stamp=stamp(path), size=geometry.size)
+                StoredMap.saved(scan.geometry.carry(own.whole(np.nan), geometry), path)
+            stored_map = StoredMap(
+                path=str(path), stamp=stamp(path), size=geometry.size, has_gaps=scan.gaps > 0
+            )
             return replace(scan, stored_maps=(stored_map,))
 
         return replace(self, scans=tuple(map(placed, self.scans)), geometry=geometry)
 
-    def read(self, start: int, stop: int) -> VoxelArray:
-        """(people, voxels) in single floats."""
+    def read(self, start: int, stop: int, gap: float = 0) -> VoxelArray:
+        """(people, voxels) in single floats, with `gap` for NaN."""
         values = np.empty((len(self), stop - start), np.float32)
         for scan, row in zip(self.scans, values, strict=True):
             try:
-                scan.read(start, row)
+                scan.read(start, row, gap)
             except (InputError, OSError):
                 self.check_unchanged()
                 raise
+        return values
+
+    def filled(self, voxels: VoxelRange | VoxelBlock, among: Mask | None = None) -> VoxelArray:
+        """The same with NaN as missing: the mean `among` these people, or else the sources'."""
+        span = voxels if isinstance(voxels, VoxelRange) else voxels.voxel_range
+        values = self.read(span.start, span.stop, np.nan)
+        if not any(scan.gaps for scan in self.scans):
+            return values
+        absent = np.isnan(values)
+        usual = voxels.mean_image if isinstance(voxels, VoxelBlock) else np.zeros_like(values[0])
+        if among is not None:
+            known = ~absent & among[:, None]
+            counts = known.sum(axis=0)
+            np.divide(values.sum(axis=0, where=known), counts, out=usual, where=counts > 0)
+        np.copyto(values, usual, where=absent)
         return values
 
     def check_unchanged(self) -> None:
@@ -137,19 +163,34 @@ class Scans:
                     raise InputError(f"{scan.source} changed while it was in use; start again.")
 
 
-def _named(path: Path, cache: Cache) -> Survey:
-    with within(str(path)):
-        return survey(path, cache)
+def _surveys(paths: list[Path], cache: Cache, options: ReadOptions) -> dict[Path, Survey]:
+    """Where a header leaves something open, all files that do so are named at once."""
+
+    def attempt(path: Path) -> Survey | str:
+        with within(str(path)):
+            try:
+                return survey(path, cache, options)
+            except UnstatedError as error:
+                return error.with_key
+
+    found = dict(zip(paths, in_parallel(attempt, paths), strict=True))
+    for problem in (each for each in found.values() if isinstance(each, str)):
+        first, *others = (path for path, each in found.items() if each == problem)
+        likewise = f" The same holds for {listed(map(str, others))}." if others else ""
+        raise InputError(f"{first}: {problem}{likewise}")
+    return {path: each for path, each in found.items() if isinstance(each, Survey)}
 
 
-def _check_count(path: Path, found: int, expected: int) -> None:
-    if found != expected:
-        wanted = (
-            f"{expected} subjects are listed for it; list one for each volume, in their order"
-            if expected > 1
-            else "a subject's file must hold one; split it, or give one 4-D file for all"
-        )
-        raise InputError(f"{path}: it holds {found} maps, but {wanted}.")
+def _check_count(path: Path, found: Survey, expected: int) -> None:
+    if (count := len(found.maps)) == expected:
+        return
+    if expected == 1:
+        where = " under 'images' in site.toml" if found.names else ""
+        raise InputError(f"{path}: {several_maps(count, found.names)}{where}.")
+    raise InputError(
+        f"{path}: it holds {count} maps, but {expected} subjects are listed for it; "
+        "list one for each volume, in their order."
+    )
 
 
 def _check_sizes(scans: list[Scan]) -> None:

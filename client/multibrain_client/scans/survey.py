@@ -4,6 +4,7 @@ import gzip
 import os
 import shutil
 from collections.abc import Iterator
+from hashlib import sha256
 from pathlib import Path
 from typing import Self
 
@@ -12,8 +13,15 @@ from cryptography.hazmat.primitives.poly1305 import Poly1305
 
 from multibrain_client.scans.cache import Cache, stamp
 from multibrain_core.errors import InputError
+from multibrain_core.images.formats.image import (
+    COMPRESSED,
+    Encoding,
+    Image,
+    ReadOptions,
+    voxel_file,
+)
 from multibrain_core.images.geometry import Grid
-from multibrain_core.images.read import COMPRESSED, Encoding, Image, open_image, undamaged
+from multibrain_core.images.read import open_image, undamaged
 from multibrain_core.system.files import write_whole, writing
 from multibrain_core.system.stored import Stored
 from multibrain_core.values import Value, VoxelArray
@@ -36,7 +44,7 @@ class StoredMap(Value):
     size: int
     encoding: Encoding = Encoding()
     has_gaps: bool = False
-    """Whether it holds NaN, which stands for a voxel outside the brain and is read as 0."""
+    """Whether it holds NaN: a voxel outside the brain, or one that is missing."""
 
     @classmethod
     def saved(cls, values: VoxelArray, path: Path) -> Self:
@@ -44,8 +52,8 @@ class StoredMap(Value):
             write_whole(path, values.astype(Encoding().dtype).tobytes())
         return cls(path=str(path), stamp=stamp(path), size=len(values))
 
-    def read(self, start: int, out: VoxelArray) -> None:
-        """Fill a vector of single floats."""
+    def read(self, start: int, out: VoxelArray, gap: float = 0) -> None:
+        """Fill a vector of single floats, with `gap` for NaN."""
         encoding = self.encoding
         stored = out if out.dtype == encoding.dtype else np.empty(len(out), encoding.dtype)
         # Half the system calls of `open`, for every person and block.
@@ -59,7 +67,7 @@ class StoredMap(Value):
         if (values := encoding.decode(stored)) is not out:
             out[:] = values
         if self.has_gaps:
-            out[np.isnan(out)] = 0
+            out[np.isnan(out)] = gap
 
 
 class Map(Value):
@@ -69,6 +77,8 @@ class Map(Value):
     checksum: str
     size: float
     """Of its brighter voxels. 0 if it is blank."""
+    gaps: int = 0
+    """How many of its voxels are NaN."""
 
 
 class Survey(Stored):
@@ -76,26 +86,28 @@ class Survey(Stored):
 
     grid: Grid
     maps: tuple[Map, ...]
+    names: tuple[str, ...] = ()
 
 
-def survey(path: Path, cache: Cache) -> Survey:
+def survey(path: Path, cache: Cache, options: ReadOptions) -> Survey:
     """Check an image file and unpack it if need be, unless the cache has its survey.
 
     Errors leave it to the caller to name the file.
     """
-    place = cache.place(path)
+    place = cache.place(path) / sha256(repr(options).encode()).hexdigest()[:8]
     for known in Survey.load_readable([place / "survey.json"]):
         if all(_is_current(each.stored_map) for each in known.maps):
             return known
-    image = open_image(path)
+    image = open_image(path, options)
     try:
         with writing(place):
-            place.mkdir(mode=0o700, exist_ok=True)
-        found = Survey(grid=image.grid, maps=tuple(map(_inspect, _stored_maps(path, image, place))))
+            place.mkdir(mode=0o700, parents=True, exist_ok=True)
+        maps = tuple(map(_inspect, _stored_maps(voxel_file(path), image, place)))
+        found = Survey(grid=image.grid, maps=maps, names=image.names)
         with writing(place):
             found.save(place / "survey.json")
     except BaseException:
-        shutil.rmtree(place, ignore_errors=True)
+        shutil.rmtree(place.parent, ignore_errors=True)
         raise
     return found
 
@@ -123,7 +135,7 @@ def _stored_maps(path: Path, image: Image, place: Path) -> Iterator[StoredMap]:
 
 def _decompressed(source: Path, plain: Path, most: int) -> Path:
     """Reading to the end has gzip verify its checksum."""
-    copy = f"A decompressed copy of {source}, in {plain.parent.parent},"
+    copy = f"A decompressed copy of {source}, in {plain.parents[2]},"
     with gzip.open(source) as compressed, writing(copy), plain.open("wb") as file, undamaged():
         while chunk := compressed.read(2 * CHUNK):
             if file.tell() + file.write(chunk) > most:
@@ -133,19 +145,21 @@ def _decompressed(source: Path, plain: Path, most: int) -> Path:
 
 def _inspect(stored_map: StoredMap) -> Map:
     checksum, buffer = Poly1305(CHECKSUM_KEY), np.empty(CHUNK, np.float32)
-    every, samples, has_gaps = stored_map.size // SAMPLED | 1, [], False
+    every, samples, gaps = stored_map.size // SAMPLED | 1, [], 0
     for start in range(0, stored_map.size, CHUNK):
         with np.errstate(over="ignore", invalid="ignore"):
             stored_map.read(start, chunk := buffer[: stored_map.size - start])
             if not np.isfinite(chunk @ chunk):
-                chunk[np.isnan(chunk)], has_gaps = 0, True
+                absent = np.isnan(chunk)
+                chunk[absent], gaps = 0, gaps + int(np.count_nonzero(absent))
                 if not np.isfinite(chunk @ chunk):
                     raise InputError("it holds infinite or huge values; set those voxels to 0.")
         checksum.update(chunk.data.cast("B"))
         samples.append(np.abs(chunk[::every]))
     sizes = np.concatenate(samples)
     return Map(
-        stored_map=stored_map.replace(has_gaps=has_gaps),
+        stored_map=stored_map.replace(has_gaps=gaps > 0),
+        gaps=gaps,
         checksum=checksum.finalize().hex(),
         size=np.quantile(sizes[sizes > 0], BRIGHT) if sizes.any() else 0,
     )

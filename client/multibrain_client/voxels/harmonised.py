@@ -36,7 +36,7 @@ def write_harmonised(
         with TemporaryDirectory(dir=folder, prefix=".partial-") as temporary:
             plain = {row: Path(temporary, str(row)) for row in np.flatnonzero(done).tolist()}
             for block in blocks:
-                voxels = scans.read(block.voxel_range.start, block.voxel_range.stop)
+                voxels = scans.filled(block)
                 if block.kept.any():
                     values = block.standard(voxels.copy())
                     effects = projector.effects(running_sums, block, values)

@@ -83,6 +83,6 @@ class Reducer:
             if (block := basis_block.block).kept.any():
                 yield (
                     basis_block,
-                    block.standard(scans.read(block.voxel_range.start, block.voxel_range.stop)),
+                    block.standard(scans.filled(block)),
                 )
         scans.check_unchanged()

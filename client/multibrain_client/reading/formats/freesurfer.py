@@ -1,16 +1,16 @@
 """FreeSurfer's .stats files, under the column names of aparcstats2table and asegstats2table."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-import numpy as np
-
-from multibrain_client.reading.formats.table import Table
+from multibrain_client.reading.formats.table import Table, TableOptions, from_rows
 from multibrain_core.errors import InputError, within
 from multibrain_core.study.toml import read_text
 
 MOST_STATS_BYTES = 10_000_000
 
+_BIDS_FOLDERS = re.compile(r"(?:^|/)(sub-[^/]+)(?:/(ses-[^/]+))?(?:/(?!sub-)[^/]+)*$")
 _CORTICAL_MEASURES = {
     "SurfArea": "area",
     "GrayVol": "volume",
@@ -29,21 +29,41 @@ _HEMISPHERE_MEASURES = {
 }
 
 
-def read_stats(name: str, files: Mapping[Path, str]) -> Table:
-    """One table from many subjects' files of one name. `files` has their names for messages."""
-    rows = []
-    for path, file in files.items():
-        with within(file):
-            rows.append({"subject": _subject(path), **_measures(read_text(path, MOST_STATS_BYTES))})
-    header = list(dict.fromkeys(column for row in rows for column in row))
-    columns = [np.array([row.get(column, "") for row in rows], dtype=object) for column in header]
-    return Table(name, header, columns)
+def read_stats(files: Mapping[Path, str], options: TableOptions) -> Iterator[Table]:
+    """A table from all subjects' files of each name. `files` has their names for messages."""
+    for name in dict.fromkeys(path.name for path in files):
+        paths = [path for path in files if path.name == name]
+        rows: dict[str, dict[str, str]] = {}
+        for path, subject in zip(paths, _subjects(paths, options.ids), strict=True):
+            with within(files[path]):
+                row = {"subject": subject, **_measures(read_text(path, MOST_STATS_BYTES))}
+                if rows.setdefault(subject, row) != row:
+                    raise InputError(
+                        f"another {name} is also in a folder of {subject!r}; choose one with "
+                        "'tables' in site.toml, or say there what the folders stand for, as in "
+                        'ids = "{subject}/{session}".'
+                    )
+        yield from_rows(name, list(rows.values()))
 
 
-def _subject(path: Path) -> str:
-    """The folder's name. The `subjectname` inside is often a pipeline's placeholder."""
-    folder = path.absolute().parent
-    return folder.parent.name if folder.name == "stats" else folder.name
+def _subjects(paths: list[Path], patterns: tuple[str, ...]) -> list[str]:
+    """Whose each file is, by its folders. The `subjectname` inside is often a placeholder."""
+    parents = (path.absolute().parent for path in paths)
+    folders = [(parent.parent if parent.name == "stats" else parent).parts for parent in parents]
+    if depth := max((pattern.count("/") for pattern in patterns), default=0):
+        return ["/".join(parts[-1 - depth :]) for parts in folders]
+    if len({parts[-1] for parts in folders}) == len(folders) > 1:
+        return [_in_bids(p) if p[-1].startswith("ses-") else p[-1] for p in folders]
+    # A pipeline may give every subject's folder the same name.
+    while len(set(folders)) > 1 and len({parts[-1] for parts in folders}) == 1:
+        folders = [parts[:-1] for parts in folders]
+    return list(map(_in_bids, folders))
+
+
+def _in_bids(parts: tuple[str, ...]) -> str:
+    """`sub-01_ses-2` for sub-01/ses-2/anything, and otherwise the last folder's name."""
+    found = _BIDS_FOLDERS.search("/".join(parts[-4:]))
+    return "_".join(filter(None, found.groups())) if found else parts[-1]
 
 
 def _measures(text: str) -> dict[str, str]:

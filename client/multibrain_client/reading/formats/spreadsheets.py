@@ -1,9 +1,8 @@
 """Delimited text and workbooks: find the header, and the rows that belong under it."""
 
 import csv
-import re
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from io import StringIO
 from itertools import islice
 from pathlib import Path
@@ -12,7 +11,15 @@ from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 
-from multibrain_client.reading.formats.table import MOST_BYTES, Table, check_size
+from multibrain_client.reading.formats.table import (
+    MOST_BYTES,
+    NUMERAL,
+    Recogniser,
+    Table,
+    TableOptions,
+    check_size,
+)
+from multibrain_client.reading.site_file import UNNAMED
 from multibrain_core.errors import InputError, listed
 from multibrain_core.study.toml import read_text
 
@@ -20,18 +27,13 @@ SEPARATORS = "\t;,| "
 HEADER_WITHIN = 50
 """The header is one of this many first rows that are not empty."""
 
-_NUMERAL = re.compile(r"[+-]?\d[\d.,eE+-]*")
-
 Row = tuple[int, list[str]]
 """A line number and its cells."""
 
-Recogniser = Callable[[Sequence[str]], int]
-"""Counts the column names in a row."""
 
-
-def read_delimited(path: Path, file: str, recognised: Recogniser) -> list[Table]:
+def read_delimited(path: Path, file: str, options: TableOptions) -> list[Table]:
     """The file's table, or none if no row looks like its header."""
-    text = read_text(path, MOST_BYTES)
+    text = read_text(path, MOST_BYTES, options.encoding)
     check_size(text.count("\n") - 1, 0)
     lines = StringIO(text)
     best, separator, start = (0, 0), "", 0
@@ -40,7 +42,7 @@ def read_delimited(path: Path, file: str, recognised: Recogniser) -> list[Table]
             break
         lines.seek(0)
         top = list(islice(_rows(lines, candidate, strict=False), HEADER_WITHIN))
-        score, line = _header(top, recognised)
+        score, line = _header(top, options.recognised)
         if candidate == " " and not _data_follow(top, line):
             break  # Prose, not a table.
         if score[0] and score > best:
@@ -51,12 +53,12 @@ def read_delimited(path: Path, file: str, recognised: Recogniser) -> list[Table]
     return [_table(file, _rows(lines, separator, strict=True, start=start), separator)]
 
 
-def read_workbook(path: Path, file: str, recognised: Recogniser) -> list[Table]:
+def read_workbook(path: Path, file: str, options: TableOptions) -> list[Table]:
     """A table for each visible sheet that has a header."""
     tables = []
     sheets = _sheets(path)
     for title, rows in sheets.items():
-        (count, _), start = _header(rows[:HEADER_WITHIN], recognised)
+        (count, _), start = _header(rows[:HEADER_WITHIN], options.recognised)
         if count:
             name = f"{file} (sheet {title!r})" if len(sheets) > 1 else file
             tables.append(_table(name, (row for row in rows if row[0] >= start), ""))
@@ -94,26 +96,37 @@ def _header(top: list[Row], recognised: Recogniser) -> tuple[tuple[int, int], in
 
 
 def _is_data(cells: list[str]) -> bool:
-    numbers = sum(bool(_NUMERAL.fullmatch(cell)) for cell in cells)
+    numbers = sum(bool(NUMERAL.fullmatch(cell)) for cell in cells)
     return numbers > max(len(cells) / 2, 1)
 
 
 def _data_follow(top: list[Row], start: int) -> bool:
-    """Whether the next row is as wide as the header, and has a digit."""
+    """Whether the next row is as wide as the header or has a row name too, and has a digit."""
     rows = [cells for line, cells in top if line >= start]
-    return (
-        len(rows) > 1 and len(rows[0]) == len(rows[1]) and any(map(str.isdigit, "".join(rows[1])))
-    )
+    fits = len(rows) > 1 and len(rows[1]) - len(rows[0]) in (0, 1)
+    return fits and any(map(str.isdigit, "".join(rows[1])))
+
+
+def _has_row_names(header: list[str], body: list[Row], separator: str) -> bool:
+    """Whether each row starts with a name of its own that the header lacks, as R writes them."""
+    if not separator or not body or any(len(cells) != len(header) + 1 for _, cells in body):
+        return False
+    columns = list(zip(*(cells for _, cells in body), strict=True))
+    # One column of decimal commas would add a cell to every row as well.
+    split = separator == "," and not any("." in cell for cell in body[0][1])
+    return len(set(columns[0])) == len(body) and any(columns[-1]) and not split
 
 
 def _table(file: str, rows: Iterator[Row], separator: str) -> Table:
     """The first row is the header. Only in delimited text can a row's cells be out of step."""
-    start, header = next(rows)
+    (start, header), *below = rows
+    if has_row_names := _has_row_names(header, below, separator):
+        header = ["", *header]
     while not header[-1].strip():
         header.pop()
     width = len(header)
     body, skipped = [], []
-    for line, cells in rows:
+    for line, cells in below:
         is_remark = not any(map(str.strip, cells[1:])) and (width > 2 or len(cells) < width)
         if is_remark or cells[:width] == header:
             skipped.append(line)
@@ -128,7 +141,8 @@ def _table(file: str, rows: Iterator[Row], separator: str) -> Table:
     if skipped:
         notes.append(f"{file}: lines without data were skipped ({listed(skipped)}).")
     columns = list(np.array(body, dtype=object).reshape(len(body), width).T)
-    return Table(file, header, columns, separator, notes=tuple(notes))
+    header = [header[0].strip() or UNNAMED, *header[1:]]
+    return Table(file, header, columns, separator, notes=tuple(notes), has_row_names=has_row_names)
 
 
 def _sheets(path: Path) -> dict[str, list[Row]]:

@@ -1,8 +1,9 @@
 """A table as a file holds it, whatever the format."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,19 @@ MOST_COLUMNS = 100_000
 Cells = NDArray[Any]
 """One column: floats, or strings as objects."""
 
+NUMERAL = re.compile(r"[+-]?\d[\d.,eE+-]*")
+
+Recogniser = Callable[[Sequence[str]], int]
+"""Counts the column names in a row."""
+
+
+class TableOptions(NamedTuple):
+    """What an adapter knows of the study and the site."""
+
+    recognised: Recogniser
+    encoding: str = ""
+    ids: tuple[str, ...] = ()
+
 
 @dataclass(frozen=True)
 class Table:
@@ -28,7 +42,11 @@ class Table:
     separator: str = ""
     meanings: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """For a column, what a BIDS sidecar says that each code means."""
+    units: Mapping[str, str] = field(default_factory=dict)
+    """For a column, the unit that a BIDS sidecar states."""
     notes: tuple[str, ...] = ()
+    has_row_names: bool = False
+    """Whether the header was one cell short, which is how R writes row names."""
 
 
 def check_size(rows: int, columns: int) -> None:
@@ -46,6 +64,13 @@ def as_texts(cells: Cells) -> Cells:
         return cells
     texts = ["" if np.isnan(n) else repr(n).removesuffix(".0") for n in cells.tolist()]
     return np.array(texts, dtype=object)
+
+
+def from_rows(file: str, rows: Sequence[Mapping[str, str]]) -> Table:
+    """A table with every column that any of these rows has."""
+    header = list(dict.fromkeys(column for row in rows for column in row))
+    columns = [np.array([row.get(column, "") for row in rows], dtype=object) for column in header]
+    return Table(file, header, columns)
 
 
 def from_frame(frame: pd.DataFrame, file: str) -> Table:

@@ -8,6 +8,7 @@ import numpy as np
 
 from multibrain_client.reading.formats.table import Table, as_texts
 from multibrain_client.reading.images.pattern import HEMISPHERES, Pattern
+from multibrain_client.reading.images.stacks import stack_order
 from multibrain_client.reading.site_file import SITE_FILE
 from multibrain_client.reading.tables.choice import SESSION, SUBJECT, Choice
 from multibrain_client.reading.tables.parts import used_part
@@ -37,14 +38,13 @@ def with_image_table(
     known = {subject for scans in rows.values() for subject, _ in scans}
     files = _files(folder, choice.settings.images, known)
     notes: tuple[str, ...] = ()
+    options = choice.settings.read_options
     if stacked := files.get(("", "")):
-        scans = [(subject, "") for subject in choice.settings.image_order]
-        if not scans:
-            scans = _row_order(rows)
-            notes = (f"The volumes were taken to be in the order of the rows of {min(rows)}.",)
-        sources = [ScanFiles(stacked, (place, len(scans))) for place in range(len(scans))]
+        scans, notes = stack_order(stacked, choice.settings, rows)
+        sources = [ScanFiles(stacked, options, (place, len(scans))) for place in range(len(scans))]
     else:
-        scans, sources = _spelled_as(known, list(files)), list(map(ScanFiles, files.values()))
+        scans = _spelled_as(known, list(files))
+        sources = [ScanFiles(paths, options) for paths in files.values()]
     header = [choice.spelling(SUBJECT), choice.spelling(SESSION), IMAGES]
     columns = [*np.array(scans, dtype=object).T, np.arange(len(scans)) + 0.5]
     return [*tables, Table(listed(choice.settings.images), header, columns, notes=notes)], sources
@@ -90,15 +90,6 @@ def _not_one(subject: str, paths: list[Path]) -> str:
         f"{SITE_FILE}: 'images' matches several files {whose} ({names}); spell out one kind, with "
         "{subject} for the ID, and {session} or {hemi} where needed."
     )
-
-
-def _row_order(rows: dict[str, list[Scan]]) -> list[Scan]:
-    if len(set(map(tuple, rows.values()))) != 1:
-        raise InputError(
-            f"{SITE_FILE}: 'images' names one file for everyone, and the tables do not settle "
-            "whose each volume is; list the IDs in a file, and name that as 'image_order'."
-        )
-    return next(iter(rows.values()))
 
 
 def _spelled_as(known: set[str], scans: list[Scan]) -> list[Scan]:

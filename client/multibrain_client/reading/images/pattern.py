@@ -10,7 +10,8 @@ from typing import NamedTuple, Self
 from multibrain_client.reading.folder import OUTPUT_FOLDER
 from multibrain_client.reading.site_file import SITE_FILE
 from multibrain_core.errors import InputError, listed
-from multibrain_core.images.read import suffix_of
+from multibrain_core.images.formats.image import suffix_of
+from multibrain_core.images.read import companions, file_and_map
 
 HEMISPHERES = {"lh": 0, "l": 0, "left": 0, "rh": 1, "r": 1, "right": 1}
 
@@ -37,7 +38,7 @@ class Pattern:
     @classmethod
     def of(cls, folder: Path, given: str) -> Self:
         """A folder stands for the images in it that are named as in BIDS."""
-        text = Path(given.replace("\\", "/")).as_posix()
+        text = Path(file_and_map(given)[0].replace("\\", "/")).as_posix()
         in_bids = (folder / text).is_dir()
         return cls(folder, Path(text, "**/sub-*").as_posix() if in_bids else text, in_bids)
 
@@ -51,7 +52,11 @@ class Pattern:
         found = glob.glob(wildcards, root_dir=self.folder, recursive=True)  # noqa: PTH207
         fits = self._expression("[^/]+").fullmatch
         paths = filter(self._may_be_image, map(Path, sorted(found)))
-        names = list(filter(fits, map(Path.as_posix, paths)))
+        names, taken = [], set()
+        for name in filter(fits, map(Path.as_posix, paths)):
+            if self.folder / name not in taken:
+                names.append(name)
+                taken.update(companions(self.folder / name))
         if not names:
             raise InputError(
                 f"{SITE_FILE}: 'images' has {self.text!r}, which matches no file; give the path "
@@ -101,5 +106,7 @@ class Pattern:
         return re.compile(expression)
 
     def _may_be_image(self, path: Path) -> bool:
-        is_sidecar = path.suffix.lower() == ".json" or (self.in_bids and not suffix_of(path))
+        is_sidecar = path.suffix.lower() in (".json", ".mat", ".dat") or (
+            self.in_bids and not suffix_of(path)
+        )
         return not (is_sidecar or path.parts[0] == OUTPUT_FOLDER or (self.folder / path).is_dir())

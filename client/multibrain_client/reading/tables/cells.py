@@ -7,14 +7,15 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 
+from multibrain_client.data.measures import YEARS_IN, impossible, is_age, unit_in
 from multibrain_client.reading.formats.table import Cells, as_texts
 from multibrain_client.reading.tables.choice import SCANNER_KEY, Choice
 from multibrain_client.reading.tables.parts import Column
 from multibrain_core.errors import InputError, listed
-from multibrain_core.study.column_names import canonical_level
-from multibrain_core.values import Array
+from multibrain_core.study.column_names import canonical_level, matches, respelled
+from multibrain_core.values import Array, Mask
 
-ALWAYS_MISSING = frozenset({"", ".", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null"})
+ALWAYS_MISSING = frozenset({"", ".", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "#null!"})
 
 NEGATIVE_CODES = (-99, -777, -888, -999, -7777, -8888, -9999, -99999, -999999)
 POSITIVE_CODES = (999, 9999, 99999, 999999)
@@ -26,7 +27,14 @@ _SMALLEST_CODE = np.abs(_CODES).min()
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*(e[+-]\d+)?|inf|infinity)")
 
 
-def interpret(choice: Choice, column: Column, subjects: Cells) -> Cells:
+_CAPPED_AGE = re.compile(r"(?:>= ?)?(89|90)\+?")
+_RUN_TOGETHER = re.compile(r"(\d+\.\d{6})\d+\.\d{6}")
+
+Remarks = dict[str, set[str]]
+"""What was done to some cells, and whose they are."""
+
+
+def interpret(choice: Choice, remarks: Remarks, column: Column, subjects: Cells) -> Cells:
     """A column's values: floats, or text for a category, with NaN where missing.
 
     A target's level becomes its index.
@@ -39,25 +47,62 @@ def interpret(choice: Choice, column: Column, subjects: Cells) -> Cells:
         values = np.arange(len(levels)) if column.key == choice.target else np.array(levels, object)
         return np.append(values, np.nan)[indices]
     if column.key in choice.covariates.values():
-        return _as_covariate(choice, column, subjects)
-    return as_numbers(choice, column, subjects)
+        return _as_covariate(choice, remarks, column, subjects)
+    return as_numbers(choice, remarks, column, subjects)
 
 
 def as_words(choice: Choice, column: Column, subjects: Cells) -> Cells:
     """Each cell in canonical spelling, with the site's codes translated."""
     known = choice.known_levels(column.key)
-    described = {c: m for c, m in column.meanings.items() if m in known and c not in known}
+    spelled = {code: respelled(meaning, known) for code, meaning in column.meanings.items()}
+    described = {c: m for c, m in spelled.items() if m in known and c not in known}
     absent = (ALWAYS_MISSING - known) | choice.missing(column.key, column.spelling)
     meaning = (
         described | dict.fromkeys(absent, np.nan) | choice.recoding(column.key, column.spelling)
     )
     texts = as_texts(column.cells)
     words = {cell: canonical_level(cell.replace("−", "-")) for cell in set(texts)}
-    return np.array([meaning.get(words[cell], words[cell]) for cell in texts], dtype=object)
+    levels = {cell: meaning.get(word, word) for cell, word in words.items()}
+    wanted = known or ({"female", "male"} if {"female", "male"} & {*levels.values()} else set())
+    levels |= {cell: respelled(w, wanted) for cell, w in levels.items() if isinstance(w, str)}
+    return np.array([levels[cell] for cell in texts], dtype=object)
 
 
-def as_numbers(choice: Choice, column: Column, subjects: Cells) -> Array:
-    """A column's cells as floats, with NaN for the codes that mean a missing value."""
+def as_numbers(choice: Choice, remarks: Remarks, column: Column, subjects: Cells) -> Array:
+    """A column's cells as floats in the study's unit, with NaN for whatever means missing."""
+
+    def remark(text: str, cells: Mask) -> None:
+        if cells.any():
+            remarks.setdefault(text, set()).update(subjects[cells])
+
+    if is_age(column.key) and column.cells.dtype == object:
+        capped = {c: found[1] for c in set(column.cells) if (found := _CAPPED_AGE.fullmatch(c))}
+        cells = np.array([capped.get(cell, cell) for cell in column.cells], dtype=object)
+        remark("An age such as 89+ was read as its number", cells != column.cells)
+        column = column.holding(cells)
+    numbers = _as_written(choice, column, subjects)
+    if (absent := impossible(column.key, numbers)).any():
+        what = "A negative age" if is_age(column.key) else "A thickness of 0 or less"
+        remark(f"{what} was taken for a missing value", absent)
+        numbers = np.where(absent, np.nan, numbers)
+    if (own := _unit(choice, column)) and own != (wanted := unit_in(column.key) or "years"):
+        remarks[f"{column.place} is in {own}, and was converted to {wanted}"] = set()
+        numbers = numbers * YEARS_IN[own] / YEARS_IN[wanted]
+    return numbers
+
+
+def _unit(choice: Choice, column: Column) -> str:
+    """The unit of time that site.toml, a BIDS sidecar or the site's name for a column states."""
+    for name, unit in choice.settings.units.items():
+        if matches(column.key, name) or matches(column.spelling, name):
+            return unit
+    vouched = (*choice.study.same_units, *choice.settings.same_units)
+    if not is_age(column.key) or any(matches(column.key, name) for name in vouched):
+        return ""
+    return unit_in(column.unit) or unit_in(column.spelling)
+
+
+def _as_written(choice: Choice, column: Column, subjects: Cells) -> Array:
     recoded = choice.recoding(column.key, column.spelling)
     if not recoded and (numbers := _plain_numbers(column.cells)) is not None:
         missing = choice.missing(column.key, column.spelling)
@@ -67,25 +112,31 @@ def as_numbers(choice: Choice, column: Column, subjects: Cells) -> Array:
     words = as_words(choice, column, subjects)
     numbers = _numbers_among(words)
     if (is_word := np.isnan(numbers) & ~pd.isna(words)).any():
+        cell = as_texts(column.cells)[is_word][0]
+        remedy = _remedy(choice, column.key, all_words=bool(np.isnan(numbers).all()))
+        if column.key == "etiv" and (both := _RUN_TOGETHER.fullmatch(cell)):
+            remedy = (
+                "ENIGMA's script has run eTIV and FreeSurfer 8's sTIV together, so keep the first "
+                f"of each pair, here {canonical_level(both[1])}"
+            )
         raise InputError(
-            f"{as_texts(column.cells)[is_word][0]!r:.60} (subject {subjects[is_word][0]!r}) is not "
-            f"a number; {_remedy(choice, column.key, all_words=bool(np.isnan(numbers).all()))}."
+            f"{cell!r:.60} (subject {subjects[is_word][0]!r}) is not a number; {remedy}."
         )
     return _without_codes(numbers)
 
 
-def _as_covariate(choice: Choice, column: Column, subjects: Cells) -> Cells:
+def _as_covariate(choice: Choice, remarks: Remarks, column: Column, subjects: Cells) -> Cells:
     """A category if most of its cells are words, and otherwise numbers."""
     mapped = sorted(set(choice.recoding(column.key, column.spelling).values()))
     if not mapped and _plain_numbers(column.cells) is not None:
-        return as_numbers(choice, column, subjects)
+        return as_numbers(choice, remarks, column, subjects)
     words = as_words(choice, column, subjects)
     numbers = _numbers_among(words)
     is_number = ~np.isnan(numbers)
     if mapped and not any(map(_NUMBER.fullmatch, mapped)):
         _indices(words[is_number], mapped, choice.names[column.key])  # No code was left unmapped.
     if 2 * is_number.sum() >= np.sum(~pd.isna(words)):
-        return as_numbers(choice, column, subjects)
+        return as_numbers(choice, remarks, column, subjects)
     _without_codes(numbers)
     return words
 

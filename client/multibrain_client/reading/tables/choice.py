@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from multibrain_client.reading.site_file import SiteFile
 from multibrain_core.errors import InputError
 from multibrain_core.study.column_names import (
+    FREESURFER_CORNER,
     canonical_column,
     canonical_level,
     is_pattern,
@@ -37,7 +38,9 @@ ROLES = {
 }
 """Conventional names without their underscores, in order of preference."""
 
-_FREESURFER_CORNER = re.compile(r"measure:.+|[lr]h_(aparc|ba)_.*(area|volume|thickness|curv)")
+_NOT_IN_R = re.compile(r"[^\w.-]")
+"""What R replaces by a dot in a column's name, beside the usual separators."""
+
 SITE_COLUMN = re.compile(r"site(_?id|_?name)?")
 _BOOKKEEPING = re.compile(rf"|unnamed:_\d+|{SITE_COLUMN.pattern}")
 _HEMISPHERE_SUMMARY = re.compile(r"[lr]h_(meanthickness|whitesurfarea)_.*")
@@ -69,6 +72,12 @@ class Choice:
         self._renamed = {
             snake_case(own): name for name, owns in settings.columns.items() for own in owns
         }
+        wanted = (*study.features, *self.names.values(), *study.include)
+        self._from_r = {
+            canonical_column(_NOT_IN_R.sub(".", name)): name
+            for name in wanted
+            if _NOT_IN_R.search(snake_case(name)) and not is_pattern(name)
+        }
         self.site = site_column and (self.key(site_column) or canonical_column(site_column))
         self.reserved = {*self.names, *filter(None, [self.site])}
         """The keys that the study names, and that are never features."""
@@ -77,7 +86,19 @@ class Choice:
         self._patterns = [name for name in study.features if is_pattern(name)]
 
     def name(self, spelling: str) -> str:
-        return self._renamed.get(snake_case(spelling), spelling)
+        """The study's name for a column that site.toml or R has renamed."""
+        name = snake_case(spelling)
+        return self._renamed.get(name) or self._from_r.get(name, spelling)
+
+    def with_names(self, header: Sequence[str], around: str) -> list[str]:
+        """A header with an entry of [column_names] around all but the IDs and named columns."""
+        ids = None if self.position(SUBJECT, header) is not None else 0
+        return [
+            own
+            if i == ids or self._has_role(own) or self.key(own) in self.named
+            else around.replace("{column}", own.strip())
+            for i, own in enumerate(header)
+        ]
 
     def key(self, spelling: str) -> str:
         """Empty if site.toml gives this column's name to another one."""
@@ -106,7 +127,7 @@ class Choice:
         if (joined := name.replace("_", "")) in ROLES[role]:
             is_data = role == SUBJECT and name in self.reserved
             return None if is_data else ROLES[role].index(joined)
-        return len(ROLES[role]) if role == SUBJECT and _FREESURFER_CORNER.fullmatch(name) else None
+        return len(ROLES[role]) if role == SUBJECT and FREESURFER_CORNER.fullmatch(name) else None
 
     def _has_role(self, spelling: str) -> bool:
         return any(self._rank(role, spelling) is not None for role in ROLES)
@@ -137,7 +158,9 @@ class Choice:
         """How many different names in a row mean something to the study."""
         words = [cell for cell in dict.fromkeys(row) if any(map(str.isalpha, cell))]
         named = [word for word in words if self.key(word) in self.named or self._has_role(word)]
-        return len(named) + len(self.features(words))
+        arounds = {"{column}", *self.settings.column_names.values()}
+        spelled = ([around.replace("{column}", word) for word in words] for around in arounds)
+        return len(named) + max(map(len, map(self.features, spelled)))
 
     def known_levels(self, key: str) -> set[str]:
         """The levels that the study mentions for a column, in canonical spelling."""

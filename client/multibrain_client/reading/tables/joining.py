@@ -11,6 +11,7 @@ import pandas as pd
 from multibrain_client.reading.formats.table import Cells
 from multibrain_client.reading.tables.parts import NAME_THE_SUBJECT, Column, TablePart
 from multibrain_core.errors import InputError, listed, within
+from multibrain_core.study.column_names import respelled
 from multibrain_core.values import Indices, Mask
 
 ROUNDING = 1e-5
@@ -60,7 +61,7 @@ def gather(
             with within(column.place):
                 values = interpret(column.holding(column.cells[rows]), subjects)
             if firsts is not None:
-                _check_repeats(part, column.holding(values), firsts, subjects)
+                values = _united(part, column.holding(values), firsts, subjects)
             aligned = column.holding(np.append(values, np.nan)[picks])
             earlier = gathered.get(column.key)
             gathered[column.key] = _merged(earlier, aligned, scans) if earlier else aligned
@@ -92,7 +93,7 @@ def check_overlap(parts: list[TablePart]) -> None:
             raise InputError(
                 f"{part.subjects.place}: none of its IDs, such as {min(ids[i])!r}, is among those "
                 f"of {other.file}, such as {min(other.cells)!r}; spell them alike, "
-                f"or {NAME_THE_SUBJECT}."
+                f"{_pattern_between(ids[i], set(other.cells))}or {NAME_THE_SUBJECT}."
             )
         theirs = {scan for other in others.values() for scan in other.scans}
         if part.scans and theirs and theirs.isdisjoint(part.scans):
@@ -101,6 +102,15 @@ def check_overlap(parts: list[TablePart]) -> None:
                 f"tables of features, such as {min(theirs)}; spell them alike, "
                 "or map them under [values.session] in site.toml."
             )
+
+
+def _pattern_between(ours: set[str], theirs: set[str]) -> str:
+    """The line for site.toml, if one table's IDs are the other's with something around them."""
+    for long, short in ((min(ours), theirs), (min(theirs), ours)):
+        if inner := max((name for name in short if name in long), key=len, default=""):
+            before, _, after = long.rpartition(inner)
+            return f'put ids = "{before}{{subject}}{after}" in site.toml, '
+    return ""
 
 
 def _alike(one: TablePart, other: TablePart) -> bool:
@@ -122,9 +132,11 @@ def unmatched(parts: list[TablePart], scans: JoinedScans) -> Iterator[str]:
             yield f"{file} has no row for {listed(lacking)}."
 
 
-def _check_repeats(part: TablePart, column: Column, firsts: Indices, subjects: Cells) -> None:
-    ours, theirs = column.cells, column.cells[firsts]
-    differs = (ours != theirs) & ~(pd.isna(ours) & pd.isna(theirs))
+def _united(part: TablePart, column: Column, firsts: Indices, subjects: Cells) -> Cells:
+    """The values, with what any repeat of a row says in the first. A blank is no conflict."""
+    values, present = column.cells.copy(), ~pd.isna(column.cells)
+    values[firsts[present]] = column.cells[present]
+    differs = present & (column.cells != values[firsts])
     if differs.any():
         remedy = (
             "keep one row for each session"
@@ -136,6 +148,7 @@ def _check_repeats(part: TablePart, column: Column, firsts: Indices, subjects: C
             f"{part.subjects.place}: {subjects[differs][0]!r} is on rows that differ "
             f"in {column.spelling!r}; {remedy}."
         )
+    return values
 
 
 def _merged(first: Column, second: Column, scans: JoinedScans) -> Column:
@@ -151,13 +164,14 @@ def _merged(first: Column, second: Column, scans: JoinedScans) -> Column:
     if (clashes := ~(gaps | other_gaps | _agree(first.cells, second.cells))).any():
         raise InputError(
             f"{second.place}: it is the same column as {first.spelling!r} in {first.file}, but "
-            f"differs for subject {scans.people[clashes][0]!r}; remove or rename one, "
-            "or choose with 'tables' or [columns] in site.toml."
+            f"differs for subject {scans.people[clashes][0]!r}; remove or rename one, choose "
+            "with 'tables' in site.toml, or keep both with a line such as "
+            f'"{second.file}" = "{{column}}_2" under [column_names] there.'
         )
     return first.holding(np.where(gaps, second.cells, first.cells))
 
 
 def _agree(ours: Cells, theirs: Cells) -> Mask:
     if ours.dtype == object:
-        return ours == theirs
+        return np.array([respelled(a, [b]) == b for a, b in zip(ours, theirs, strict=True)], bool)
     return np.isclose(ours, theirs, rtol=ROUNDING, atol=0)

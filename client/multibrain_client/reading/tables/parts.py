@@ -1,6 +1,7 @@
 """The part of a table that a study uses: its subject IDs and some columns."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -13,7 +14,7 @@ from multibrain_client.reading.formats.decimals import (
     proven_marks,
     with_points,
 )
-from multibrain_client.reading.formats.table import Cells, Table, as_texts
+from multibrain_client.reading.formats.table import NUMERAL, Cells, Table, as_texts
 from multibrain_client.reading.tables.choice import SCANNER, SCANNER_KEY, SESSION, SUBJECT, Choice
 from multibrain_client.reading.tables.sessions import BASELINE, Scan, session_name
 from multibrain_core.errors import InputError, within
@@ -21,7 +22,13 @@ from multibrain_core.study.column_names import canonical_column, fold, tidy
 from multibrain_core.values import Indices, Mask
 
 NAME_THE_SUBJECT = 'name the column of IDs in site.toml, as subject = "..." under [columns]'
-SUMMARY_ROWS = {"total", "totals", "grand total", "sum", "mean", "average", "median", "sd", "std"}
+BLANK = frozenset({"", "n/a", "NA"})
+
+_STATISTIC = r"totals?|sum|means?|averages?|avg|median|sd|std|stdev|standard deviation"
+_SUMMARY = re.compile(
+    rf"((grand|group|site|overall|sample) |sub)?({_STATISTIC})([ .±/:,+-]+[^\W\d]+)*[ .:,]*"
+    r"(\(.*\)|n ?= ?\d+)?|min(imum)?|max(imum)?|count|n( ?= ?\d+)?|\d\d%"
+)
 
 
 class Column(NamedTuple):
@@ -32,13 +39,21 @@ class Column(NamedTuple):
     file: str
     cells: Cells
     meanings: Mapping[str, str]
+    unit: str = ""
+
+    @property
+    def filled(self) -> Mask:
+        """The cells that are not left blank."""
+        if self.cells.dtype != object:
+            return np.asarray(~np.isnan(self.cells))
+        return np.array([cell not in BLANK for cell in self.cells], dtype=bool)
 
     @property
     def place(self) -> str:
         return f"{self.file}, column {self.spelling!r}"
 
     def holding(self, cells: Cells) -> "Column":
-        return Column(self.key, self.spelling, self.file, cells, self.meanings)
+        return Column(self.key, self.spelling, self.file, cells, self.meanings, self.unit)
 
 
 @dataclass(frozen=True)
@@ -68,6 +83,13 @@ class TablePart:
         sessions = None if self.sessions is None else self.sessions[rows]
         return replace(self, subjects=subjects, sessions=sessions, columns=columns)
 
+    def holding(self, columns: Iterable[Column]) -> Self:
+        return replace(self, columns=list(columns))
+
+    def renamed(self, names: Mapping[str, str]) -> Self:
+        ids = np.array([names.get(name, name) for name in self.subjects.cells], dtype=object)
+        return replace(self, subjects=self.subjects.holding(ids))
+
     def without_sessions(self) -> Self:
         return replace(self, sessions=None)
 
@@ -95,6 +117,7 @@ def used_part(table: Table, choice: Choice) -> tuple[TablePart | None, list[str]
             raise InputError("it has column names but no rows; export it again, or remove it.")
         subject = choice.position(SUBJECT, table.header)
         subject = _first_column(table, named, features) if subject is None else subject
+        _check_row_names(table, subject)
     features.pop(subject, None)
     columns = [_column(table, i, choice) for i in dict.fromkeys((*named, *features))]
     if scanner is not None:
@@ -136,15 +159,16 @@ def _recoded(sessions: Cells, spelling: str, choice: Choice) -> Cells:
 
 def _column(table: Table, position: int, choice: Choice) -> Column:
     spelling = table.header[position].strip()
-    meanings = table.meanings.get(canonical_column(spelling), {})
-    return Column(choice.key(spelling), spelling, table.file, table.columns[position], meanings)
+    name, cells = canonical_column(spelling), table.columns[position]
+    described = table.meanings.get(name, {}), table.units.get(name, "")
+    return Column(choice.key(spelling), spelling, table.file, cells, *described)
 
 
 def _first_column(table: Table, named: list[int], features: Mapping[int, list[str]]) -> int:
     """The first column that does not just number the rows, if it can hold IDs."""
-    first = int(len(table.header) > 1 and _numbers_rows(table.header[0], table.columns[0]))
+    first = int(len(table.header) > 1 and _numbers_rows(table, 1 in named or 1 in features))
     cells = as_texts(table.columns[first])
-    asked_for = first in features and features[first] != ["*"]
+    asked_for = first in features and (features[first] != ["*"] or (first and _are_numbers(cells)))
     if first in named or asked_for or proven_marks(cells):
         raise InputError(
             f"it has no subject column, and its first column {table.header[first]!r} holds data; "
@@ -153,20 +177,48 @@ def _first_column(table: Table, named: list[int], features: Mapping[int, list[st
     return first
 
 
-def _numbers_rows(name: str, cells: Cells) -> bool:
-    """Whether this is the index that pandas or R writes. To join on it is to join by row order."""
-    return fold(name) in ("", "unnamed: 0", "x", "index") and all(map(str.isdigit, as_texts(cells)))
+def _are_numbers(cells: Cells) -> bool:
+    return all(cell in BLANK or NUMERAL.fullmatch(cell) for cell in cells)
+
+
+def _numbers_rows(table: Table, second_is_used: bool) -> bool:
+    """Whether the first column is the index of pandas or R. To join on it is to join by order."""
+    name, cells = table.header[0], as_texts(table.columns[0])
+    if fold(name) not in ("", "unnamed: 0", "x", "index") or not all(map(str.isdigit, cells)):
+        return False
+    counted = {str(number) for number in range(len(cells) + 1)}
+    if set(cells) <= counted or not _are_numbers(as_texts(table.columns[1])):
+        return True
+    if not second_is_used:
+        raise InputError(
+            f"either its first column or {table.header[1]!r} may hold the IDs; {NAME_THE_SUBJECT}"
+            f' (the first is "{name}").'
+        )
+    return False
+
+
+def _check_row_names(table: Table, subject: int) -> None:
+    """Beside a column of IDs, R's row names are numbers or the same IDs."""
+    names, ids = table.columns[0], table.columns[subject]
+    if table.has_row_names and not (all(map(str.isdigit, names)) or (names == ids).all()):
+        raise InputError(
+            "every row has one cell more than there are column names; give each column a name, "
+            f"and put quotes around any cell that holds {table.separator!r}."
+        )
 
 
 def _people(ids: Cells, choice: Choice) -> Mask:
-    """The rows with an ID, short of any totals at the foot. A code such as 999 may be an ID."""
+    """The rows with an ID, short of any summaries. A code such as 999 may be an ID.
+
+    Where people are named and not numbered, only the foot of a table is taken for summaries.
+    """
     nobody = {"", *(c for c in choice.settings.missing.get("*", ()) if not c.isdigit())}
     people = np.array([subject.casefold() not in nobody for subject in ids], dtype=bool)
-    for row in reversed(np.flatnonzero(people)):
-        if ids[row].casefold().rstrip(":") not in SUMMARY_ROWS:
-            break
-        people[row] = False
-    return people
+    summary = np.array([bool(_SUMMARY.fullmatch(name.casefold())) for name in ids], dtype=bool)
+    others = np.flatnonzero(people & ~summary)
+    if summary.any() and not all(any(map(str.isdigit, name)) for name in ids[others]):
+        summary[: others[-1]] = False
+    return people & ~summary
 
 
 def _with_points(columns: list[Column], separator: str, choice: Choice) -> list[Column]:

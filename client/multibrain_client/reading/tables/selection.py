@@ -79,7 +79,9 @@ class Selection:
         return all(pd.isna(column.cells).all() for column in columns.values())
 
     def _in_range(self, key: str, rule: Range) -> Mask:
-        values = gather(self.parts, self.scans, [key], partial(as_numbers, self.choice))[key].cells
+        values = gather(self.parts, self.scans, [key], partial(as_numbers, self.choice, {}))[
+            key
+        ].cells
         low = -np.inf if rule.min is None else rule.min
         high = np.inf if rule.max is None else rule.max
         return (low <= values) & (values <= high)

@@ -14,10 +14,11 @@ Scan = tuple[str, str]
 BASELINE = "baseline"
 
 _BIDS = re.compile(r"(.+?)_ses-([^\W_]+)(?:[_.].*)?")
-_LONGITUDINAL = re.compile(r"(.+)\.long\.(.+)")
+LONGITUDINAL = re.compile(r"(.+)\.long\.(.+)")
 _SUFFIXED = re.compile(
     r"(.+?)[_. -](bl|baseline|sc|screening|pre|post|retest|rescan|(?:fu|follow[_-]?up)\d*"
-    r"|(?:[mtvwy]|tp|mr|ses|session|visit|scan|run|time|timepoint|wave|month|year)[_-]?\d{1,3})",
+    r"|(?:[mtvwy]|tp|mr|ses|session|visit|scan|run|time|timepoint|wave|month|year)[_-]?\d{1,3}"
+    r"|(?:(?:mr|freesurfer\d*)_)?d\d{4})",  # OASIS-3's days from entry
     re.IGNORECASE,
 )
 
@@ -43,7 +44,7 @@ def scans_in(ids: set[str]) -> tuple[dict[str, Scan], list[str]]:
     """The IDs that name a scan and not a person, and notes on them."""
     scans = {name: scan for name in ids if "_ses-" in name and (scan := bids_scan(name))}
     for name in ids - scans.keys():
-        if found := _LONGITUDINAL.fullmatch(name):
+        if found := LONGITUDINAL.fullmatch(name):
             session = session_name(found[1].removeprefix(found[2]).lstrip("_-. ")) or BASELINE
             scans[name] = scans[found[1]] = (found[2], session)
     endings = filter(None, map(_SUFFIXED.fullmatch, ids - scans.keys()))
