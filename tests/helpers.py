@@ -44,8 +44,10 @@ def diagnosis_study(**settings):
 
 
 def by_site(path):
-    """A public table as one frame a site."""
+    """A public table as one frame a site, with the site's mean for a thickness of 0."""
     frame = pd.read_csv(path)
+    regions = frame.filter(like="thickness").replace(0, float("nan"))
+    frame[regions.columns] = regions.fillna(regions.groupby(frame.site).transform("mean"))
     return {site: rows.drop(columns="site") for site, rows in frame.groupby("site")}
 
 

@@ -105,7 +105,7 @@ def test_one_4d_file_follows_the_table_or_a_list(site):
     volumes = np.stack([COHORT.image(row).get_fdata(dtype="f4") for row in ROWS[::-1]], axis=-1)
     nib.save(nib.Nifti1Image(volumes, COHORT.affine), site / "all.nii.gz")
     COHORT.people["site0"][::-1].to_csv(site / "subjects.csv", index=False)
-    np.testing.assert_array_equal(read(site, "all.nii.gz"), ROWS)
+    np.testing.assert_array_equal(read(site, 'images = "all.nii.gz"\nimage_order = "rows"'), ROWS)
     COHORT.people["site0"].to_csv(site / "subjects.csv", index=False)
     (site / "order.txt").write_text("\n".join(IDS[::-1]))
     listed = 'images = "all.nii.gz"\nimage_order = "order.txt"'

@@ -92,7 +92,7 @@ def test_decimal_marks(read, cells, toml, numbers):
         (CLEAN + "s3,31", "line 4 has 2 cells"),
         (CLEAN + f"{HEADER},b_thickness\ns3,1,F,2,3", "line 5 has 5 cells"),
         (CLEAN + 's3,"31,F,2\ns4,3,M,2', "line 4 has a stray quotation mark"),
-        (f"{HEADER}\ncode,years,,mm\n{BODY}", "'years' (subject 'code') is not a number"),
+        (f"{HEADER}\ncode,years,,2\n{BODY}", "'years' (subject 'code') is not a number"),
         (HEADER, "column names but no rows"),
         (BODY, "no row has the names"),
         ("", "no row has the names"),

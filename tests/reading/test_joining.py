@@ -25,12 +25,12 @@ def test_ids_are_text_and_join_by_value(read):
         "sub-01",
         "01",
     ]
-    rows = [f"{name},{number}\n" for number, name in enumerate(ids)]
+    rows = [f"{name},{number}\n" for number, name in enumerate(ids, 1)]
     records = read(
         {"a.csv": "id,age\n" + "".join(rows), "b.csv": "code,a_thickness\n" + "".join(rows[::-1])}
     )
     assert list(records.features.index) == sorted(ids)
-    assert records.target.to_dict() == {name: number for number, name in enumerate(ids)}
+    assert records.target.to_dict() == {name: number for number, name in enumerate(ids, 1)}
     assert_array_equal(records.features.a_thickness, records.target)
 
 
@@ -113,7 +113,7 @@ def test_a_frame_with_any_types():
 
 
 @given(
-    st.lists(st.floats(-50, 50) | st.just(np.nan), min_size=2, max_size=20),
+    st.lists(st.floats(0, 50, exclude_min=True) | st.just(np.nan), min_size=2, max_size=20),
     st.sampled_from([(",", "."), ("\t", "."), (";", "."), (";", ",")]),
 )
 def test_a_frame_and_its_file_read_alike(tmp_path_factory, values, marks):

@@ -29,7 +29,7 @@ def test_untouched_abide_equals_the_joined_table(data, write):
         assert_series_equal(ours.target, joined.target)
     plain = pd.read_csv(data / "abide_thickness.csv", index_col=0).sort_index()
     whole = read_site(folder, AUTISM)
-    assert_array_equal(whole.features, plain[whole.features.columns])
+    assert_array_equal(whole.features, plain[whole.features.columns].replace(0, float("nan")))
     assert_array_equal(whole.target, plain.diagnosis == "autism")
 
 

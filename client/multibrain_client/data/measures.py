@@ -10,7 +10,7 @@ from multibrain_core.values import Array, Mask
 
 YEARS_IN = {"years": 1.0, "months": 1 / 12, "weeks": 7 / 365.25, "days": 1 / 365.25}
 MOST_CODES = 3
-"""Impossible values are codes if this few, and whole numbers from -99. A centred column has many."""
+"""Impossible values are codes if they are this few and whole. A centred column has many."""
 
 DESIKAN, DKT = "Desikan", "DKT"
 FEWEST_DKT_REGIONS = 31
