@@ -1,15 +1,16 @@
 import numpy as np
 import pytest
 from helpers import diagnosis_study, run
-from scipy.optimize import approx_fprime, minimize, minimize_scalar
+from sklearn.linear_model import Ridge
 
+from benchmarks.accuracy import office
 from benchmarks.accuracy.clustered import clusters_in_own_features, trial
 from benchmarks.samples import sample_of
-from multibrain_core.data.kernels import laplacian, neighbour_graph, squared_distances
+from multibrain_core.data.kernels import centred, squared_distances
 from multibrain_core.data.sample import Target
+from multibrain_core.methods.geometric import kernel_matching
 from multibrain_core.methods.geometric.kernel_matching import (
     RIDGE,
-    SMOOTHING,
     KernelMatching,
     SourceKernel,
 )
@@ -20,75 +21,82 @@ PLACES = np.array([[0.0, 0], [2, 0], [7, 1]])
 """Three classes, no two pairs of which are equally far apart."""
 
 
-def graph_of(rows):
-    return neighbour_graph(squared_distances(rows, rows))
-
-
 @pytest.fixture
 def problem():
     """A source's prototypes, and a site that has the same classes in five other features."""
     rng = np.random.default_rng(0)
-    classes, y = np.arange(6) % 3, np.arange(30) % 3
-    points = PLACES[classes] + rng.normal(0, 0.3, (6, 2))
+    classes, y = np.arange(12) % 3, np.arange(30) % 3
+    points = PLACES[classes] + rng.normal(0, 0.3, (12, 2))
     source = SourceKernel.of(
-        squared_distances(points, points), np.eye(3)[classes], np.arange(10.0, 16)
+        squared_distances(points, points), np.eye(3)[classes], np.arange(10.0, 22)
     )
     rows = (PLACES[y] + rng.normal(0, 0.3, (30, 2))) @ np.linalg.qr(rng.normal(size=(5, 2)))[0].T
-    matching = 0.5 * rng.dirichlet(np.ones(6), 30) + 0.5 * np.eye(6)[y]
-    return source, rows - rows.mean(axis=0), y, matching, points
+    return source, rows - rows.mean(axis=0), y
 
 
-def test_gains_are_the_slope_of_the_kernels_mismatch_at_the_best_scale(problem):
-    source, rows, _, matching, _ = problem
-    weights = np.random.default_rng(1).dirichlet(np.ones(30))
-    factor = source.factor - weights @ matching @ source.factor
-    target = (rows @ rows.T) * (1 - np.eye(30))
+def test_distances_are_to_scikit_learns_ridge_regression_on_the_match(problem):
+    source, rows, y = problem
+    weights, matched = np.random.default_rng(1).random(30), source.factor[y]
+    ours = source.distances(rows, matched, weights[:, None])
 
-    def mismatch(entries, scale):
-        joint = weights[:, None] * entries.reshape(30, 6)
-        gaps = target[:, :, None, None] - scale * (factor @ factor.T)
-        return np.einsum("ij,kl,ikjl", joint, joint, gaps**2)
+    def images(rows):
+        return Ridge(RIDGE, fit_intercept=False).fit(matched, rows, weights).predict(source.factor)
 
-    scale = minimize_scalar(lambda scale: mismatch(matching, scale)).x
-    slopes = approx_fprime(matching.ravel(), mismatch, 1e-7, scale).reshape(30, 6)
-    gains = source.gains(matching, rows, weights[:, None])
-    assert scale > 0
-    assert np.ptp(gains, axis=1).min() > 0.1
-    assert np.ptp(gains + slopes / (2 * scale * weights[:, None]), axis=1).max() < 1e-3
+    for i, row in enumerate(rows):
+        others = images(rows * (np.arange(30) != i)[:, None])
+        np.testing.assert_allclose(ours[i], np.sum(images(rows) ** 2, axis=1) - 2 * others @ row)
 
 
-def test_the_predictor_minimises_error_norm_and_roughness_on_both_graphs(problem):
-    source, rows, _, matching, points = problem
-    y = source.classes[:, 0]
-
-    def predictor(slopes):
-        return source.factor @ slopes + source.shares @ y
-
-    def loss(slopes):
-        f = predictor(slopes)
-        here = (matching @ f) @ laplacian(graph_of(rows)) @ (matching @ f) / 30
-        there = f @ laplacian(graph_of(points)) @ f / 6
-        return source.shares @ (f - y) ** 2 + RIDGE * slopes @ slopes + SMOOTHING * (here + there)
-
-    best = minimize(loss, np.zeros(source.factor.shape[1]), tol=1e-12).x
-    ours = source.predictor(matching, graph_of(rows))[:, 0]
-    np.testing.assert_allclose(ours, predictor(best), atol=1e-5)
+def test_the_match_is_a_submatrix_like_the_sites_kernel_and_labels_hold(problem):
+    source, rows, y = problem
+    given = np.eye(3)[y] * (np.arange(30) < 4)[:, None]
+    given[3] = given[1]  # A wrong label.
+    (chosen,) = source.match(rows, given[None])
+    np.testing.assert_array_equal(source.classes[chosen[:4]], given[:4])
+    np.testing.assert_array_equal(source.classes[chosen[4:]].argmax(axis=1), y[4:])
+    submatrix = centred((source.factor @ source.factor.T)[np.ix_(chosen, chosen)])
+    assert np.corrcoef(submatrix.ravel(), (rows @ rows.T).ravel())[0, 1] > 0.85
 
 
-def test_rows_are_on_the_simplex_labels_hold_and_a_class_without_one_is_found(problem):
-    source, rows, y, _, _ = problem
-    given = np.eye(3)[y] * np.isin(np.arange(30), [0, 2])[:, None]
-    (matching,) = source.match(rows, graph_of(rows), given[None])
-    assert matching.min() >= 0
-    np.testing.assert_allclose(matching.sum(axis=1), 1)
-    by_class = matching @ source.classes
-    np.testing.assert_allclose(by_class[[0, 2]], given[[0, 2]])
-    assert by_class[y == 1, 1].mean() > 2 * by_class[y != 1, 1].mean()
+def test_a_source_whose_classes_do_not_differ_gives_little_confidence(problem):
+    _, rows, y = problem
+    points = np.random.default_rng(0).normal(size=(90, 30))
+    source = SourceKernel.of(
+        squared_distances(points, points), np.eye(3).repeat(30, 0), np.ones(90)
+    )
+    sample = sample_of("new", Target(classes=("a", "b", "c")), rows, y.astype(float))
+    adapted = KernelMatching(rates=np.ones(3) / 3, sources=(source,)).adapt(
+        sample.with_labels([0, 1, 2])
+    )
+    assert adapted.predict(rows).max() < 0.4
+
+
+def accuracy(target, change=lambda model: model):
+    """In a domain of Office-Caltech10 with 3 labels a class, from a third of Amazon."""
+    (x, y), (new, truth) = (each[::3] for each in office.domain("A")), office.domain(target)
+    source = SourceKernel.of(squared_distances(x, x), np.eye(10)[y], np.ones(len(y)))
+    model = change(KernelMatching(rates=np.full(10, 0.1), sources=(source,)))
+    sample = sample_of("new", Target(classes=office.CLASSES), new, truth.astype(float))
+    draws = office.draws(target, labelled=True)
+    adapted = (model.adapt(sample.with_labels(np.flatnonzero(given))) for given in draws)
+    return np.mean([each.predict(new).argmax(axis=1) == truth for each in adapted])
+
+
+@pytest.mark.slow
+def test_the_sources_geometry_helps(data):
+    uninformed = [accuracy("C", change) for change in (office.equidistant, office.renamed)]
+    assert accuracy("C") > max(uninformed) + 0.02
+
+
+def test_the_turns_help(data, monkeypatch):
+    whole = accuracy("W")
+    monkeypatch.setattr(kernel_matching, "TURNS", 1)
+    assert whole > accuracy("W") + 0.02
 
 
 @pytest.mark.parametrize("labelled", [[], [0], [0, 3]])
 def test_without_labels_of_two_classes_it_gives_rates_and_says_so(problem, labelled):
-    source, rows, y, _, _ = problem
+    source, rows, y = problem
     model = KernelMatching(rates=np.array([0.2, 0.3, 0.5]), sources=(source,))
     sample = sample_of("new", Target(classes=("a", "b", "c")), rows, y.astype(float))
     adapted = model.adapt(sample.with_labels(labelled))

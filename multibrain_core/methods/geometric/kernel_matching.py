@@ -1,13 +1,18 @@
 """`kernel-matching`: match a site's subjects to the sources by the shape of their kernels alone.
 
-After Xiao and Guo (2012). M assigns the site's subjects to a source's prototypes: each row lies on
-the simplex, and a labelled subject's within its class. With f a kernel predictor of the
-prototypes' classes, and L_s and L_t the Laplacians of the two neighbour graphs, the site lowers
+After Xiao and Guo (2012). A binary M gives each of the site's subjects one of a source's
+prototypes, and a labelled subject one of its own class. So K = M K_s M' is a submatrix of the
+source's kernel, which is to match the site's kernel K_t. The site maximises
 
-    ‖f − y‖² + β‖f‖² + γ f'L_s f + γ (Mf)'L_t(Mf) + Σ M_ij M_kl (K_t[i, k] − s K_s[j, l])²
+    tr K_t K (K + λI)⁻¹,
 
-over f and M in turn. At the best scale s, the last term falls as the kernels' normalised HSIC
-rises. An entropy term keeps M soft. The site predicts Mf, averaged over the sources.
+which is the paper's HSIC, tr K_t K, over λ if λ is large, but gains little from piling everyone on
+a few extreme prototypes. With K_t = XX' and K_s = ZZ', that is to minimise
+
+    ‖X − MZW‖² + λ‖W‖²
+
+over W and M in turn: a ridge regression, and a choice of the nearest row of ZW. A subject takes the
+class of its prototype, averaged over the sources.
 """
 
 from typing import Literal, Self
@@ -19,10 +24,8 @@ from multibrain_core.data.kernels import (
     NEGLIGIBLE,
     KernelMap,
     centred,
-    laplacian,
     leading,
     measures,
-    neighbour_graph,
     squared_distances,
     width_of,
 )
@@ -30,27 +33,29 @@ from multibrain_core.data.sample import Sample
 from multibrain_core.federation.sources import Sources
 from multibrain_core.methods.baselines import mean
 from multibrain_core.methods.geometric.prototypes import Points, each_part
+from multibrain_core.methods.geometric.soft_matching import SoftKernel
 from multibrain_core.models.base import Model
 from multibrain_core.numerics.temperature import sharpness, site_rates
 from multibrain_core.statistics.sums.moments import SecondMoments
 from multibrain_core.statistics.sums.prototypes import PrototypeDistances, Prototypes
 from multibrain_core.study.method_specs import MethodSpec
-from multibrain_core.values import Array, Value
+from multibrain_core.values import Array, Indices, Value
 
 COMPONENTS = 40
 """The rank to which each kernel is cut."""
-RIDGE = 1e-4
-"""β."""
-SMOOTHING = 0.1
-"""γ."""
-HARDNESS = 1.5
-"""The spread of the logits that the kernels give a row of M, which sets the entropy's weight."""
-LABELLED_SHARE = 0.5
-"""In the kernels' match the labelled subjects together have this weight, and everyone the rest."""
-TURNS = 8
+
+# These three are tuned on Office-Caltech10. docs/benchmarks.md has figures with a domain left out.
+RIDGE = 3.0
+"""λ, where the classes' means in Z have a variance of 1."""
+UNLABELLED_WEIGHT = 0.25
+"""Of a subject whose class is only inferred, in the regression."""
+WITHIN_CLASS = 0.6
+"""How much of a prototype's deviation from its class's mean is taken to recur at a new site."""
+
+TURNS = 9
 
 EXTENSION_RIDGE = 0.1
-"""Of the regression that extends Mf to any subject, relative to the kernel's mean eigenvalue."""
+"""Of the regression that extends the match to any subject, over the kernel's mean eigenvalue."""
 FOLDS = 5
 SHARPNESS_SD = 1.5
 MOST_SOURCES = 6
@@ -59,71 +64,60 @@ MOST_SOURCES = 6
 class SourceKernel(Value):
     """The low-rank kernel of one source's prototypes, with their classes."""
 
-    shares: Array
-    """Of the source's people, behind each prototype."""
     classes: Array
+    """(prototypes, classes): indicators."""
     factor: Array
-    """Z, with K_s = ZZ'. The predictor is f = Za + b."""
-    roughness: Array
-    """Z'L_sZ over the number of prototypes."""
+    """Z, with K_s = ZZ'."""
+    centres: Array
+    """Each class's mean row of Z."""
 
     @classmethod
     def of(cls, distances: Array, classes: Array, people: Array) -> Self:
-        """The Gaussian kernel of prototypes at these squared distances."""
+        """The Gaussian kernel of prototypes at these squared distances, shrunk to their classes."""
         values, vectors = leading(centred(np.exp(-distances / width_of(distances))), COMPONENTS)
         shares, factor = people / people.sum(), vectors * np.sqrt(values)
         factor -= shares @ factor
-        roughness = factor.T @ laplacian(neighbour_graph(distances)) @ factor / len(factor)
-        return cls(shares=shares, classes=classes, factor=factor, roughness=roughness)
+        rates = shares @ classes
+        centres = classes.T * shares @ factor / np.where(rates > 0, rates, 1)[:, None]
+        factor = WITHIN_CLASS * factor + (1 - WITHIN_CLASS) * classes @ centres
+        unit = np.sqrt(rates @ np.sum(centres**2, axis=1)) + NEGLIGIBLE
+        return cls(classes=classes, factor=factor / unit, centres=centres / unit)
 
-    def predictor(self, matching: Array, graph: Array) -> Array:
-        """The best predictor f, given the matching M: (..., prototypes, classes)."""
-        matched, weighted = matching @ self.factor, self.factor.T * self.shares
-        roughness = self.roughness + matched.mT @ (laplacian(graph) @ matched) / len(graph)
-        normal = weighted @ self.factor + RIDGE * np.eye(len(weighted)) + SMOOTHING * roughness
-        slopes = np.linalg.solve(normal, weighted @ self.classes)
-        return self.factor @ slopes + self.shares @ self.classes
+    def distances(self, components: Array, matched: Array, weights: Array) -> Array:
+        """From each subject to each row of ZW, squared and less a term for the subject.
 
-    def gains(self, matching: Array, components: Array, weights: Array) -> Array:
-        """How far the kernels' mismatch falls with each entry of M, up to a factor and row terms.
-
-        K_t is the Gram matrix of `components` without its diagonal, so that nobody's match
-        confirms itself. `weights` (..., subjects, 1) add up to 1, and centre K_s.
+        W is the weighted ridge regression of X, the `components`, on MZ, the `matched` rows. A
+        subject's own part in W is taken out of its products, so that no match confirms itself.
         """
-        shares = np.sum(weights * matching, axis=-2, keepdims=True)
-        factor = self.factor - shares @ self.factor
-        matched = weights * (matching @ factor)
-        pulls = components @ (components.T @ matched)
-        pulls -= np.sum(components**2, axis=1, keepdims=True) * matched
-        covariance = factor.mT * shares @ factor
-        hsic = np.sum(matched * pulls, axis=(-2, -1), keepdims=True)
-        norm = np.sum(covariance**2, axis=(-2, -1), keepdims=True)
-        scale = np.maximum(hsic, 0) / (norm + NEGLIGIBLE**2)
-        return (
-            2 * pulls @ factor.mT
-            - scale * np.sum(factor @ covariance * factor, axis=-1)[..., None, :]
-        )
+        weighted = weights * matched
+        normal = weighted.mT @ matched + RIDGE * np.eye(self.factor.shape[1])
+        influence = weighted @ np.linalg.solve(normal, self.factor.T)
+        images = influence.mT @ components
+        products = components @ images.mT - np.sum(components**2, axis=1)[:, None] * influence
+        return np.sum(images**2, axis=-1)[..., None, :] - 2 * products
 
-    def match(self, components: Array, graph: Array, given: Array) -> Array:
-        """The matching M for each set of labels.
+    def match(self, components: Array, given: Array) -> Indices:
+        """Each subject's prototype, for each set of labels.
 
         `given` is (sets, subjects, classes), and zero for a subject without a label.
         """
         labelled = given.sum(axis=2, keepdims=True)
-        prior = np.where(given @ self.classes.T < labelled, -np.inf, np.log(self.shares))
-        matching = softmax(prior, axis=2)
-        # At first only the labelled subjects have a match to go by.
-        weights = theirs = labelled / labelled.sum(axis=1, keepdims=True)
+        barred = np.where(given @ self.classes.T < labelled, np.inf, 0)
+        # At first only the labelled subjects count, each at the centre of its class.
+        matched, weights = given @ self.centres, labelled
         for _ in range(TURNS):
-            f = self.predictor(matching, graph)
-            agreement = 2 * (graph @ (matching @ f)) @ f.mT
-            agreement -= graph.sum(axis=1)[:, None] * np.sum(f**2, axis=2)[:, None]
-            gains = self.gains(matching, components, weights)
-            gains -= (gains @ self.shares)[..., None]
-            spread = np.sqrt(np.mean(gains**2 @ self.shares, axis=1))[:, None, None]
-            matching = softmax(prior + HARDNESS * gains / (spread + NEGLIGIBLE) + agreement, axis=2)
-            weights = LABELLED_SHARE * theirs + (1 - LABELLED_SHARE) / len(graph)
-        return matching
+            chosen = np.argmin(self.distances(components, matched, weights) + barred, axis=2)
+            matched, weights = self.factor[chosen], np.maximum(labelled, UNLABELLED_WEIGHT)
+        return chosen
+
+    def classify(self, kernel: KernelMap, rows: Array, given: Array) -> Array:
+        """A vote for the class of each subject's prototype, for each set of labels.
+
+        Its weight is the classes' share of the variance in Z. Where they hardly differ, a match
+        says little about the class, and a site's few labels are too few to find that out.
+        """
+        separation = 1 / max(np.sum(self.factor**2, axis=1).mean(), 1)
+        return separation * self.classes[self.match(kernel(rows), given)]
 
 
 class KernelMatching(Model):
@@ -131,7 +125,7 @@ class KernelMatching(Model):
 
     kind: Literal["kernel-matching"] = "kernel-matching"
     rates: Array
-    sources: tuple[SourceKernel, ...]
+    sources: tuple[SourceKernel | SoftKernel, ...]
     logits: KernelMap | None = None
     """A site's own, once it has adapted with labels of two classes."""
 
@@ -151,11 +145,8 @@ class KernelMatching(Model):
         given[fold, known] = 0
 
         rows, kernel = measures(sample), KernelMap.principal(sample, COMPONENTS)
-        components, graph = kernel(rows), kernel.graph(rows)
-        scores = np.zeros_like(given)
-        for source in self.sources:
-            matching = source.match(components, graph, given)
-            scores += matching @ source.predictor(matching, graph) / len(self.sources)
+        components = kernel(rows)
+        scores = np.mean([source.classify(kernel, rows, given) for source in self.sources], axis=0)
 
         scatter = components.T @ components
         ridge = EXTENSION_RIDGE * np.trace(scatter) / max(len(scatter), 1) * np.eye(len(scatter))
@@ -170,7 +161,7 @@ class KernelMatching(Model):
         return softmax(self.logits(x), axis=1)
 
     def summary(self) -> dict[str, float | str]:
-        return {"prototypes": float(sum(len(source.shares) for source in self.sources))}
+        return {"prototypes": float(sum(len(source.classes) for source in self.sources))}
 
     def remarks(self, sample: Sample) -> list[str]:
         if self.logits is not None:

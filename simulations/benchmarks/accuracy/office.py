@@ -26,6 +26,7 @@ from multibrain_core.data.kernels import squared_distances
 from multibrain_core.data.sample import Target
 from multibrain_core.errors import InputError
 from multibrain_core.methods.geometric.discriminative_clusters import DiscriminativeClusters
+from multibrain_core.methods.geometric.kernel_matching import KernelMatching, SourceKernel
 from multibrain_core.methods.geometric.prototypes import Points
 from multibrain_core.methods.model_file import ModelFile
 from multibrain_core.privacy.policy import OPEN, Policy
@@ -79,26 +80,49 @@ def labels_alone(source: str, target: str, given: Mask) -> Indices:
     return LogisticRegression().fit(x[given], y[given]).predict(x)
 
 
-def federated(method: str, policy: Policy) -> Classifier:
-    """A classifier that runs a study of the source domain, and adapts its model."""
+@cache
+def trained(method: str, policy: Policy, source: str) -> ModelFile | None:
+    """The model from a study of the source domain, or None if that is refused."""
     settings: dict[str, Any] = {"target": "object", "classes": CLASSES, "features": "word*"}
     if METHODS[method].needs_labels:
         labels = LABELS_PER_CLASS * len(CLASSES)
         settings |= {"own_features": True, "validation": {"labels": labels}}
     study = Study(**settings, methods=(method,))
+    try:
+        return run(study, {source: table(source, True)}, policy).outcome.models[method]
+    except InputError as error:
+        print(f"{source} as the source: {error}", file=sys.stderr)
+        return None
 
-    @cache
-    def model(source: str) -> ModelFile | None:
-        try:
-            return run(study, {source: table(source, True)}, policy).outcome.models[method]
-        except InputError as error:
-            print(f"{source} as the source: {error}", file=sys.stderr)
-            return None
+
+def equidistant(model: KernelMatching) -> KernelMatching:
+    """The model with a source that says nothing: one prototype a class, all equally far apart."""
+    identity = np.eye(len(model.rates))
+    return model.replace(sources=(SourceKernel.of(1 - identity, identity, model.rates),))
+
+
+def renamed(model: KernelMatching) -> KernelMatching:
+    """The model with each source class under the next one's name: as many prototypes, misplaced."""
+    sources = tuple(
+        source.replace(
+            classes=np.roll(source.classes, 1, axis=1), centres=np.roll(source.centres, 1, axis=0)
+        )
+        for source in model.sources
+        if isinstance(source, SourceKernel)
+    )
+    return model.replace(sources=sources)
+
+
+def federated(
+    method: str, policy: Policy, change: Callable[[Any], Any] = lambda model: model
+) -> Classifier:
+    """A classifier that adapts the source domain's model, after any change to it."""
 
     def classify(source: str, target: str, given: Mask) -> Indices | None:
-        if (file := model(source)) is None:
+        if (file := trained(method, policy, source)) is None:
             return None
-        records = read_frame(table(target, given), study, target)
+        file = file.replace(fitted=file.fitted.replace(model=change(file.fitted.model)))
+        records = read_frame(table(target, given), file.study, target)
         return predict_site(file, records).predictions.argmax(axis=1)
 
     return classify
@@ -162,6 +186,10 @@ def main() -> None:
         for name, policy in ("open", OPEN), ("default", Policy()):
             cells = accuracies(federated(method, policy), METHODS[method].needs_labels)
             show(f"{method}, {name}", cells)
+        if method == "kernel-matching":
+            for change in equidistant, renamed:
+                cells = accuracies(federated(method, Policy(), change), labelled=True)
+                show(f"{method}, default, {change.__name__} classes", cells)
         if not METHODS[method].needs_labels:
             show(f"{method}, cells of ten", accuracies(cells_of_ten))
 
