@@ -1,9 +1,9 @@
 """`pls-stack`: remove the sites' directions, then stack regional models (Moradi et al. 2017).
 
 1. Partial least squares, with the scanner as its response, finds the directions of the features
-   that tell scanners apart. They are projected out.
+   that tell scanners apart, beyond what their people's targets explain. They are projected out.
 2. Each region's columns get a linear support vector regression, solved in the primal.
-3. An elastic net combines the regions' out-of-fold predictions.
+3. An elastic net combines the regions' standardised predictions.
 
 Every stage is linear in the predictors, so the first and the last need only second moments.
 """
@@ -31,6 +31,8 @@ from multibrain_core.study.method_specs import MethodSpec
 from multibrain_core.values import Array
 
 MOST_DIRECTIONS = 2
+BETWEEN_WEIGHT = 0.01
+"""Of differences between scanners in the target's slope, which decide only if it is flat within."""
 MOST_REGIONS = 200
 MOST_COLUMNS = 5
 """A region with more is represented by its leading principal components."""
@@ -46,6 +48,9 @@ MOST_FOLDS = 3
 L1_RATIO = 0.5
 STRENGTHS = np.logspace(0, -3, 10)
 """The elastic net's candidate penalties, as shares of the least that keeps no region."""
+
+FLAT = 1e-9
+"""A column with less than this share of the target's squares is taken to be constant."""
 
 _MEASURE = re.compile(r"_(thickness|thicknessstd|area|volume|meancurv|gauscurv|foldind|curvind)$")
 
@@ -78,7 +83,7 @@ async def fit(sources: Sources) -> PlsStack:
     """Remove the sites' directions, fit each region, and stack the regions."""
     groups, sites = await source_moments(sources.per_scanner())
     pooled, d = Moments.pool(groups), sources.dimensions
-    if not pooled.scatter[d, d] > 1e-9 * pooled.products[d, d]:
+    if not pooled.scatter[d, d] > FLAT * pooled.products[d, d]:
         raise FitError("the target is constant among the sources")
     removed = site_directions(pooled, sites, d - sources.covariates)
     regions = Regions.of(sources, pooled, removed)
@@ -87,16 +92,21 @@ async def fit(sources: Sources) -> PlsStack:
     # A site group has no gradients of its own (rule 2). Leaving one out is taken to move a region
     # as it moves ridge.
     count = min(len(groups), MOST_FOLDS)
-    folds = [Moments.pool(groups[fold::count]) for fold in range(count)]
-    ridge = regions.ridge(pooled)
-    scatters = []
+    folds = [Moments.pool(groups[fold::count]) for fold in range(count)] if count > 1 else []
+    beyond_ridge, splits = coefficients - regions.ridge(pooled), []
     for fold in folds:
-        change = regions.ridge(pooled.without(fold)) - ridge if count > 1 else 0
-        pair = block_diag(regions.slopes(coefficients + change), 1)
-        scatters.append(pair.T @ scatter_about(fold, pooled.mean) @ pair)
-    stack, error = _stacked(scatters, [fold.people for fold in folds])
+        rest = pooled.without(fold)
+        pair = block_diag(
+            _standardised(regions.slopes(regions.ridge(rest) + beyond_ridge), rest), 1
+        )
+        splits.append(
+            (pair.T @ rest.scatter @ pair, pair.T @ scatter_about(fold, rest.mean) @ pair)
+        )
+    slopes = _standardised(regions.slopes(coefficients), pooled)
+    pair = block_diag(slopes, 1)
+    stack, error = _stacked(pair.T @ pooled.scatter @ pair, splits, pooled.people)
 
-    weights = regions.slopes(coefficients) @ stack[:, None]
+    weights = slopes @ stack[:, None]
     linear = Calibration.of(weights, np.array([[error]]), pooled, sites).model(
         weights, sources.target
     )
@@ -106,14 +116,21 @@ async def fit(sources: Sources) -> PlsStack:
 def site_directions(moments: Moments, sites: SiteMeans, features: int) -> Array:
     """The leading singular vectors of X'Y along which scanners differ by more than chance.
 
-    Deflating by regression instead would make scanners seem to differ along the target's effect.
+    X is the features less the target's effect, as it is seen within scanners. Otherwise scanners
+    whose people differ in the target would differ along its effect, and that would be removed.
     """
-    means = (sites.means - moments.mean)[:, :features]
+    deviations = sites.means - moments.mean
+    between = sites.people * deviations[:, -1] @ deviations
+    within = moments.scatter[-1] - (1 - BETWEEN_WEIGHT) * between
+    residual = np.eye(len(within), features)
+    residual[-1] = -within[:features] / within[-1]
+    means, scatter = deviations @ residual, residual.T @ moments.scatter @ residual
     most = min(MOST_DIRECTIONS, len(means) - 1, features - 1)
     directions = np.linalg.svd(means.T * sites.people, full_matrices=False)[0][:, :most]
-    variation = np.sum(directions * (moments.scatter[:features, :features] @ directions), axis=0)
+    variation = np.sum(directions * (scatter @ directions), axis=0)
     # The edge of the Marchenko-Pastur law: the share of variance that chance gives scanners.
     chance = (np.sqrt(len(means) - 1) + np.sqrt(features)) ** 2 / moments.people
+    chance += features * between[-1] / within[-1] / moments.people  # And the slopes' own errors.
     return directions[:, sites.people @ (means @ directions) ** 2 > chance * variation]
 
 
@@ -214,29 +231,42 @@ class Regions(NamedTuple):
 
 
 def elastic_net(scatter: Array, penalty: float) -> Array:
-    """Minimise ‖y − Pw‖²/2‖y‖² + penalty (ρΣw + (1 − ρ)‖w‖²/2) over w ≥ 0, from (P, y)'(P, y)."""
-    products = scatter / scatter[-1, -1]
-    root = cholesky(products[:-1, :-1] + penalty * (1 - L1_RATIO) * np.eye(len(products) - 1))
-    pull = solve_triangular(root, products[:-1, -1] - penalty * L1_RATIO, trans="T")
-    return nnls(root, pull)[0]
+    """Minimise ‖y − Pw‖²/2‖y‖² + penalty (ρ‖w‖₁ + (1 − ρ)‖w‖²/2), from (P, y)'(P, y).
+
+    As the difference of two non-negative parts, w is a problem of non-negative least squares.
+    """
+    products, parts = scatter / scatter[-1, -1], np.kron([1, -1], np.eye(len(scatter) - 1))
+    ridge = penalty * (1 - L1_RATIO) * np.eye(parts.shape[1])
+    root = cholesky(parts.T @ products[:-1, :-1] @ parts + ridge)
+    pull = solve_triangular(root, products[-1, :-1] @ parts - penalty * L1_RATIO, trans="T")
+    return parts @ nnls(root, pull)[0]
 
 
-def _stacked(scatters: list[Array], people: list[float]) -> tuple[Array, float]:
-    """The net whose penalty does best on folds left out, or else by GCV, and that squared error."""
-    total = np.sum(scatters, axis=0)
-    strongest = max(total[:-1, -1].max() / total[-1, -1], 1e-6) / L1_RATIO
+def _standardised(slopes: Array, moments: Moments) -> Array:
+    """The regions' slopes, scaled so that each prediction varies as much as the target does."""
+    squares = np.sum(slopes * (moments.scatter[:-1, :-1] @ slopes), axis=0)
+    target = max(moments.scatter[-1, -1], 0)
+    return slopes * np.sqrt(target / np.where(squares > FLAT * target, squares, np.inf))
+
+
+def _stacked(total: Array, splits: list[tuple[Array, Array]], people: float) -> tuple[Array, float]:
+    """The net whose penalty does best on folds left out, or else by GCV, and that squared error.
+
+    Each split has the scatter of the other folds and of its own, under regions fitted without it.
+    """
+    strongest = max(np.abs(total[:-1, -1]).max() / total[-1, -1], 1e-6) / L1_RATIO
 
     def squared_error(scatter: Array, weights: Array) -> float:
         return max(np.append(weights, -1) @ scatter @ np.append(weights, -1), 0)
 
     def error(penalty: float) -> float:
-        if len(scatters) > 1 and all(total[-1, -1] > own[-1, -1] for own in scatters):
-            return sum(squared_error(own, elastic_net(total - own, penalty)) for own in scatters)
+        if splits and all(rest[-1, -1] > FLAT * total[-1, -1] for rest, _ in splits):
+            return sum(squared_error(own, elastic_net(rest, penalty)) for rest, own in splits)
         weights = elastic_net(total, penalty)
-        return squared_error(total, weights) / (1 - np.count_nonzero(weights) / sum(people)) ** 2
+        return squared_error(total, weights) / (1 - np.count_nonzero(weights) / people) ** 2
 
     least, penalty = min((error(penalty), penalty) for penalty in strongest * STRENGTHS)
-    return elastic_net(total, penalty), least / sum(people)
+    return elastic_net(total, penalty), least / people
 
 
 METHOD = MethodSpec(

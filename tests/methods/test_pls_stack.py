@@ -21,19 +21,51 @@ from multibrain_simulations.cohort import generate
 NAMES = ("a_area", "a_thickness", "a_volume", "b_area", "b_thickness", "c_volume")
 
 
-def sources_of(sites):
-    layout = Layout(features=NAMES, covariates=(), sizes={})
-    space = Space(layout=layout, target=sites.sources.target, centre=np.zeros(6), scale=np.ones(6))
+def sources_of(sites, names=NAMES):
+    zeros = np.zeros(len(names))
+    layout = Layout(features=names, covariates=(), sizes={})
+    space = Space(layout=layout, target=sites.sources.target, centre=zeros, scale=zeros + 1)
     return replace(sites.sources, space=space, study=age_study())
 
 
-def test_the_directions_removed_are_those_of_partial_least_squares_on_the_sites():
+def test_the_directions_removed_are_those_of_partial_least_squares_on_the_sites(monkeypatch):
+    monkeypatch.setattr(pls_stack, "BETWEEN_WEIGHT", 0)
     sites = linear_sites([200, 300, 150, 250])
     model = sites.finish(pls_stack.fit(sources_of(sites)))
     indicators = np.repeat(np.eye(4), list(map(len, sites.xs)), axis=0)
-    theirs = PLSSVD(2, scale=False).fit(np.vstack(sites.xs), indicators).x_weights_
+    x, y = np.vstack(sites.xs), np.concatenate(sites.ys)
+    slopes = np.linalg.lstsq(np.column_stack([y, indicators]), x)[0][0]
+    theirs = PLSSVD(2, scale=False).fit(x - np.outer(y, slopes), indicators).x_weights_
     np.testing.assert_allclose(np.abs(model.removed.T @ theirs), np.eye(2), atol=1e-9)
     np.testing.assert_allclose(model.predict(9 * theirs.T), model.predict(0 * theirs.T), atol=1e-9)
+
+
+@pytest.mark.parametrize("spread", [1, 0], ids=["varies within sites", "one value a site"])
+def test_sites_that_differ_only_in_the_target_keep_its_effect(spread):
+    rng, sites = np.random.default_rng(0), linear_sites([150] * 6)
+    sites.ys = [rng.normal(centre, spread, 150) for centre in np.linspace(-2, 2, 6)]
+    sites.xs = [np.outer(y, np.ones(6)) + rng.normal(size=(150, 6)) for y in sites.ys]
+    model = sites.finish(pls_stack.fit(sources_of(sites)))
+    assert model.removed.shape == (6, 0)
+    assert model.linear.weights.sum() > 0.85
+
+
+def test_a_region_that_carries_only_the_others_noise_is_used_to_cancel_it():
+    rng, sites = np.random.default_rng(0), linear_sites([200] * 3)
+    for x, y in zip(sites.xs, sites.ys, strict=True):
+        x[:] = rng.normal(size=x.shape)
+        x[:, 5] += 0.2 * y
+        x[:, 0] = y + 3 * x[:, 5]
+    model = sites.finish(pls_stack.fit(sources_of(sites)))
+    assert np.abs(model.predict(sites.xs[0])[:, 0] - sites.ys[0]).mean() < 0.4
+
+
+def test_wide_regions_of_noise_do_not_flatter_the_intervals():
+    rng, sites = np.random.default_rng(0), linear_sites([200] * 3, dimensions=60, signal=0)
+    sites.xs = [rng.normal(size=(200, 60)) for _ in range(3)]
+    names = tuple(f"r{i // 3:02}_{('area', 'thickness', 'volume')[i % 3]}" for i in range(60))
+    linear = sites.finish(pls_stack.fit(sources_of(sites, names))).linear
+    assert linear.noise_variance + linear.offset_variance > 0.98 * np.var(sites.ys)
 
 
 def test_nothing_is_removed_from_sites_that_do_not_differ():
@@ -67,9 +99,9 @@ def test_each_region_gets_scikit_learns_support_vector_regression():
 def test_the_stack_is_scikit_learns_elastic_net(penalty):
     rng = np.random.default_rng(0)
     y = rng.normal(size=200)
-    rows = np.column_stack([np.outer(y, rng.random(12)) + rng.normal(size=(200, 12)), y])
+    rows = np.column_stack([np.outer(y, rng.normal(size=12)) + rng.normal(size=(200, 12)), y])
     rows = (rows - rows.mean(axis=0)) / y.std()
-    peer = ElasticNet(penalty, l1_ratio=pls_stack.L1_RATIO, positive=True, tol=1e-12)
+    peer = ElasticNet(penalty, l1_ratio=pls_stack.L1_RATIO, tol=1e-12)
     ours = pls_stack.elastic_net(rows.T @ rows, penalty)
     np.testing.assert_allclose(ours, peer.fit(rows[:, :-1], rows[:, -1]).coef_, atol=1e-8)
 
