@@ -1,5 +1,6 @@
 """What the coordinator and the sites agree on about one block of voxels."""
 
+from collections.abc import Iterator
 from typing import Protocol, Self
 
 import numpy as np
@@ -108,6 +109,9 @@ class Voxels(Protocol):
 
     def moments(self, voxel_range: VoxelRange, kept: Mask) -> Array:
         """The sum and the sum of squares: (2, kept voxels in the image's order)."""
+
+    def tiles(self, voxel_range: VoxelRange, kept: Mask) -> Iterator[VoxelArray]:
+        """The kept voxels as read, in order, in pieces (n, some) that fit the processor's cache."""
 
     def standard(self, block: VoxelBlock) -> VoxelArray:
         """The block's standardised values: (n, kept voxels)."""

@@ -14,6 +14,7 @@ from multibrain_core.statistics.gradients import (
     selector,
 )
 from multibrain_core.statistics.linear import counts, products, sites
+from multibrain_core.statistics.linear import voxels as linear_voxels
 from multibrain_core.statistics.preparation import basis, screening, voxels
 from multibrain_core.statistics.protected import scores, target
 from multibrain_core.statistics.reporting import demographics, embedding, validation
@@ -32,7 +33,9 @@ STATISTICS: tuple[type[Statistic[Any]], ...] = (
     voxels.VoxelScreening, voxels.VoxelMoments, voxels.VoxelSketch, voxels.ScoreProducts,
     voxels.VoxelProducts, voxels.VoxelsWithinScanners, voxels.CovariatesWithinScanners,
     counts.DesignCounts, counts.AbsenceCounts, products.DesignProducts, products.TermProducts,
-    sites.ScannerMeans, sites.SiteEstimates,
+    counts.LevelProfiles, sites.ScannerMeans, sites.SiteEstimates,
+    linear_voxels.VoxelTermProducts, linear_voxels.VoxelScannerMeans,
+    linear_voxels.VoxelSiteEstimates,
     moments.SecondMoments, moments.SiteSums,
     spread.TargetSpread,
     logistic.LogisticResiduals, logistic.LogisticGradient,

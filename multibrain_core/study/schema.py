@@ -15,6 +15,7 @@ from pydantic import (
 
 from multibrain_core.data.design import Design, Factor, Term
 from multibrain_core.data.feature_space import Space
+from multibrain_core.data.sample import Target
 from multibrain_core.errors import listed
 from multibrain_core.images.mask_atlas import Template
 from multibrain_core.privacy.policy import DEMOGRAPHIC, Epsilon
@@ -310,7 +311,12 @@ class Study(Value):
         return tuple(map(parse_term, self.terms))
 
     def design(self, space: Space) -> Design:
-        """The design of the terms. Without any, it has the target and then each covariate."""
+        """The design of the terms. Without any, it has the target and then each covariate.
+
+        It has no term of a protected target, so that totals over it need no noise.
+        """
+        if self.protected:
+            space = space.replace(target=Target(absent=True))
         names = (self.target, *(covariate.name for covariate in space.layout.covariates))
         terms = self.parsed_terms or [(Factor(name),) for name in names]
         return Design.of(terms, space, self.target, self.knots)

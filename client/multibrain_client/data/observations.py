@@ -37,8 +37,8 @@ def observe(
     covariates = filled(covariates, typical(columns, space.layout)[first:])
     values = design.values(filled(covariates, space.centre[first:]), y[person])
     same_scanner = scans.scanner[used] == records.scanner[rows][person]
-    # A prediction's reference class is for its confounds alone.
-    reference = in_reference(scans, study)[used] | (not study.terms)
+    # A prediction's reference class is for its confounds alone, and a protected one is secret.
+    reference = in_reference(scans, study.concealed)[used] | (not study.terms)
     return Observations(
         design=design.matrix(values),
         features=space.standard(columns)[:, :first],

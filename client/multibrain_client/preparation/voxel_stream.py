@@ -4,6 +4,7 @@ Everything else is worked out again when it is missing, so a new process can go 
 """
 
 import shutil
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import compress
 from pathlib import Path
@@ -11,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from multibrain_client.disclosure.contributing import ContributingSet
-from multibrain_client.disclosure.voxel_screening import Screened
+from multibrain_client.disclosure.voxel_screening import TILE, Screened
 from multibrain_client.reading.images.attach import mask_of
 from multibrain_client.voxels.correction import rows_of
 from multibrain_client.voxels.harmonised import write_harmonised
@@ -81,6 +82,17 @@ class VoxelStream:
     def moments(self, voxel_range: VoxelRange, kept: Mask) -> Array:
         self._admit(voxel_range, kept)
         return np.compress(kept, self._screened(voxel_range).moments, axis=1)
+
+    def tiles(self, voxel_range: VoxelRange, kept: Mask) -> Iterator[VoxelArray]:
+        self._admit(voxel_range, kept)
+        held = self._raw and self._raw[0] == voxel_range
+        values = self._raw[1] if self._raw and held else self._read(voxel_range)
+        width = max(TILE // 4 // len(values), 1)
+        for start in range(0, len(kept), width):
+            tile, own = values[self._rows, start : start + width], kept[start : start + width]
+            yield tile if own.all() else np.compress(own, tile, axis=1)
+        if voxel_range.stop == self._scans.geometry.size:
+            self._scans.check_unchanged()
 
     def standard(self, block: VoxelBlock) -> VoxelArray:
         self._admit(block.voxel_range, block.kept)

@@ -7,7 +7,7 @@ from pydantic import NonNegativeInt
 
 from multibrain_core.data.sample import MemberSample, Reads
 from multibrain_core.statistics.base import Reach, Stage, Statistic, Total
-from multibrain_core.statistics.releases import Counts, Flags, Releases, Sizes
+from multibrain_core.statistics.releases import Counts, Flags, Releases, Scalars, Sizes
 from multibrain_core.values import Array
 
 MOST_SCANS = 32
@@ -20,6 +20,7 @@ class OverDesign(Statistic[Total]):
     reach = Reach.EVERYONE
     stage = Stage.DESCRIBING
     reads = Reads.COVARIATES | Reads.TARGET
+    target_optional = True
 
 
 class CellCounts(NamedTuple):
@@ -68,6 +69,34 @@ class DesignCounts(OverDesign[CellCounts]):
             absent=fitted.absent(fewest).sum(axis=0).astype(float),
             sparse=np.any((between > 0) & (between < fewest), axis=0).astype(float),
         )
+
+
+class Profiles(NamedTuple):
+    """For some cells and then everyone: the people, and the sums and squares of each covariate."""
+
+    people: Array
+    sums: Array
+    squares: Array
+
+
+class LevelProfiles(OverDesign[Profiles]):
+    """The mean and spread of each term's column, at each level of the tested one."""
+
+    kind: Literal["level-profiles"] = "level-profiles"
+    total = Profiles
+
+    cells: tuple[NonNegativeInt, ...]
+
+    def releases(self, sizes: Sizes) -> Releases:
+        sums = Scalars((len(self.cells) + 1) * sizes.covariates)
+        return {"people": Counts(len(self.cells) + 1), "sums": sums, "squares": sums}
+
+    def compute(self, sample: MemberSample) -> Profiles:
+        fitted = sample.fitted
+        people = np.searchsorted(sample.member, fitted.person[fitted.first])
+        rows = sample.columns[people, sample.columns.shape[1] - sample.covariates :]
+        inside = np.vstack([fitted.cells[fitted.first].T[list(self.cells)], np.ones(len(rows))])
+        return Profiles(inside.sum(axis=1), inside @ rows, inside @ rows**2)
 
 
 class Absences(NamedTuple):

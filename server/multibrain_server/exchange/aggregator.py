@@ -84,7 +84,11 @@ class Aggregator:
 
     def totals(self, statistics: Iterable[Statistic[Any]], roster: Roster) -> list[Any]:
         """One round of its own, for totals that are too large to remember."""
-        requests = [Request(index=i, statistic=s, roster=roster) for i, s in enumerate(statistics)]
+        return self.round_of(Question(statistic, roster) for statistic in statistics)
+
+    def round_of(self, questions: Iterable[Question]) -> list[Any]:
+        """The same for questions that differ in their rosters."""
+        requests = [Request(index=i, **vars(question)) for i, question in enumerate(questions)]
         shares = self.send(requests)
         totals = [self._total(request, shares[request.index]) for request in requests]
         for total in totals:

@@ -10,10 +10,12 @@ from multibrain_core.federation.roster import Roster
 from multibrain_core.federation.rounds import Question, ask
 from multibrain_core.numerics.linear.least_squares import Clusters, CrossProducts, LinearFit
 from multibrain_core.numerics.linear.random_intercepts import fit_linear
+from multibrain_core.privacy.policy import PEOPLE_PER_DIMENSION
 from multibrain_core.statistics.linear.products import DesignProducts, TermProducts
 from multibrain_core.statistics.linear.sites import ClusterMeans, ScannerMeans
 from multibrain_core.values import Indices
 from multibrain_server.linear_model.setup import ModelSetup
+from multibrain_server.prepared import Prepared
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,13 @@ class TableTotals:
 def site_rosters(plan: Plan) -> dict[str, Roster]:
     """Each source's people, in whichever groups they are."""
     return {site: Roster(groups=plan.groups, site=site) for site in plan.sites(plan.everyone)}
+
+
+def estimating_sites(prepared: Prepared, vectors: int) -> dict[str, Roster]:
+    """The sites with enough people for rule 2 to allow this many vectors of their own."""
+    needed = 0 if prepared.policy.open else 2 * PEOPLE_PER_DIMENSION * vectors
+    rosters = site_rosters(prepared.plan)
+    return {site: own for site, own in rosters.items() if prepared.plan.people(own) >= needed}
 
 
 def _clusters(

@@ -24,6 +24,10 @@ def with_images(records: Records, sources: list[ScanFiles], study: Study, cache:
     """
     if not len(records.target):
         raise InputError("nobody with an image is left; check 'exclude' and the inclusion rules.")
+    if visits := records.visits:
+        visits = with_images(visits, sources, study, cache)
+        first = visits.features[~visits.features.index.duplicated()]
+        return replace(records, features=first, visits=visits, images_stamp=visits.images_stamp)
     own = [sources[int(place)] for place in records.features[IMAGES]]
     any_units = IMAGES in (*study.same_units, *records.same_units)
     cache.keep_only(path for source in own for path in source.paths)

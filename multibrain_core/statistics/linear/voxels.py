@@ -1,0 +1,87 @@
+"""The linear model's totals for one block of voxels. They travel as words of 64 bits."""
+
+from typing import Literal
+
+import numpy as np
+from pydantic import PositiveFloat, PositiveInt
+
+from multibrain_core.data.observations import means
+from multibrain_core.data.sample import ImageSample
+from multibrain_core.images.blocks import VoxelRange
+from multibrain_core.statistics.base import ALL_COLUMNS, Reach
+from multibrain_core.statistics.linear.sites import Contrast, own_estimates
+from multibrain_core.statistics.preparation.voxels import OverBlock, VoxelRows
+from multibrain_core.statistics.releases import Releases, Sizes, Vectors
+from multibrain_core.values import VoxelArray
+
+
+class OverVoxels(OverBlock):
+    """A total for a linear model of the voxels of a block that passed the screening."""
+
+    total = VoxelRows
+    reads = ALL_COLUMNS
+    target_optional = True
+    word = np.int64
+
+    voxel_range: VoxelRange
+    kept: VoxelArray
+    unit: PositiveFloat
+    """The images' rough size, in which the results are given."""
+
+
+class VoxelTermProducts(OverVoxels):
+    """Each voxel's sum, and its products with the terms and itself around each scanner's mean."""
+
+    kind: Literal["voxel-term-products"] = "voxel-term-products"
+
+    def releases(self, sizes: Sizes) -> Releases:
+        return {"rows": Vectors(sizes.terms + 2, len(self.voxel_range))}
+
+    def compute(self, sample: ImageSample) -> VoxelRows:
+        scans, pieces = sample.observations, []
+        fitted = scans.only(scans.fitted)
+        for tile in sample.voxels.tiles(self.voxel_range, self.kept):
+            (totals,) = fitted.products(tile if fitted is scans else tile[scans.fitted], ())
+            pieces.append(np.vstack([totals, tile.sum(axis=0)]))
+        rows = np.hstack(pieces) / np.float32(self.unit)
+        rows[-2] /= self.unit
+        return VoxelRows(rows)
+
+
+class VoxelScannerMeans(OverVoxels):
+    """Each scanner's mean image."""
+
+    kind: Literal["voxel-scanner-means"] = "voxel-scanner-means"
+    reach = Reach.SITE
+
+    scanners: PositiveInt
+
+    def releases(self, sizes: Sizes) -> Releases:
+        return {"rows": Vectors(self.scanners, len(self.voxel_range))}
+
+    def compute(self, sample: ImageSample) -> VoxelRows:
+        fitted = sample.observations.fitted
+        scanner, tiles = sample.scanner[fitted], sample.voxels.tiles(self.voxel_range, self.kept)
+        shown = np.bincount(scanner, minlength=self.scanners) >= sample.policy.min_subjects
+        rows = np.hstack([means(tile[fitted], scanner, self.scanners) for tile in tiles])
+        return VoxelRows(rows * shown[:, None] / self.unit)
+
+
+class VoxelSiteEstimates(OverVoxels):
+    """The site's own map of each tested effect, and of its standard error."""
+
+    kind: Literal["voxel-site-estimates"] = "voxel-site-estimates"
+    reach = Reach.SITE
+
+    contrasts: tuple[Contrast, ...]
+
+    def releases(self, sizes: Sizes) -> Releases:
+        return {"rows": Vectors(2 * len(self.contrasts), len(self.voxel_range))}
+
+    def compute(self, sample: ImageSample) -> VoxelRows:
+        scans, fewest = sample.observations, sample.policy.min_subjects
+        x = np.hstack(list(sample.voxels.tiles(self.voxel_range, self.kept)))[scans.fitted]
+        shown = np.zeros((2, len(self.contrasts), x.shape[1]))
+        if len(x) >= fewest:
+            shown = own_estimates(scans.only(scans.fitted), x, self.contrasts, fewest)[:2]
+        return VoxelRows(np.vstack([*shown]) / self.unit)
