@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from helpers import diagnosis_study, run
@@ -14,6 +16,7 @@ from multibrain_core.methods.geometric.kernel_matching import (
     KernelMatching,
     SourceKernel,
 )
+from multibrain_core.methods.model_file import ModelFile
 from multibrain_simulations.cohort import generate
 
 METHOD = "kernel-matching"
@@ -126,3 +129,12 @@ def test_any_federation_with_a_site_of_one_class_and_a_target_of_one(own, sizes,
     assert done.scores(METHOD).loss < 1.1 * done.scores("mean").loss
     assert done.model(METHOD).logits is None
     assert 0 < done.table("one", METHOD, "predictions").p_patient.item() < 1
+
+
+def test_a_stored_model_adapts_to_labels_as_the_release_that_wrote_it_did():
+    file = ModelFile.load(Path(__file__).parents[1] / f"stored/0.1.0/diagnosis/models/{METHOD}.npz")
+    y = np.arange(30.0) % 2
+    x = np.random.default_rng(0).normal(size=(30, 5)) + y[:, None]
+    sample = sample_of("new", file.space.target, x, y).with_labels(np.arange(8))
+    then = [0.0072359, 0.9876883, 0.1415817, 0.9775321]  # From the code of 0.1.0.
+    assert file.fitted.model.adapt(sample).predict(x)[-4:, 1] == pytest.approx(then, abs=1e-6)
