@@ -1,5 +1,6 @@
 """The methods as scikit-learn estimators, with the sites simulated in this process."""
 
+import warnings
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, ClassVar, Self
@@ -18,6 +19,7 @@ from sklearn.utils.validation import (
 from multibrain.api import PolicyName, make_study, predict_records, run_records
 from multibrain_client.data.columns import usable
 from multibrain_client.data.records import Records
+from multibrain_client.reading.failed import without_failed
 from multibrain_core.errors import FitError, InputError
 from multibrain_core.values import Array, Indices
 
@@ -68,7 +70,11 @@ class _MultiSite(BaseEstimator):  # type: ignore[misc]
         study = make_study(settings | {"validation": {"labels": self.labels}, "seed": self.seed})
         if (method := study.methods[0]) == "all" or len(study.methods) > 1:
             raise InputError("An estimator has one method; to compare several, use run_study.")
-        records = [each for _, each in _by_site(x, self._codes(y), sites, default="site")]
+        records = []
+        for rows, own in _by_site(x, self._codes(y), sites, default="site"):
+            records.append(kept := without_failed(own, study))
+            if failed := rows[~own.target.index.isin(kept.target.index)].tolist():
+                warnings.warn(f"The rows {failed} were left out as failed scans.", stacklevel=2)
         with TemporaryDirectory() as folder:
             outcome = run_records(study, records, self.policy, Path(folder), report=False)
         if failure := outcome.results.methods[method].failure:

@@ -214,8 +214,6 @@ def test_scaled_integers_are_read_as_nibabel_does(site):
     [
         (lambda image: shifted(image, 2.5), r"up to 2\.5 mm .* register raw scans"),
         (lambda image: image.slicer[1:], "13 × 16 × 12 voxels, against 14 × 16 × 12 .* MNI152"),
-        (lambda image: COHORT.image(ROWS[2] * 1000), "times those of the site's other images"),
-        (lambda image: COHORT.image(ROWS[2] * 0), "it is blank"),
         (lambda image: COHORT.image(ROWS[2] + np.inf), "infinite"),
         (lambda image: nib.concat_images([image, image]), "holds 2 maps"),
     ],

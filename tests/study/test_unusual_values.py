@@ -23,26 +23,29 @@ def notes(done):
 
 
 @pytest.mark.slow
-def test_a_lost_decimal_mark_is_named_and_moves_nobody_else(tables, tmp_path):
+@pytest.mark.parametrize("factor", [10, 1000])
+def test_a_lost_decimal_mark_is_named_and_moves_nobody_else(factor, tables, tmp_path):
     study, subject = age_study(methods=METHODS), tables["new"].subject[0]
     without = run(study, tables | {"new": tables["new"][1:]}, tmp_path)
-    tables["new"].loc[0, COLUMN] *= 1000
+    tables["new"].loc[0, COLUMN] *= factor
     done = run(study, tables, tmp_path)
-    assert f"{subject!r} in {COLUMN!r}" in notes(done)
-    assert "Check" not in notes(without)
+    assert repr(subject) in notes(done)
+    assert repr(subject) not in notes(without)
     for method in METHODS:
         found, wanted = (each.table("new", method, "predictions") for each in (done, without))
         years = 0.5 if method == "selector" else 1e-8
-        np.testing.assert_allclose(found.drop(subject), wanted, atol=years)
+        np.testing.assert_allclose(found.drop(subject, errors="ignore"), wanted, atol=years)
 
 
 @pytest.mark.slow
 def test_a_region_of_zeros_is_missing(tables, tmp_path):
+    tables = {site: table.rename(columns={COLUMN: "volume"}) for site, table in tables.items()}
+    study = age_study(methods=METHODS, features=["*_thickness", "volume"])
     zeros, empty = (
-        run(age_study(methods=METHODS), tables | {"new": new}, tmp_path)
-        for new in (tables["new"].assign(**{COLUMN: value}) for value in (0.0, np.nan))
+        run(study, tables | {"new": tables["new"].assign(volume=value)}, tmp_path)
+        for value in (0.0, np.nan)
     )
-    assert f"60 zeros in {COLUMN!r}" in notes(zeros)
+    assert "60 zeros in 'volume'" in notes(zeros)
     for method in METHODS:
         np.testing.assert_allclose(*(d.table("new", method, "predictions") for d in (zeros, empty)))
 

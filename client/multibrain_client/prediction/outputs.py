@@ -10,6 +10,7 @@ from multibrain_client.data.records import Records
 from multibrain_client.prediction.exports import write_exports
 from multibrain_client.prediction.local_report import local_report
 from multibrain_client.prediction.predicting import PredictionRows, predict_site
+from multibrain_core.errors import listed
 from multibrain_core.methods.model_file import ModelFile
 from multibrain_core.system.files import write_table, write_whole
 
@@ -76,7 +77,8 @@ def reading_notes(records: Records) -> Iterator[str]:
     yield from records.notes
     rows = usable(records)
     if left_out := np.sum(~rows):
-        yield f"{left_out} subjects lack over half of their features, and were left out."
+        names = listed(records.target.index[~rows], most=20)
+        yield f"{left_out} subjects lack over half of their features, and were left out: {names}."
     frames = records.features, records.covariates
     if cells := sum(np.count_nonzero(frame[rows].isna()) for frame in frames):
         yield f"{cells} missing values were filled with the column's mean or usual level."

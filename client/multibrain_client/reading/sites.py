@@ -8,6 +8,7 @@ import pandas as pd
 
 from multibrain_client.data.records import Records
 from multibrain_client.reading.contents import Contents
+from multibrain_client.reading.failed import without_failed
 from multibrain_client.reading.folder import (
     id_files,
     read_tables,
@@ -43,9 +44,10 @@ def read_site(
     name = name or _name(folder)
     with _reading(folder, f"Site {name!r}"):
         contents, sources = _contents(folder, study)
-        if not sources:
-            return contents.records(name)
-        return with_images(contents.records(name), sources, study, Cache(cache))
+        records = contents.records(name)
+        if sources:
+            records = with_images(records, sources, study, Cache(cache))
+        return without_failed(records, study)
 
 
 def read_split(table: Path, site_column: str, study: Study) -> list[Records]:
@@ -57,7 +59,8 @@ def read_split(table: Path, site_column: str, study: Study) -> list[Records]:
     for name, contents in sites.items():
         with _reading(table, f"Site {name!r}"):
             own = contents.records(name)
-            records.append(with_images(own, sources, study, cache) if cache else own)
+            own = with_images(own, sources, study, cache) if cache else own
+            records.append(without_failed(own, study))
     return records
 
 
@@ -67,7 +70,7 @@ def read_frame(frame: pd.DataFrame, study: Study, name: str) -> Records:
         if study.has_images:
             raise InputError("images are read from a site's folder; use `multibrain simulate`.")
         table = from_frame(frame, "its data frame")
-        return Contents.of([table], Choice(study, SiteFile())).records(name)
+        return without_failed(Contents.of([table], Choice(study, SiteFile())).records(name), study)
 
 
 def site_files(folder: Path) -> list[Path]:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from hashlib import sha256
 from pathlib import Path
-from statistics import median
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -18,9 +17,6 @@ from multibrain_core.images.read import several_maps
 from multibrain_core.system.allocator import reuse_freed_memory
 from multibrain_core.system.threads import in_parallel
 from multibrain_core.values import Mask, VoxelArray
-
-OTHER_UNITS = 8
-"""An image this many times brighter or darker than the site's others is of another kind."""
 
 
 class ScanFiles(NamedTuple):
@@ -78,7 +74,7 @@ class Scans:
     cache: Cache
 
     @classmethod
-    def of(cls, sources: list[ScanFiles], cache: Cache, any_units: bool) -> Self:
+    def of(cls, sources: list[ScanFiles], cache: Cache) -> Self:
         """Check every file, and put all on the grid that most of them have."""
         reuse_freed_memory()
         paths = list(dict.fromkeys(path for source in sources for path in source.paths))
@@ -94,8 +90,6 @@ class Scans:
             if geometry.parts[:2] == (RIGHT, LEFT):
                 raise InputError(f"{source}: the right hemisphere is first; swap them in 'images'.")
             scans.append(Scan(source, geometry, maps, tuple(each.stored_map for each in maps)))
-        if not any_units:
-            _check_sizes(scans)
         usual = most_usual([scan.geometry for scan in scans])
         example = next(scan.source for scan in scans if scan.geometry == usual)
         return cls(tuple(scans), usual, cache).onto(usual, f"that of {example}")
@@ -191,19 +185,3 @@ def _check_count(path: Path, found: Survey, expected: int) -> None:
         f"{path}: it holds {count} maps, but {expected} subjects are listed for it; "
         "list one for each volume, in their order."
     )
-
-
-def _check_sizes(scans: list[Scan]) -> None:
-    usual = median(scan.size for scan in scans)
-    remedy = (
-        "make it again, list its subject under 'exclude' in site.toml, "
-        'or if it is right, put same_units = ["images"] there'
-    )
-    for scan in scans:
-        if not all(each.size for each in scan.maps):
-            raise InputError(f"{scan.source}: it is blank, or half of it is; {remedy}.")
-        if usual and not 1 / OTHER_UNITS < scan.size / usual < OTHER_UNITS:
-            raise InputError(
-                f"{scan.source}: its values are {scan.size / usual:.3g} times those of the site's "
-                f"other images; {remedy}."
-            )

@@ -20,6 +20,7 @@ from benchmarks.speed.faults import difference
 from multibrain_core.errors import MultibrainError
 from multibrain_core.protocol.enrolment import study_id
 from multibrain_core.study.schema import Study
+from multibrain_server.exchange.aggregator import Watcher
 from multibrain_server.service import following
 from multibrain_server.service.state.jobs import Job
 from multibrain_simulations.cohort import generate
@@ -55,28 +56,28 @@ def full(folder: Path) -> Iterator[None]:
         (folder / ".ballast").unlink()
 
 
-def run(local: Loopback, out: Path) -> str:
+def run(local: Loopback, out: Path, watch: Watcher = lambda step, number: None) -> str:
     """What `coordinator run` would say: nothing, or why it failed."""
     job = Job(study=STUDY, sites=tuple(sorted(SIZES)), deadline=DEADLINE)
     try:
-        following.run(local.home, job, out, lambda step, number: local.check())
+        following.run(local.home, job, out, watch)
     except MultibrainError as error:
         return str(error).replace(str(local.folder), "")
     return ""
 
 
-def trial(seed: int, local: Loopback, disks: dict[str, Path], expected: Path, span: float) -> str:
-    """One fault within `span` seconds of a study's start, and the rerun, as a row of the table."""
+def trial(seed: int, local: Loopback, disks: dict[str, Path], expected: Path, rounds: int) -> str:
+    """One fault in one of the study's rounds, and the rerun, as a row of the table."""
     draw, out = random.Random(seed), disks["coordinator"] / "out"
     victim = draw.choice(list(SIZES)) if seed % 2 else "coordinator"
     kind, brief = ("full", "read-only")[seed // 2 % 2], seed % 5 == 4
     outputs = {name: home.output(study_id(STUDY)) for name, home in local.sites.items()}
     for folder in (out, *outputs.values()):
         shutil.rmtree(folder)
-    disk = disks[victim]
+    disk, moment, reached = disks[victim], draw.randrange(rounds + 1), [-1]
     with ThreadPoolExecutor() as pool:
-        running = pool.submit(run, local, out)
-        time.sleep(draw.uniform(0, span))
+        running = pool.submit(run, local, out, lambda step, number: reached.append(number))
+        local.until(lambda: reached[-1] >= moment or running.done())
         with full(disk) if kind == "full" else mounted(disk, "--bind", "--read-only", disk):
             start = time.monotonic()
             with suppress(TimeoutError):
@@ -84,7 +85,7 @@ def trial(seed: int, local: Loopback, disks: dict[str, Path], expected: Path, sp
         said, seconds = running.result() or "Finished.", time.monotonic() - start
     again = run(local, out) or f"{difference(expected, out, outputs):.1g}"
     kind = f"briefly {kind}" if brief else kind
-    return f"| {seed} | {victim} | {kind} | {seconds:.1f} | {said} | {again} |"
+    return f"| {seed} | {victim} | {kind} | {moment} | {seconds:.1f} | {said} | {again} |"
 
 
 def main() -> None:
@@ -98,22 +99,19 @@ def main() -> None:
         for disk in disks.values():
             stack.enter_context(mounted(disk, "--types", "tmpfs", "--options", "size=32m", "none"))
         generate(SIZES, regions=4).write(data)
-        simulate(STUDY, read_sites(data, STUDY), expected)
+        rounds = simulate(STUDY, read_sites(data, STUDY), expected).results.rounds
         local = stack.enter_context(Loopback(disks["coordinator"]))
         local.coordinator("serve")
         for name in SIZES:
             local.enrol(name, disks[name])
             local.start_site(name)
         local.approve(STUDY)
-        for _ in ("to warm up", "to time"):
-            start = time.monotonic()
-            if failure := run(local, disks["coordinator"] / "out"):
-                raise MultibrainError(failure)
-        span = time.monotonic() - start
-        print("| Seed | Disk | Fault | Seconds to the end | Message | Rerun's largest difference |")
-        print("|---|---|---|---|---|---|")
+        if failure := run(local, disks["coordinator"] / "out"):
+            raise MultibrainError(failure)
+        print("| Seed | Disk | Fault | Round | Seconds to the end | Message | Rerun's difference |")
+        print("|---|---|---|---|---|---|---|")
         for seed in range(faults):
-            print(trial(seed, local, disks, expected, span), flush=True)
+            print(trial(seed, local, disks, expected, rounds), flush=True)
 
 
 if __name__ == "__main__":

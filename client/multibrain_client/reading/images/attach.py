@@ -29,9 +29,8 @@ def with_images(records: Records, sources: list[ScanFiles], study: Study, cache:
         first = visits.features[~visits.features.index.duplicated()]
         return replace(records, features=first, visits=visits, images_stamp=visits.images_stamp)
     own = [sources[int(place)] for place in records.features[IMAGES]]
-    any_units = IMAGES in (*study.same_units, *records.same_units)
     cache.keep_only(path for source in own for path in source.paths)
-    scans = Scans.of(own, cache, any_units)
+    scans = Scans.of(own, cache)
     records, inside = replace(records, images_stamp=scans.stamp), mask_of(study, scans)
     if study.atlas is None:
         gaps = np.array([scan.gaps for scan in scans.scans])

@@ -1,0 +1,103 @@
+"""Leave a site's failed scans out of its records, as 'exclude' would, and name them."""
+
+from dataclasses import replace
+from itertools import compress
+
+import numpy as np
+
+from multibrain_client.data.columns import usable
+from multibrain_client.data.failed_scans import FEWEST, is_blank, is_gross
+from multibrain_client.data.records import Records
+from multibrain_client.reading.images.attach import mask_of
+from multibrain_client.scans.index import Scans
+from multibrain_core.errors import InputError, listed
+from multibrain_core.study.column_names import matches
+from multibrain_core.study.schema import IMAGES, Study
+from multibrain_core.values import Array, Mask
+
+STEP = "failed scan"
+
+A_FEW, MOST_SHARE = 2, 0.1
+"""More unlike scans than both may be another scanner or population, so the site is asked."""
+
+RUNS, RUN = 48, 128
+"""An image is judged on that many runs of this many voxels, spread over the mask."""
+
+
+def without_failed(records: Records, study: Study) -> Records:
+    """The records without the scans that are blank, or grossly unlike the site's others."""
+    table, vouched = records.visits or records, (*study.same_units, *records.same_units)
+    if table.scans:
+        blank = np.array([not all(each.size for each in scan.maps) for scan in table.scans.scans])
+        values = np.empty((len(blank), 0)) if IMAGES in vouched else _sample(table.scans, study)
+    else:
+        blank = is_blank(table.features.to_numpy())
+        judged = [c for c in table.features if not any(matches(str(c), each) for each in vouched)]
+        values = table.features[[] if IMAGES in vouched and study.atlas else judged].to_numpy()
+    gross, rows = np.zeros_like(blank), usable(table) & ~blank
+    gross[rows], scanner = is_gross(values[rows]), table.scanner
+    # A scanner with enough scans is its own measure, since it may have its own scale.
+    for own in (rows & (scanner == name) for name in np.unique(scanner)):
+        if FEWEST <= own.sum() < rows.sum():
+            gross[own] = is_gross(values[own])
+    if not (failed := blank | gross).any():
+        return records
+    if failed.all():
+        raise InputError("every scan is blank; make them again.")
+    columns = "images" if study.has_images else "*"
+    vouch = f'if the values are right, put same_units = ["{columns}"] in site.toml or the study'
+    if gross.sum() > max(A_FEW, MOST_SHARE * len(gross)):
+        raise InputError(
+            f"{gross.sum()} of {len(gross)} scans are grossly unlike the others "
+            f"({_names(table, gross)}). Convert their units, list them under 'exclude' in "
+            f"site.toml, or {vouch}."
+        )
+    notes = list(records.notes)
+    if blank.any():
+        notes.append(f"Left out as failed scans, being blank: {_names(table, blank)}.")
+    if gross.any():
+        notes.append(
+            f"Left out as failed scans, being grossly unlike the site's others: "
+            f"{_names(table, gross)}. Process them again, or {vouch}."
+        )
+    kept = _only(table, ~failed)
+    if records.visits:
+        kept = replace(_first_visits(kept), visits=kept)
+    return replace(kept, notes=tuple(notes), dropped={**records.dropped, STEP: int(failed.sum())})
+
+
+def _sample(scans: Scans, study: Study) -> Array:
+    """Some voxels of every image, from the brighter part of the mask, which is not background."""
+    inside = mask_of(study, scans)
+    starts = RUN * np.flatnonzero(np.logical_or.reduceat(inside, np.arange(0, len(inside), RUN)))
+    # Steps of the golden ratio keep in time with no axis of the grid.
+    starts = np.unique(starts[(np.arange(RUNS) * 0.618034 % 1 * len(starts)).astype(int)])
+    runs = [(start, min(start + RUN, len(inside))) for start in starts.tolist()]
+    values = np.hstack([scans.read(a, b, np.nan)[:, inside[a:b]] for a, b in runs]).astype(float)
+    brightness = np.median(np.abs(np.nan_to_num(values)), axis=0)
+    return values[:, brightness >= brightness.mean() / 2]
+
+
+def _names(table: Records, rows: Mask) -> str:
+    names = table.target.index.tolist()
+    if table.sessions:
+        names = [f"{name} {session}" for name, session in zip(names, table.sessions, strict=True)]
+    return listed(compress(names, rows), most=len(names))
+
+
+def _only(table: Records, rows: Mask) -> Records:
+    scans = table.scans
+    return replace(
+        table,
+        features=table.features[rows],
+        covariates=table.covariates[rows],
+        target=table.target[rows],
+        sessions=tuple(compress(table.sessions, rows)),
+        scans=scans and replace(scans, scans=tuple(compress(scans.scans, rows))),
+    )
+
+
+def _first_visits(visits: Records) -> Records:
+    first = _only(visits, ~visits.target.index.duplicated())
+    scanners = zip(first.target.index, first.scanner.tolist(), strict=True)
+    return replace(first, sessions=(), scanners={who: name for who, name in scanners if name})
