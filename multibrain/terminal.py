@@ -13,6 +13,7 @@ from multibrain_client.prediction.offline import Evaluation
 from multibrain_server.analyses import analysis_named
 from multibrain_server.analyses.prediction.report.terminal import SCORE_NAMES, score_text
 from multibrain_server.exchange.aggregator import Watcher
+from multibrain_server.planning.rehearsal import Forecast
 from multibrain_server.results import StudyResults
 
 
@@ -59,3 +60,10 @@ def show_evaluation(evaluation: Evaluation) -> None:
     console.print(table)
     for remark in evaluation.remarks:
         console.print(remark)
+
+
+def show_forecast(forecast: Forecast) -> None:
+    """Print what a dry run found, when no site would refuse."""
+    console = Console(markup=False, highlight=False, emoji=False)
+    for line in ("No site would refuse. Nothing was released.", *forecast.lines()):
+        console.print(line, soft_wrap=True)

@@ -1,5 +1,6 @@
 """`coordinator`: run studies between institutions."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -23,15 +24,46 @@ Name = Annotated[str, typer.Argument(help="The site's name, as reports will show
 def init(
     host: Annotated[str, typer.Argument(help="The name or IP address that sites will dial.")],
     port: Annotated[int, typer.Option(min=1, max=65535, help="The port they will dial.")] = 8443,
+    own_site: Annotated[
+        str | None,
+        typer.Option(help="The site whose data this institution holds.", show_default="ask"),
+    ] = None,
     state: State = DEFAULT_STATE,
 ) -> None:
     """Make the coordinator's certificate and private folder."""
     from multibrain_core.protocol.enrolment import fingerprint
     from multibrain_server.service.state.home import CoordinatorFolder
 
-    endpoint = CoordinatorFolder.create(state, host, port).endpoint
+    if own_site is None and sys.stdin.isatty():
+        question = "If this institution also takes part with data, what will its site be called?"
+        own_site = typer.prompt(question, default="", show_default=False).strip()
+    home = CoordinatorFolder.create(state, host, port)
+    home.declare(own_site or None)
+    endpoint = home.endpoint
     typer.echo(f"Made a coordinator for {endpoint.address} in {state}.")
     typer.echo(f"Its certificate's fingerprint is {fingerprint(endpoint.certificate)}.")
+    _show_own_site(home.own_site)
+
+
+@app.command("own-site")
+def declare(
+    name: Annotated[str | None, typer.Argument(help="The site's name; without it, none.")] = None,
+    state: State = DEFAULT_STATE,
+) -> None:
+    """Say which site's data this institution holds, so that no study counts it as hiding others."""
+    from multibrain_server.service.state.home import CoordinatorFolder
+
+    CoordinatorFolder.open(state).declare(name)
+    _show_own_site(name)
+
+
+def _show_own_site(name: str | None) -> None:
+    typer.echo(
+        f"Site {name!r} is this institution's own, and will share no site group."
+        if name
+        else "Sites will be told that this institution holds no site's data. If it does, "
+        "run `multibrain coordinator own-site NAME` before any study."
+    )
 
 
 @app.command()
@@ -90,17 +122,24 @@ def run(
     deadline: Annotated[
         int, typer.Option(min=1, help="Seconds that a site may stay away, or take over one round.")
     ] = 3600,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only list the sites that would refuse.")
+    ] = False,
     state: State = DEFAULT_STATE,
 ) -> None:
     """Run a study at the sites, once their operators have approved it."""
-    from multibrain.terminal import progress, show_results
+    from multibrain.terminal import progress, show_forecast, show_results
     from multibrain_core.study.file import read_study
     from multibrain_server.service import following
     from multibrain_server.service.state.home import CoordinatorFolder
-    from multibrain_server.service.state.jobs import Job
 
     home, settings = CoordinatorFolder.open(state), read_study(study)
-    job = Job(study=settings, sites=home.members.chosen(site or []), deadline=deadline)
+    job = home.job(settings, site or [], deadline)
+    if dry_run:
+        with progress() as watch:
+            forecast = following.dry_run(home, job, watch)
+        show_forecast(forecast)
+        return
     with progress() as watch:
         results = following.run(home, job, out, watch)
     show_results(results, out)

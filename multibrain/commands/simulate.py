@@ -44,9 +44,16 @@ def simulate(
     deploy: Annotated[
         bool, typer.Option("--deploy", help="Run the real coordinator and a daemon a site.")
     ] = False,
+    state: Annotated[
+        Path | None,
+        typer.Option(help="Keep the sites' ledgers here, across studies.", show_default="--out"),
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only list the sites that would refuse.")
+    ] = False,
 ) -> None:
     """Run a study with every site simulated on this machine."""
-    from multibrain.terminal import progress, show_results
+    from multibrain.terminal import progress, show_forecast, show_results
     from multibrain_core.privacy.policy import OPEN
     from multibrain_core.study.file import read_study
     from multibrain_simulations import simulation
@@ -57,9 +64,14 @@ def simulate(
 
         federate = partial(daemons.federate, data, site_column)
     settings = read_study(study)
-    simulation.check_apart(data, out)
+    for folder in filter(None, (out, state)):
+        simulation.check_apart(data, folder)
+    chosen = OPEN if policy is PolicyName.OPEN else None
+    if dry_run:
+        records = simulation.read_sites(data, settings, site_column)
+        show_forecast(simulation.dry_run(settings, records, state or out, chosen))
+        return
     with progress() as watch:
         records = simulation.read_sites(data, settings, site_column)
-        chosen = OPEN if policy is PolicyName.OPEN else None
-        outcome = simulation.simulate(settings, records, out, chosen, watch, federate)
+        outcome = simulation.simulate(settings, records, out, chosen, watch, federate, state)
     show_results(outcome.results, out)

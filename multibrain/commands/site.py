@@ -65,12 +65,12 @@ def log(
     """Show every study, release and refusal at this site."""
     from multibrain_client.disclosure.history.ledger import Ledger
     from multibrain_client.reading.frozen import STATE
-    from multibrain_client.review.logbook import narrate
+    from multibrain_client.review.logbook import narrate, overview
 
-    lines = narrate(Ledger(site_dir / STATE).entries(), every_round)
-    typer.echo(
-        "\n".join(map(_inert, lines)) or f"Nothing has left {site_dir}: it has no ledger yet."
-    )
+    entries = Ledger(site_dir / STATE).entries()
+    parts = (overview(entries), narrate(entries, every_round))
+    text = "\n\n".join("\n".join(map(_inert, part)) for part in parts)
+    typer.echo(text.strip() or f"Nothing has left {site_dir}: it has no ledger yet.")
 
 
 @app.command()
@@ -83,12 +83,13 @@ def accept(
     from multibrain_client.reading.frozen import STATE
 
     ledger = Ledger(site_dir / STATE)
-    if not (refused := ledger.awaiting()):
+    if not (exposures := ledger.awaiting()):
         typer.echo("The ledger has refused nothing that waits for you.")
         return
-    typer.echo(_inert(refused.detail))
+    for sentence in dict.fromkeys(each.sentence for each in exposures):
+        typer.echo(fill(_inert(sentence), 100, initial_indent="- ", subsequent_indent="  "))
     if yes or typer.confirm("Accept this?", abort=True):
-        ledger.accept(refused)
+        ledger.accept(exposures)
         typer.echo("Accepted. The study can be run again.")
 
 

@@ -3,6 +3,7 @@
 from functools import cached_property
 
 from multibrain_core.data.feature_space import Layout
+from multibrain_core.federation.arrangement import Arrangement, next_serial
 from multibrain_core.federation.roster import Part, Roster
 from multibrain_core.values import Value
 
@@ -14,8 +15,6 @@ class Peer(Value):
     """The site's lasting X25519 public key."""
     salt: str
     """Drawn afresh each time that the site opens a study."""
-    people: str
-    """A keyed digest of its contributing set, which the others pin (rule 4)."""
     edition: str = ""
     """Under protected release, a keyed digest of their labels. New labels get all-new noise."""
 
@@ -30,6 +29,8 @@ class Plan(Value):
     """For each group, every count that rule 1 applies to, classes first. A draft has none."""
     coordinator: str | None = None
     """The site that also coordinates. It shares no group with another."""
+    earlier: tuple[Arrangement, ...] = ()
+    """The site groups of all earlier studies that any site remembers."""
 
     @cached_property
     def groups(self) -> tuple[int, ...]:
@@ -47,6 +48,12 @@ class Plan(Value):
     def within_sites(self) -> bool:
         """Whether some site is split over groups, so that validation does not hold it out whole."""
         return len({part.site for part in self.parts}) < len(self.parts)
+
+    def arrangement(self, study: str) -> Arrangement:
+        """What is remembered of this plan, under a study's name."""
+        parts = tuple(part.replace(scanners=()) for part in self.parts)
+        serial = next_serial(self.earlier)
+        return Arrangement(study=study, serial=serial, parts=parts, columns=self.layout.width)
 
     def parts_of(self, site: str) -> list[Part]:
         return [part for part in self.parts if part.site == site]

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from multibrain_core.privacy.relations import simple_relations
 from multibrain_core.values import Array, Mask
 
 FEWEST_TO_JUDGE = 5
@@ -59,11 +60,13 @@ def is_redundant(rows: Array, spare_people: int) -> Mask:
     """Whether a column is a combination of earlier ones, for everyone or for all but one.
 
     One filled or mistyped cell breaks the relation for one person, and the combination's
-    cross-products are then that person's row. Only a site with people to spare can tell.
+    cross-products are then that person's row. A site without people to spare can tell only the
+    simple relations.
     """
     people, columns = rows.shape
     redundant = np.zeros(columns, dtype=bool)
     if people <= columns + spare_people:
+        redundant[[max(relation) for relation in simple_relations(rows)]] = True
         return redundant
     centred = rows - rows.mean(axis=0)
     basis, kept = np.zeros((people, columns)), 0

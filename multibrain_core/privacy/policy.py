@@ -16,8 +16,11 @@ PEOPLE_PER_DEGREE_OF_FREEDOM = 10
 VECTORS_PER_PERSON = 0.5
 """Rule 2: the gradient vectors of a study, for each person behind them (docs/privacy.md)."""
 
+LASTING_VECTORS = 4 * VECTORS_PER_PERSON
+"""The same over all studies, until a site's operator renews it."""
+
 VECTORS_PER_TARGET_PERSON = 0.5
-"""The same for a site that a method adapts to, counted against its own people alone."""
+"""A study's for a site that a method adapts to, counted against its own people alone."""
 
 EMBEDDING_PER_PERSON = 0.5
 """Rule 2: the length of a study's mean embeddings together, for each person behind them."""

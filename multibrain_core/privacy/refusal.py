@@ -26,6 +26,19 @@ class Refusal(StrEnum):
     FAILED = "it met an unexpected error; the site's log has the details"
 
 
+class Concern(StrEnum):
+    """Why a ledger would refuse, as the coordinator is told. Who and how many stay at the site."""
+
+    PEOPLE = "its people differ by too few"
+    VALUES = "some of its values differ"
+    COMBINED = "its columns combine to single out a few"
+    SITES = "the totals of too small a part of a site group would follow"
+    UNRECOGNISED = "it cannot tell which of its people are the same"
+    DIMENSIONS = "its group's matrices would hold too many dimensions"
+    GRADIENTS = "its lasting allowance of gradients could be passed"
+    FORGOTTEN = "its ledger has lost the record of what it released"
+
+
 class RefusedError(Exception):
     """A refusal. Its code goes to the coordinator, and the detail to the site's own log."""
 

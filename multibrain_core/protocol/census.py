@@ -2,10 +2,11 @@
 
 from pydantic import Field
 
+from multibrain_core.federation.arrangement import Arrangement
 from multibrain_core.federation.plan import Peer
-from multibrain_core.federation.roster import Part
 from multibrain_core.images.geometry import Geometry
 from multibrain_core.privacy.policy import Policy
+from multibrain_core.privacy.refusal import Concern
 from multibrain_core.values import Value
 
 
@@ -42,5 +43,22 @@ class Census(Value):
     peer: Peer
     contribution: Contribution | None
     """None from a site under its minimum."""
-    grouping: tuple[Part, ...] = ()
-    """The groups of the last study in which the site was a source."""
+    earlier: tuple[Arrangement, ...] = ()
+    """The site groups of the studies that it took part in."""
+    admitted: bool = False
+    """Whether its operator has accepted what joining an existing group would expose."""
+
+
+class Standing(Value):
+    """A site's reply in a dry run. It holds no sum and no new count."""
+
+    site: str
+    policy: Policy
+    people: int
+    """Rounded down to a multiple of the minimum, unless an earlier census gave the same."""
+    labelled: bool
+    columns: int
+    earlier: tuple[Arrangement, ...]
+    admitted: bool
+    objections: tuple[tuple[Concern, str], ...]
+    """Why its ledger would refuse, each with the earlier study's name."""

@@ -75,6 +75,11 @@ def study_id(study: Study) -> str:
     return sha256((f"{text} protected" if study.protected else text).encode()).hexdigest()[:12]
 
 
+def study_name(study: Study) -> str:
+    """A study's title or target, and its short name."""
+    return f"{study.title[:40] or study.target or study.analysis}, {study_id(study)}"
+
+
 def fingerprint(key: str) -> str:
     """A key or certificate in a form that two people can compare over the telephone."""
     return sha256(key.encode()).digest()[:16].hex(" ", 2)

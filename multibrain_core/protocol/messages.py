@@ -11,6 +11,7 @@ from pydantic import Field, model_validator
 from multibrain_core.analyses.steps import AnyStep
 from multibrain_core.data.confounds import Adjustment
 from multibrain_core.data.feature_space import Space
+from multibrain_core.federation.arrangement import Arrangement
 from multibrain_core.federation.plan import Plan
 from multibrain_core.federation.roster import Roster
 from multibrain_core.images.blocks import BasisBlock
@@ -29,6 +30,16 @@ class Opening(Value):
     kind: Literal["opening"] = "opening"
     study: Study
     version: str
+
+
+class Rehearsal(Value):
+    """Asks where a site stands, and whether it would refuse a study so arranged. It begins none."""
+
+    kind: Literal["rehearsal"] = "rehearsal"
+    study: Study
+    version: str
+    now: Arrangement | None = None
+    earlier: tuple[Arrangement, ...] = ()
 
 
 class Planned(Value):
@@ -66,7 +77,8 @@ class Closing(Value):
 
 
 Update = Annotated[
-    Opening | Planned | Scaled | NextBlock | AnalysisStep | Closing, Field(discriminator="kind")
+    Rehearsal | Opening | Planned | Scaled | NextBlock | AnalysisStep | Closing,
+    Field(discriminator="kind"),
 ]
 
 

@@ -1,7 +1,7 @@
 """All that a site sends in a study. Only the code that a reviewer reads may import this."""
 
 from multibrain_core.privacy.refusal import Refusal
-from multibrain_core.protocol.census import Census
+from multibrain_core.protocol.census import Census, Standing
 from multibrain_core.values import Array, Value, VoxelArray
 
 
@@ -30,5 +30,6 @@ class Reply(Value):
     refusal: Refusal | None = None
     """Set if the whole round was refused."""
     census: Census | None = None
+    standing: Standing | None = None
     shares: tuple[Answer, ...] = ()
     """One for each request."""

@@ -4,10 +4,10 @@ from abc import abstractmethod
 from enum import IntEnum, auto
 from typing import Any, ClassVar, Generic, TypeVar
 
-from multibrain_core.data.sample import Reads
+from multibrain_core.data.sample import MemberSample, Reads
 from multibrain_core.statistics.releases import Releases, Sizes, Vectors
 from multibrain_core.study.schema import Study
-from multibrain_core.values import Value
+from multibrain_core.values import Array, Value
 
 Total = TypeVar("Total", bound=tuple[Any, ...])
 
@@ -83,6 +83,13 @@ class Statistic(Value, Generic[Total]):
 
     @abstractmethod
     def compute(self, sample: Any) -> Total: ...
+
+    def sets(self, sample: MemberSample) -> Array | None:
+        """(people, sets): ones for those in each further set of people that it sums over.
+
+        The ledger holds them against each other's like, and against the sets of every study.
+        """
+        return None
 
     def effective_size(self, people: int) -> float:
         """A lower bound on (Σw)²/Σw² of its weights over this many people."""

@@ -90,7 +90,7 @@ class PerCell:
 
 @dataclass(frozen=True)
 class CellMeans:
-    """The mean predictors of such cells. The ledger holds later studies to the same cells."""
+    """The mean predictors of such cells."""
 
 
 Release = Counts | Flags | Scalars | PerColumn | Vectors | Matrix | Embedding | PerCell | CellMeans

@@ -1,8 +1,8 @@
 """Run a study with every site in this process: the apps, gate and bytes of a deployment."""
 
 import shutil
-from collections.abc import Callable, Iterable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from glob import escape
 from hashlib import sha256
@@ -13,20 +13,22 @@ from typing import Any
 from multibrain_client.answering.app import client_app
 from multibrain_client.answering.site import Site
 from multibrain_client.data.records import Records
-from multibrain_client.disclosure.history.ledger import DiffersError
+from multibrain_client.disclosure.history.auditor import DiffersError
+from multibrain_client.disclosure.history.ledger import Ledger
 from multibrain_client.disclosure.secret import Secret
 from multibrain_client.reading import read_site, read_split
 from multibrain_client.reading.frozen import STATE, data_folder
-from multibrain_core.errors import InputError, listed
+from multibrain_core.errors import InputError
 from multibrain_core.privacy.policy import Policy
 from multibrain_core.study.schema import Study
-from multibrain_core.system.files import files_in, folder_name, replacing, writing
+from multibrain_core.system.files import folder_name, replacing, writing
 from multibrain_core.system.threads import all_cores
 from multibrain_core.system.unlisted import is_study_output
 from multibrain_server.app import server_app
 from multibrain_server.exchange.aggregator import Watcher
-from multibrain_server.exchange.flower_link import SiteRefusedError
+from multibrain_server.exchange.flower_link import FlowerLink, SiteRefusedError
 from multibrain_server.output import check_free, destination, write_outcome
+from multibrain_server.planning.rehearsal import Forecast, WouldRefuseError, rehearse
 from multibrain_server.results import Outcome
 from multibrain_simulations.grid import COORDINATOR, LocalGrid, new_context
 
@@ -80,8 +82,12 @@ def simulate(
     policy: Policy | None = None,
     watch: Watcher = lambda *_: None,
     federate: Callable[[Study, list[Site], Watcher], Outcome[Any]] = federate,
+    state: Path | None = None,
 ) -> Outcome[Any]:
-    """Run a study and write all its output. If it fails, `out` stays as it was."""
+    """Run a study and write all its output. If it fails, `out` stays as it was.
+
+    The sites' ledgers are kept under `state`, by default in the output.
+    """
     records = list(records)
     if (
         any(out.glob("sites/*/[!.]*"))
@@ -93,28 +99,78 @@ def simulate(
         )
     own = (escape(folder_name(site.site)) for site in records)
     check_free(study, out, *(f"sites/{site}/{name}" for site in own for name in SITE_FILES))
-    with TemporaryDirectory() as temporary:
-        stage = Path(temporary)
-        for state in out.glob(f"sites/*/{STATE}"):
-            with writing(stage):
-                shutil.copytree(state, stage / state.relative_to(out))
-        sites = [
-            simulated_site(replace(site, policy=policy or site.policy), stage) for site in records
-        ]
+    with _staged(records, policy, state or out) as (stage, sites):
         try:
+            remembering = any(site.state.exists() for site in sites)
+            if remembering and (forecast := _rehearse(study, sites)).refusals:
+                raise WouldRefuseError(forecast, _advice(sites, state or out))
             outcome = federate(study, sites, watch)
-        except DiffersError as differs:
-            refusing = [site for site in sites if isinstance(site.failure, DiffersError)]
-            for site in refusing:
-                with replacing(files_in(site.state), out / site.state.relative_to(stage)):
-                    pass
-            raise InputError(
-                f"The ledger of {listed(site.name for site in refusing)} refuses. {differs} Give "
-                "another --out to simulate a new federation, or run `multibrain site accept` on "
-                f"each of those sites' folders in {out / 'sites'}."
-            ) from differs
+        except (WouldRefuseError, DiffersError) as error:
+            refusal: Exception = error
+            if isinstance(error, DiffersError):
+                refusal = InputError(f"A ledger refuses. {_advice(sites, state or out)}")
+            _keep_ledgers(stage, state or out)
+            raise refusal from None
+        if state:
+            _keep_ledgers(stage, state)
         write_outcome(outcome, out, stage)
     return outcome
+
+
+def dry_run(
+    study: Study, records: Iterable[Records], state: Path, policy: Policy | None = None
+) -> Forecast:
+    """Ask the sites whose ledgers are under `state` about a study. If any would refuse, raise."""
+    with _staged(records, policy, state) as (stage, sites):
+        forecast = _rehearse(study, sites)
+        advice = _advice(sites, state)
+        _keep_ledgers(stage, state)
+    if forecast.refusals:
+        raise WouldRefuseError(forecast, advice)
+    return forecast
+
+
+@contextmanager
+def _staged(
+    records: Iterable[Records], policy: Policy | None, state: Path
+) -> Iterator[tuple[Path, list[Site]]]:
+    """Sites that work in a temporary folder, on copies of their ledgers."""
+    with TemporaryDirectory() as temporary:
+        stage = Path(temporary)
+        for folder in state.glob(f"sites/*/{STATE}"):
+            with writing(stage):
+                shutil.copytree(folder, stage / folder.relative_to(state))
+        ruled = (replace(site, policy=policy or site.policy) for site in records)
+        yield stage, [simulated_site(site, stage) for site in ruled]
+
+
+def _rehearse(study: Study, sites: list[Site]) -> Forecast:
+    grid = LocalGrid(map(client_app, sites))
+    names = dict(zip(grid.get_node_ids(), (site.name for site in sites), strict=True))
+    return rehearse(FlowerLink(grid, sites=names), study)
+
+
+def _keep_ledgers(stage: Path, state: Path) -> None:
+    """Move every ledger from the stage to where it is kept."""
+    pattern = f"sites/*/{STATE}/**/*"
+    files = {path.relative_to(stage): path for path in stage.glob(pattern) if path.is_file()}
+    if files:
+        with replacing(files, state):
+            pass
+
+
+def _advice(sites: list[Site], state: Path) -> str:
+    """Whoever simulates is every site's operator, and may read what its log would say."""
+    lines = [
+        f"At {site.name!r}: {site.failure or DiffersError(exposures)}"
+        for site in sites
+        if (exposures := Ledger(site.state).awaiting(waiting=False)) or site.failure
+    ]
+    remedy = (
+        f"Run `multibrain site accept` on each of those sites' folders in {state / 'sites'}, or "
+        "give another --out or --state to simulate a new federation."
+    )
+    return "\n".join([remedy, *lines])
 
 
 def check_apart(data: Path, out: Path) -> None:

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from benchmarks.recording import record
 from benchmarks.samples import sample_of
-from multibrain_client.disclosure.history.ledger import DiffersError
+from multibrain_client.disclosure.history.auditor import DiffersError
 from multibrain_core.data.sample import Target
 from multibrain_core.privacy.policy import OPEN, Policy
 from multibrain_core.statistics.sums.prototypes import (
@@ -122,5 +122,5 @@ def test_the_ledger_admits_a_rerun_and_refuses_other_cells(tables, tmp_path):
     for _ in range(2):
         federate(STUDY, make_sites(STUDY, tables, tmp_path))
     fewer = STUDY.replace(features=("region00[0-4]_thickness",))
-    with pytest.raises(DiffersError, match="other prototypes"):
+    with pytest.raises(DiffersError, match=r"differ by \d people"):
         federate(fewer, make_sites(fewer, tables, tmp_path))

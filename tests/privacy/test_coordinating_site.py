@@ -18,7 +18,7 @@ from multibrain_core.statistics.gradients.selector import SelectorGradient
 from multibrain_core.statistics.preparation.basis import Sketch
 from multibrain_core.statistics.releases import Sizes
 from multibrain_core.statistics.sums.moments import SecondMoments
-from multibrain_server.planning import planner
+from multibrain_server.planning import groups
 from multibrain_simulations.cohort import generate
 from multibrain_simulations.simulation import federate
 
@@ -104,7 +104,7 @@ def test_sites_refuse_groups_that_ignore_it(tmp_path, monkeypatch):
     def careless(others, site, people):
         return [(*grouping, Part(site=site, group=0, people=people)) for grouping in others]
 
-    monkeypatch.setattr(planner, "with_coordinator", careless)
+    monkeypatch.setattr(groups, "with_coordinator", careless)
     with pytest.raises(RefusedError, match="could subtract its own site"):
         run(age_study(coordinator="lead"), generate(SIZES).tables, tmp_path)
 

@@ -209,6 +209,10 @@ def test_a_mislabelled_person_among_separate_classes_is_guarded(watch, monkeypat
     monkeypatch.setattr(
         "multibrain_core.statistics.gradients.logistic.round_gradient", lambda exact, _: exact
     )
+    # The coordinator now lies about the weights, and each site's own bound must hold alone.
+    assert watch(diagnosis_study(methods=["pooled"]), tables).rows() == []
+
+    monkeypatch.setattr("multibrain_core.statistics.gradients.logistic.MOST_WEIGHT", 1e100)
     assert (
         tables["site00"].subject[odd] in watch(diagnosis_study(methods=["pooled"]), tables).rows()
     )

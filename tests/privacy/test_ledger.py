@@ -1,44 +1,19 @@
-"""Rule 4: studies that differ slightly are refused, and ordinary work is not."""
+"""Rule 4: ordinary work needs nobody, and a change asks once, of those whom it exposes."""
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import age_study, diagnosis_study, make_sites
+from consortium import AGE, Consortium
+from helpers import age_study, diagnosis_study, multibrain
 
-from multibrain_client.disclosure.history.ledger import (
-    Closed,
-    DiffersError,
-    Ledger,
-    Opened,
-    Released,
-)
+from multibrain_client.disclosure.history import auditor
+from multibrain_client.disclosure.history.auditor import DiffersError
+from multibrain_client.disclosure.history.ledger import Closed, Opened, Released
 from multibrain_core.errors import MultibrainError
+from multibrain_core.protocol.enrolment import study_name
 from multibrain_simulations.cohort import generate
-from multibrain_simulations.simulation import federate
 
-AGE = age_study(methods="pooled")
-
-
-class Federation:
-    """Sites that keep their ledgers from one study to the next."""
-
-    def __init__(self, folder, tables):
-        self.folder, self.tables, self.sites = folder, tables, []
-
-    def run(self, study=AGE):
-        self.sites = make_sites(study, self.tables, self.folder)
-        return federate(study, self.sites).results
-
-    def refusing(self):
-        return [site.name for site in self.sites if isinstance(site.failure, DiffersError)]
-
-    def accept(self):
-        for ledger in (Ledger(site.state) for site in self.sites):
-            if refused := ledger.awaiting():
-                ledger.accept(refused)
-
-    def ledger(self, name):
-        return Ledger(next(site.state for site in self.sites if site.name == name))
+DIAGNOSIS = diagnosis_study(methods="mean", release="exact")
 
 
 @pytest.fixture
@@ -48,99 +23,177 @@ def cohort():
 
 @pytest.fixture
 def federation(cohort, tmp_path):
-    federation = Federation(tmp_path, {site: cohort[site] for site in list(cohort)[:6]})
+    federation = Consortium(tmp_path, {site: cohort[site] for site in list(cohort)[:6]})
     federation.first = federation.run()
     return federation
 
 
 def mates(results, name):
     groups = results.sites[name].groups
-    return [
-        other for other, site in results.sites.items() if site.groups == groups and other != name
-    ]
+    return [other for other, s in results.sites.items() if s.groups == groups and other != name]
 
 
-def test_ordinary_work_needs_no_override(federation):
+def groups(results):
+    return {name: site.groups for name, site in results.sites.items()}
+
+
+def newcomers(people, name="new"):
+    return generate({name: people}, regions=6).tables[name]
+
+
+@pytest.mark.slow
+def test_ordinary_work_asks_nobody(federation):
     assert federation.run().methods == federation.first.methods
     for study in (
         age_study(methods=["pooled", "hierarchical"], seed=5),
         age_study(methods="pooled", covariates=["sex"]),
-        diagnosis_study(methods="pooled", covariates=["age"]),
+        DIAGNOSIS.replace(covariates=("age",)),
+        AGE.replace(features=("region00[0-3]*",)),
     ):
-        sites = federation.run(study).sites
-        assert [s.groups for s in sites.values()] == [
-            s.groups for s in federation.first.sites.values()
-        ]
+        assert federation.dry_run(study).refusals == {}
+        assert groups(federation.run(study)) == groups(federation.first)
 
 
-def test_unlabelled_newcomers_at_a_source_need_no_override(federation, cohort):
-    extra = cohort["site06"].assign(age=np.nan)
-    federation.tables["site00"] = pd.concat([cohort["site00"], extra])
-    assert federation.run().methods["pooled"].mae == federation.first.methods["pooled"].mae
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda table: pd.concat([table, newcomers(12).assign(age=np.nan)]),
+        lambda table: pd.concat([table, newcomers(30)]),
+        lambda table: table.assign(subject="sub-" + table.subject),
+        lambda table: table.assign(subject=np.roll(table.subject, 1)),
+    ],
+    ids=["unlabelled people", "enough people for rule 2", "prefixed IDs", "renumbered IDs"],
+)
+def test_a_change_that_the_rules_allow_asks_nobody(change, federation):
+    federation.tables["site00"] = change(federation.tables["site00"])
+    assert groups(federation.run()) == groups(federation.first)
 
 
-def test_one_subject_more_is_refused_before_anything_leaves_and_runs_once_accepted(
-    federation, cohort
-):
-    federation.tables["site01"] = pd.concat([cohort["site01"], cohort["site06"].head(1)])
+@pytest.mark.parametrize(("people", "told"), [(1, "ONE PERSON.*exact"), (15, "15 people.*nobody")])
+def test_a_few_more_people_ask_their_own_site_once(people, told, federation):
+    federation.tables["site01"] = pd.concat([federation.tables["site01"], newcomers(people)])
     before = federation.ledger("site01").entries()
-    with pytest.raises(DiffersError, match=r"1 more and 0 fewer.*one person's values"):
+    with pytest.raises(DiffersError, match=told):
         federation.run()
-    assert federation.refusing() == ["site01"]
     assert [e.entry for e in federation.ledger("site01").entries()[len(before) :]] == ["refused"]
-
-    federation.accept()
-    with pytest.raises(DiffersError, match="'site01' changed its people"):
-        federation.run()
-    assert federation.refusing() == mates(federation.first, "site01")
-    federation.accept()
-    assert federation.run().sites["site01"].people == 51
-
-
-def test_a_second_target_that_one_subject_lacks_is_refused(federation):
-    federation.tables["site02"].loc[5, "diagnosis"] = None
-    with pytest.raises(DiffersError, match="0 more and 1 fewer"):
-        federation.run(diagnosis_study(methods="pooled"))
+    assert list(federation.accept()) == ["site01"]
+    assert federation.run().sites["site01"].people == 50 + people
+    federation.run(DIAGNOSIS)
 
 
 @pytest.mark.parametrize("column", ["age", "region001_thickness"])
-def test_one_corrected_value_is_refused(column, federation):
-    federation.tables["site02"].loc[5, column] += 0.1
-    with pytest.raises(DiffersError, match=column):
+def test_an_acceptance_holds_for_that_correction_alone(column, federation):
+    table = federation.tables["site02"]
+    table.loc[5, column] += 0.1
+    with pytest.raises(DiffersError, match=f"{column}' differs for ONE PERSON"):
+        federation.run()
+    federation.accept()
+    federation.run()
+    federation.run(DIAGNOSIS.replace(covariates=("age",)))
+    table.loc[5, column] += 0.1
+    with pytest.raises(DiffersError):
         federation.run()
 
 
-def test_one_small_site_fewer_is_refused_by_its_group(federation):
+def test_a_dry_run_lists_every_refusal_and_releases_nothing(federation):
+    tables = federation.tables
+    tables["site00"] = tables["site00"].iloc[1:]
+    tables["site02"].loc[5, "age"] += 1
+    before = {name: len(federation.ledger(name).entries()) for name in tables}
+    refusals = federation.dry_run().refusals
+    earlier = f", beside study {study_name(AGE)!r}"
+    assert refusals == {
+        "site00": ("its people differ by too few" + earlier,),
+        "site02": ("some of its values differ" + earlier,),
+    }
+    for name, known in before.items():
+        news = [entry.entry for entry in federation.ledger(name).entries()[known:]]
+        assert news == (["refused"] if name in refusals else [])
+    assert federation.accept().keys() == refusals.keys()
+    federation.run()
+
+
+def test_one_site_answers_for_a_small_one_that_has_left(federation):
     del federation.tables["site05"]
-    with pytest.raises(DiffersError, match="'site05' left"):
-        federation.run()
-    assert federation.refusing() == mates(federation.first, "site05")
+    assert list(federation.dry_run().refusals) == mates(federation.first, "site05")[:1]
+    ((exposure,),) = federation.accept().values()
+    assert (exposure.names, exposure.people) == (("site05",), 15)
+    federation.run()
 
 
-def test_one_small_site_more_waits_as_a_target_and_changes_no_total(federation, cohort):
-    federation.tables["site06"] = cohort["site06"]
-    results = federation.run()
-    assert results.sites["site06"].role == "waiting"
-    assert results.methods["pooled"].mae == federation.first.methods["pooled"].mae
-    rounds = [e for e in federation.ledger("site06").entries() if isinstance(e, Released)]
+@pytest.mark.parametrize("lacking", [["site05"], ["site02", "site05"]], ids=["a site", "a group"])
+def test_sites_that_lack_one_target_keep_their_groups(lacking, federation):
+    for name in lacking:
+        federation.tables[name]["diagnosis"] = None
+    federation.dry_run(DIAGNOSIS)
+    assert federation.accept().keys() <= set(lacking)
+    assert federation.run(DIAGNOSIS).sites["site05"].role == "target"
+    again = federation.run()
+    assert (groups(again), again.methods) == (groups(federation.first), federation.first.methods)
+
+
+def test_a_small_new_site_waits_until_its_operator_lets_it_join_a_group(tmp_path):
+    study, tables = age_study(methods="pooled"), generate([80, 80, 80, 45], regions=20).tables
+    federation = Consortium(tmp_path, {site: tables[site] for site in list(tables)[:3]})
+    first = federation.run(study)
+    federation.tables = tables
+    assert federation.dry_run(study).waiting == ("site03",)
+    results = federation.run(study)
+    assert results.sites["site03"].role == "waiting"
+    assert results.methods["pooled"].mae == pytest.approx(first.methods["pooled"].mae)
+    rounds = [e for e in federation.ledger("site03").entries() if isinstance(e, Released)]
     assert all(release.total_sites == 1 for entry in rounds for release in entry.releases)
 
-    with pytest.raises(DiffersError, match="joined"):
-        federation.run(AGE.replace(regroup=True))
+    assert list(federation.accept()) == ["site03"]
+    results = federation.run(study)
+    assert (results.sites["site03"].groups, results.components) == ((0,), first.components)
 
 
 def test_enough_later_people_form_a_further_group(federation):
-    federation.tables["late"] = generate({"late": 80}, regions=6).tables["late"]
-    assert federation.run().sites["late"].groups == (3,)
+    federation.tables["late"] = newcomers(30)
+    results = federation.run()
+    assert (results.sites["late"].groups, results.reduction) == ((3,), "none")
 
 
-def test_a_further_group_behind_a_shared_basis_is_refused(tmp_path):
+def test_a_further_group_behind_a_shared_basis_asks_that_site_alone(tmp_path):
     tables = generate([60, 60, 60, 60], regions=30).tables
-    federation = Federation(tmp_path, {site: tables[site] for site in list(tables)[:3]})
+    federation = Consortium(tmp_path, {site: tables[site] for site in list(tables)[:3]})
     federation.run()
     federation.tables = tables
-    with pytest.raises(DiffersError, match="shared basis, 'site03' joined"):
-        federation.run()
+    assert list(federation.dry_run().refusals) == ["site03"]
+    federation.accept()
+    assert federation.run().sites["site03"].groups == (3,)
+
+
+def test_regrouping_asks_the_sites_that_it_would_expose(federation):
+    federation.tables["late"] = newcomers(12)
+    study = AGE.replace(regroup=True)
+    with pytest.raises(DiffersError, match="would differ by"):
+        federation.run(study)
+    federation.accept()
+    assert federation.run(study).sites["late"].role == "source"
+
+
+@pytest.mark.slow
+def test_gradients_are_counted_across_studies_but_not_for_a_repeat(federation, monkeypatch):
+    monkeypatch.setattr(auditor, "LASTING_VECTORS", 0.51)
+    study, later = (age_study(methods="combat", seed=seed) for seed in (0, 1))
+    federation.run(study)
+    federation.run(study)
+    federation.run(AGE.replace(seed=1))
+    assert federation.dry_run(later).refusals.keys() == federation.tables.keys()
+    federation.accept()
+    federation.run(later)
+    with pytest.raises(DiffersError, match="lasting allowance"):
+        federation.run(later.replace(seed=2))
+
+
+def test_a_protected_label_decides_no_refusal(federation):
+    study = DIAGNOSIS.replace(release="protected")
+    federation.run(study)
+    table = federation.tables["site02"]
+    table.loc[5, "diagnosis"] = {"control": "patient", "patient": "control"}[table.diagnosis[5]]
+    assert federation.dry_run(study).refusals == {}
 
 
 def test_the_ledger_records_each_release_and_no_subject(federation):
@@ -152,7 +205,9 @@ def test_the_ledger_records_each_release_and_no_subject(federation):
     (matrix,) = [release for release in releases if release.statistic == "second-moments"]
     assert (matrix.numbers, matrix.people, matrix.masked) == (1 + 8 + 8 * 8, 15, True)
     assert matrix.total_people > 15
-    assert "site05-0" not in ledger.path.read_text()
+    files = [path for path in ledger.path.parent.rglob("*") if path.is_file()]
+    assert len(files) > 1
+    assert not any(b"site05-0" in path.read_bytes() for path in files)
 
 
 def test_the_ledger_only_grows_and_survives_an_entry_cut_short(federation):
@@ -164,16 +219,39 @@ def test_the_ledger_only_grows_and_survives_an_entry_cut_short(federation):
     assert sum(isinstance(e, Closed) for e in federation.ledger("site00").entries()) == 2
 
 
-def test_a_damaged_ledger_stops_the_site(federation):
-    path = federation.ledger("site00").path
-    path.write_bytes(path.read_bytes().replace(b'"pinned"', b'"pinnd"', 1))
+@pytest.mark.parametrize("file", ["ledger.jsonl", "footprints/*"])
+def test_a_damaged_ledger_stops_the_site(file, federation):
+    path = next(federation.ledger("site00").path.parent.glob(file))
+    path.write_bytes(path.read_bytes().replace(b'"format"', b'"formt"', 1))
     with pytest.raises(MultibrainError, match="damaged"):
         federation.run()
 
 
-def test_a_second_target_that_differs_in_one_person_is_refused(federation):
-    for table in federation.tables.values():
-        table["age_revised"] = table.age
-    federation.tables["site02"].loc[5, "age_revised"] += 1
-    with pytest.raises(DiffersError, match="differs from an earlier study's in 1 "):
-        federation.run(AGE.replace(target="age_revised"))
+@pytest.mark.slow
+def test_a_simulation_keeps_one_state_for_studies_with_their_own_output(tmp_path):
+    cohort, state = generate([40, 40, 40], regions=4), tmp_path / "state"
+    cohort.write(data := tmp_path / "data")
+    (study := tmp_path / "age.toml").write_text(
+        'target="age"\nfeatures="*_thickness"\nmethods="mean"'
+    )
+
+    def simulate(out, *more, status=0):
+        folders = "--out", tmp_path / out, "--state", state
+        return multibrain("simulate", study, data, *folders, *more, status=status)
+
+    simulate("first")
+    assert not list((tmp_path / "first").rglob("ledger.jsonl"))
+    assert "No site would refuse" in simulate("second", "--dry-run")
+    cohort.tables["site01"] = cohort.tables["site01"].iloc[1:]
+    cohort.write(data)
+    for more in (["--dry-run"], []):
+        said = simulate("second", *more, status=2)
+        assert "Site 'site01' would refuse: its people differ by too few, beside study 'age" in said
+    assert not (tmp_path / "second").exists()
+    assert "ONE PERSON" in multibrain("site", "accept", state / "sites/site01", "--yes")
+    simulate("second")
+    assert all((tmp_path / out / "report.html").exists() for out in ("first", "second"))
+    log = multibrain("site", "log", state / "sites/site01")
+    assert log.startswith("Began Study People Role Numbers released Accepted End")
+    assert log.count(" finished ") == 2
+    assert " yes finished " in log

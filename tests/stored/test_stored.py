@@ -17,7 +17,7 @@ from multibrain_core.protocol.enrolment import Offer, study_id
 from multibrain_server.analyses import read_results
 from multibrain_server.analyses.prediction.report import CONTENTS
 from multibrain_server.service.state.home import CoordinatorFolder
-from multibrain_simulations.simulation import read_sites, simulate
+from multibrain_simulations.simulation import dry_run, read_sites
 
 HERE = Path(__file__).parent
 RELEASES = sorted(path.parent for path in HERE.glob("*/coordinator"))
@@ -60,14 +60,24 @@ def test_a_ledger_opens_whole_and_still_guards(path, tmp_path):
     study = read_results((path.parents[1] / "results.json").read_bytes()).study
     study = study.replace(methods=("pooled",))
     data = shutil.copytree(path.parents[1] / "data", tmp_path / "data")
-    for out in (tmp_path / "same", tmp_path / "fewer"):
-        simulate(study, read_sites(data, study), out)
-        shutil.copy(path, out / "sites/site00/.multibrain")
-    simulate(study, read_sites(data, study), tmp_path / "same")
-    table = data / "site00/subjects.csv"
-    table.write_text("".join(table.read_text().splitlines(keepends=True)[:-1]))
-    with pytest.raises(InputError, match=r"'site00' refuses\. This study has 0 more and 1 fewer"):
-        simulate(study, read_sites(data, study), tmp_path / "fewer")
+    state, table = tmp_path / "state", data / "site00/subjects.csv"
+    shutil.copytree(path.parent, state / "sites/site00/.multibrain")
+
+    def refusal():
+        with pytest.raises(InputError) as refused:
+            dry_run(study, read_sites(data, study), state)
+        return str(refused.value)
+
+    # Only one site's ledger is stored, so the others seem to have lost theirs.
+    assert "'site00'" not in refusal()
+    people = pd.read_csv(table, dtype=str)
+    for changed, reason in (
+        (people[:-1], "differ by ONE PERSON"),
+        (people[:-1].assign(subject="sub-" + people.subject), "cannot match"),
+        (people.assign(age=["50", *people.age[1:]]), "'age' differs for ONE PERSON"),
+    ):
+        changed.to_csv(table, index=False)
+        assert reason in refusal()
 
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)

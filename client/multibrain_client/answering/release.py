@@ -8,10 +8,10 @@ import numpy as np
 from multibrain_client.disclosure.census import describe
 from multibrain_client.disclosure.contributing import ContributingSet
 from multibrain_client.disclosure.gate import Gate
-from multibrain_client.disclosure.history import fingerprints as pins
+from multibrain_client.disclosure.history.auditor import Auditor, DiffersError
+from multibrain_client.disclosure.history.exposure import Exposure
 from multibrain_client.disclosure.history.ledger import (
     Closed,
-    Grouped,
     Ledger,
     LoggedRelease,
     Opened,
@@ -25,16 +25,16 @@ from multibrain_client.disclosure.secure_aggregation import SecureAggregation
 from multibrain_client.preparation.planned import PlannedState
 from multibrain_client.preparation.scaled import ScaledState
 from multibrain_core.data.sample import ImageSample, Sample, Subjects
-from multibrain_core.federation.plan import Peer
+from multibrain_core.federation.plan import Peer, Plan
 from multibrain_core.privacy import fixed_point, fixed_point_voxels
-from multibrain_core.privacy.policy import PEOPLE_PER_DIMENSION
-from multibrain_core.privacy.refusal import Refusal, RefusedError, require
-from multibrain_core.protocol.census import Census
-from multibrain_core.protocol.messages import Closing, Planned, Request, Round, Update
+from multibrain_core.privacy.refusal import Concern, Refusal, RefusedError, require
+from multibrain_core.protocol.census import Census, Standing
+from multibrain_core.protocol.enrolment import study_name
+from multibrain_core.protocol.messages import Closing, Planned, Rehearsal, Request, Round, Update
 from multibrain_core.protocol.replies import Answer, Reply, Share, VoxelShare
 from multibrain_core.statistics.base import Stage
 from multibrain_core.statistics.preparation.voxels import OverBlock
-from multibrain_core.statistics.releases import CellMeans, Releases, is_whole
+from multibrain_core.statistics.releases import Releases, is_whole
 from multibrain_core.values import Mask
 
 State = PlannedState | ScaledState
@@ -54,26 +54,49 @@ class Outlet:
         self.guard = Guard(members, secret, salt, ledger)
         self._site, self._policy = members.records.site, members.records.policy
         self.gate = Gate(self._site, members.study, self._policy, Spending())
-        people = pins.people_digest(members, secret) if members else ""
-        self._peer = Peer(
-            key=secret.public_key, salt=salt, people=people, edition=self.guard.edition
-        )
+        self.auditor = Auditor(members, secret, ledger)
+        self._peer = Peer(key=secret.public_key, salt=salt, edition=self.guard.edition)
         self._aggregation = SecureAggregation(self._site, secret.aggregation_key, {})
-        self._behind_basis = False
+        self._plan: Plan | None = None
+
+    def rehearse(self, rehearsal: Rehearsal) -> bytes:
+        """The reply to a dry run. What the ledger would refuse is entered, for the operator."""
+        members, auditor, minimum = self._members, self.auditor, self._policy.min_subjects
+        self.guard.admit()
+        exposed: tuple[Exposure, ...] = ()
+        if rehearsal.now:
+            auditor.offer_admission(rehearsal.now, rehearsal.earlier)
+            found = (*auditor.exposed(), *auditor.exposed(rehearsal.now, rehearsal.earlier))
+            if exposed := tuple({each.key: each for each in found}.values()):
+                detail = f"in a dry run of {rehearsal.now.study!r}. {DiffersError(exposed)}"
+                self._ledger.append(Refused(code="LEDGER", detail=detail, exposures=exposed))
+        known = any(people == len(members) for _, people in auditor.history.opened)
+        scans = members.records.scans
+        standing = Standing(
+            site=self._site,
+            policy=self._policy,
+            people=len(members) if known else len(members) // minimum * minimum,
+            labelled=members.labelled,
+            columns=len(members.study.extras)
+            + (scans.geometry.size if scans else members.records.features.shape[1]),
+            earlier=auditor.history.arrangements,
+            admitted=auditor.admitted,
+            objections=tuple(dict.fromkeys((Concern[e.concern], e.earlier) for e in exposed)),
+        )
+        return Reply(standing=standing).to_bytes()
 
     def census(self) -> Census:
         members, policy, study = self._members, self._policy, self.gate.study
         self.guard.admit()
-        if not policy.open:
-            # Even counts give away the class of one added person. Other values leave only later.
-            self._ledger.check(*pins.pin_data(members, self._secret))
-            self._ledger.commit(*pins.pin_data(members, self._secret, labels_only=True))
+        self.auditor.check()
+        self.auditor.remember_census()
         census = Census(
             site=self._site,
             policy=policy,
             peer=self._peer,
             contribution=describe(members),
-            grouping=() if policy.open else self._ledger.grouping(),
+            earlier=self.auditor.history.arrangements if not policy.open else (),
+            admitted=self.auditor.admitted,
         )
         self.gate.check_census(census)
         self._ledger.append(
@@ -89,30 +112,28 @@ class Outlet:
         self.gate.check_plan(
             plan, {g: state.raw.only(placement.group == g) for g in placement.groups}
         )
-        self._members = placement.members.concealed
+        self._members, self._plan = placement.members.concealed, plan
         self._aggregation = SecureAggregation(self._site, self._secret.aggregation_key, plan.peers)
 
     def record(self, update: Update) -> None:
         """Hold an update against the ledger, and enter it, before anything is released under it."""
+        if (plan := self._plan) and isinstance(update, Planned | Closing):
+            now = plan.arrangement(study_name(self.gate.study))
+            if isinstance(update, Closing):
+                share = len(self._members) / plan.people(plan.everyone)
+                self.auditor.settle(now, self.gate.spending.gradient_vectors(share))
+            else:
+                self.guard.admit(plan)
+                self.auditor.check(now, plan.earlier)
+                if plan.counts is not None:
+                    self.auditor.remember(now, plan.layout.features)
+                    self.auditor.offer_admission(now, plan.earlier)
         if isinstance(update, Closing):
             self._ledger.append(Closed())
-        if isinstance(update, Planned):
-            self.guard.admit(update.plan)
-        if not isinstance(update, Planned) or self._policy.open or not self._members:
-            return
-        plan, group = update.plan, pins.pin_group(update.plan, self._site)
-        if plan.counts is None:
-            # A basis is checked when it is asked for. Checking now too saves a second refusal.
-            wide = group.items and plan.layout.width > plan.smallest_group / PEOPLE_PER_DIMENSION
-            self._ledger.check(group, *([pins.pin_everyone(plan, self._site)] if wide else []))
-            return
-        self._ledger.commit(group, pins.pin_values(self._members, self._secret))
-        if group.items:
-            self._ledger.append(Grouped(parts=tuple(plan.members(plan.everyone))))
 
     def reply(self, asked: Round, state: State | None, census: Census | None) -> bytes:
         if isinstance(state, ScaledState) and not self._policy.open:
-            self._pin(asked.requests, state)
+            self._audit_sets(asked.requests, state)
         answers: list[Answer] = []
         releases = []
         samples: dict[tuple[Stage, bytes, bool], Subjects] = {}
@@ -139,18 +160,12 @@ class Outlet:
             self._ledger.append(Released(round=asked.number, releases=tuple(releases)))
         return Reply(census=census, shares=tuple(answers)).to_bytes()
 
-    def _pin(self, requests: tuple[Request, ...], state: ScaledState) -> None:
-        """A basis and cell means each hold later studies to more than the plan does."""
-        statistics, placement = [request.statistic for request in requests], state.placement
-        reducing = any(each.stage in (Stage.STREAMING, Stage.REDUCING) for each in statistics)
-        if reducing and not self._behind_basis:
-            self._ledger.commit(pins.pin_everyone(placement.plan, self._site))
-            self._behind_basis = True
-        sizes = state.sizes(len(self._members))
-        if any(CellMeans() in each.releases(sizes).values() for each in statistics):
-            parts = [state.members.only(placement.group == group) for group in placement.groups]
-            parts = [self.gate.visible(part) for part in parts]
-            self._ledger.commit(pins.pin_cells(self._members, parts, self._secret))
+    def _audit_sets(self, requests: tuple[Request, ...], state: ScaledState) -> None:
+        """Some statistics sum over finer sets of people than the plan's."""
+        for statistic in {each.statistic.kind: each.statistic for each in requests}.values():
+            wanted = statistic.stage is Stage.FITTING and statistic.serves(state.study)
+            if wanted and (sets := statistic.sets(self.gate.visible(state.members))) is not None:
+                self.auditor.remember_sets(sets)
 
     def _release(
         self, request: Request, number: int, state: State, own: list[Subjects]

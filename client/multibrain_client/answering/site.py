@@ -12,7 +12,8 @@ from typing import Self
 from multibrain_client.answering.release import refusal
 from multibrain_client.answering.run import Run
 from multibrain_client.data.records import Records
-from multibrain_client.disclosure.history.ledger import DiffersError, Ledger, Refused
+from multibrain_client.disclosure.history.auditor import DiffersError
+from multibrain_client.disclosure.history.ledger import Ledger, Refused
 from multibrain_client.disclosure.rank import Spending
 from multibrain_client.disclosure.secret import Secret
 from multibrain_client.reading import read_site, site_files
@@ -22,7 +23,14 @@ from multibrain_core import __version__
 from multibrain_core.errors import DamagedError, InputError, StorageError
 from multibrain_core.federation.plan import Peer
 from multibrain_core.privacy.refusal import Refusal, RefusedError, require
-from multibrain_core.protocol.messages import MOST_BYTES, NextBlock, Opening, Planned, Round
+from multibrain_core.protocol.messages import (
+    MOST_BYTES,
+    NextBlock,
+    Opening,
+    Planned,
+    Rehearsal,
+    Round,
+)
 from multibrain_core.study.schema import Study
 from multibrain_core.values import Value
 
@@ -84,10 +92,12 @@ class Site:
             code = refusal_for(error)
             detail = code is Refusal.FAILED
             log.warning("Site %r refused a round: %s", self.name, error, exc_info=detail)
-            pins = error.pins if isinstance(error, DiffersError) else ()
+            exposed = error.exposures if isinstance(error, DiffersError) else ()
             if code is not Refusal.UNAPPROVED:
                 with suppress(StorageError):
-                    Ledger(self.state).append(Refused(code=code.name, detail=str(error), pins=pins))
+                    Ledger(self.state).append(
+                        Refused(code=code.name, detail=str(error), exposures=exposed)
+                    )
             return refusal(code)
 
     def _answer(self, message: bytes, memory: Memory) -> bytes:
@@ -96,6 +106,9 @@ class Site:
         asked = _decode(message)
         checkpoint = Checkpoint.from_bytes(memory["checkpoint"]) if "checkpoint" in memory else None
         opening = asked.updates[0] if asked.updates else None
+        if isinstance(opening, Rehearsal):
+            self._welcome(opening)
+            return self._begin(opening.study, salt="").outlet.rehearse(opening)
         if isinstance(opening, Opening) and not (checkpoint and checkpoint.run == asked.run):
             checkpoint, run = self._open(opening, asked.run, memory)
             updates, census = asked.updates[1:], run.outlet.census()
@@ -124,10 +137,13 @@ class Site:
         self._run = checkpoint.salt, checkpoint.number, run
         return reply
 
-    def _open(self, opening: Opening, name: str, memory: Memory) -> tuple[Checkpoint, Run]:
+    def _welcome(self, opening: Opening | Rehearsal) -> None:
         detail = f"the coordinator runs {opening.version!r} and this site {__version__!r}"
         require(opening.version == __version__, Refusal.VERSION, detail)
         self.admit(opening.study, {})
+
+    def _open(self, opening: Opening, name: str, memory: Memory) -> tuple[Checkpoint, Run]:
+        self._welcome(opening)
         memory.clear()
         salt, stamp = secrets.token_hex(16), self.stamp()
         run = self._begin(opening.study, salt)

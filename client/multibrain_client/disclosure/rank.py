@@ -48,6 +48,12 @@ class Spending(Value):
     fitting: bool = False
     """Whether anything has left in the predictors' space, which is fixed from then on."""
 
+    def gradient_vectors(self, share: float) -> float:
+        """For each person of a site that is this share of all, as a source and as a target site."""
+        spent = self.accounts.items()
+        source = max((n for name, n in spent if name.startswith("gradient")), default=0)
+        return source + share * max((n for name, n in spent if "target" in name), default=0)
+
     def plus(self, account: str, amount: float, cap: float) -> "Spending":
         spent = self.accounts.get(account, 0) + amount
         require(spent <= cap + ROUNDING, Refusal.RANK, f"the cap on {account} is spent")

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from multibrain_client.disclosure.contributing import ContributingSet
-from multibrain_client.disclosure.history.fingerprints import pin_data
-from multibrain_client.disclosure.history.ledger import DiffersError, Ledger
+from multibrain_client.disclosure.history.auditor import Auditor
+from multibrain_client.disclosure.history.exposure import Exposure
+from multibrain_client.disclosure.history.ledger import Ledger
 from multibrain_client.disclosure.secret import Secret
 from multibrain_client.pages import render
 from multibrain_client.prediction.outputs import reading_notes
@@ -32,6 +33,8 @@ class Check:
 
     site: str
     sections: dict[str, list[str]]
+    exposures: tuple[Exposure, ...]
+    """What the operator would have to accept, as far as this site alone can tell."""
 
     def page(self) -> str:
         return render("check.html", check=self)
@@ -41,6 +44,13 @@ def check_study(study: Study, folder: Path, name: str | None = None) -> Check:
     """Work out what a study would use and release at a site. Nothing there changes."""
     name = name or folder.resolve().name
     members = ContributingSet.of(study, read_site(data_folder(folder), study, name))
+    ledger = Ledger(folder / STATE)
+    released = ledger.path.exists()
+    exposed = (
+        Auditor(members, Secret.kept_in(folder / STATE / "secret"), ledger).exposed()
+        if released
+        else ()
+    )
     sections = {
         "The study": [
             *filter(None, [study.title]),
@@ -50,9 +60,9 @@ def check_study(study: Study, folder: Path, name: str | None = None) -> Check:
         "People": list(_people(members, frozen_name(folder))),
         "Columns": list(_columns(members)),
         **_releases(members),
-        "Earlier studies": list(_ledger(members, folder)),
+        "Earlier studies": list(_ledger(released, exposed)),
     }
-    return Check(name, sections)
+    return Check(name, sections, exposed)
 
 
 def _coordinator(study: Study) -> str:
@@ -60,7 +70,7 @@ def _coordinator(study: Study) -> str:
         return f"Site {study.coordinator!r} also coordinates, so its people hide nobody in a total."
     return (
         "It assumes that the coordinator has no site in the study. If it has, do not approve "
-        "until the study names that site under 'coordinator'."
+        "until it has named that site with `multibrain coordinator own-site`."
     )
 
 
@@ -116,7 +126,7 @@ def _releases(members: ContributingSet) -> dict[str, list[str]]:
     releases[Reach.SITE].append("The site's name, its policy and its public key.")
     if len(members):
         releases[Reach.SITE] += [
-            "The number of people, and a keyed digest of who they are.",
+            "The number of people, and the site groups of earlier studies.",
             "The columns' names and rough sizes, and the processing that site.toml declares.",
             *(
                 ["The format, size and position of the images' grid."]
@@ -139,23 +149,18 @@ def _releases(members: ContributingSet) -> dict[str, list[str]]:
     return {READABLE[reach]: lines for reach, lines in releases.items() if lines}
 
 
-def _ledger(members: ContributingSet, folder: Path) -> Iterator[str]:
-    state = folder / STATE
-    ledger = Ledger(state)
-    if not ledger.pins():
-        yield "This site has released nothing before, so the ledger would not refuse."
-        return
-    secret = Secret.kept_in(state / "secret")
-    try:
-        ledger.check(*pin_data(members, secret))
-    except DiffersError as differs:
-        yield f"The ledger would refuse. {differs}"
+def _ledger(released: bool, exposed: tuple[Exposure, ...]) -> Iterator[str]:
+    if exposed:
+        yield from (f"The ledger would refuse. {each.sentence}" for each in exposed)
         yield (
             "Either go back to the data of the earlier study (`multibrain site freeze` selects a "
-            "frozen copy), or let the study be refused once and run `multibrain site accept`."
+            "frozen copy), or accept this: in approving the study, or with `multibrain site "
+            "accept` after its dry run."
+        )
+    elif released:
+        yield (
+            "Beside earlier studies, these people and values expose nobody. What depends on the "
+            "other sites shows in the coordinator's dry run."
         )
     else:
-        yield (
-            "The people and their values agree with earlier studies. The ledger would refuse only "
-            "if the other sites of this site's group have changed."
-        )
+        yield "This site has released nothing before, so the ledger would not refuse."

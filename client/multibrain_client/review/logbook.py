@@ -5,7 +5,10 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 from multibrain_client.disclosure.history.ledger import (
+    Accepted,
+    Audited,
     Closed,
+    Drawn,
     Entry,
     Grouped,
     LoggedRelease,
@@ -14,21 +17,45 @@ from multibrain_client.disclosure.history.ledger import (
     Refused,
     Released,
     Spent,
+    Waiting,
 )
 from multibrain_core.errors import listed
 from multibrain_core.protocol.census import Census
+from multibrain_core.protocol.enrolment import study_name
 from multibrain_core.statistics.catalogue import DESCRIPTIONS
+
+
+def overview(entries: list[Entry]) -> Iterator[str]:
+    """A table with one line for each run of a study."""
+    rows = [("Began", "Study", "People", "Role", "Numbers released", "Accepted", "End")]
+    starts = [place for place, entry in enumerate(entries) if isinstance(entry, Opened)]
+    for before, start, stop in zip([0, *starts], starts, [*starts[1:], None], strict=False):
+        opened, *later = entries[start:stop]
+        assert isinstance(opened, Opened)
+        numbers = sum(r.numbers for e in later if isinstance(e, Released) for r in e.releases)
+        role = "labelled" if opened.labelled else "unlabelled" if opened.people else "too small"
+        accepted = "yes" if any(map(_accepts, entries[before:start])) else ""
+        end = "finished" if any(isinstance(each, Closed) for each in later) else "unfinished"
+        name, people = study_name(opened.study), str(opened.people)
+        rows.append((_when(opened), name, people, role, f"{numbers:,}", accepted, end))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows if starts else ():
+        cells = zip(row, "<<><><<", widths, strict=True)
+        yield "  ".join(f"{cell:{side}{width}}" for cell, side, width in cells).rstrip()
 
 
 def narrate(entries: list[Entry], every_round: bool = False) -> Iterator[str]:
     """The entries as lines of text. Releases of one kind are added up, or else told by round."""
-    told = [e for e in entries if not isinstance(e, Pinned) or e.accepted]
+    told = [e for e in entries if not isinstance(e, Pinned | Audited | Drawn) or _accepts(e)]
     told = [entry for entry in told if not isinstance(entry, Spent)]
     for are_releases, run in groupby(told, key=lambda entry: isinstance(entry, Released)):
         rounds = list(run)
         released = [entry for entry in rounds if isinstance(entry, Released)]
         if not are_releases:
-            yield from (f"{_when(entry)}  {_event(entry)}" for entry in rounds)
+            for entry in rounds:
+                yield f"{_when(entry)}  {_event(entry)}"
+                if isinstance(entry, Opened) and entry.census:
+                    yield from (f"    {line}" for line in _census(entry.census))
             continue
         for batch in [[entry] for entry in released] if every_round else [released]:
             first, last = batch[0].round, batch[-1].round
@@ -37,27 +64,35 @@ def narrate(entries: list[Entry], every_round: bool = False) -> Iterator[str]:
             yield from _releases([release for entry in batch for release in entry.releases])
 
 
+def _accepts(entry: Entry) -> bool:
+    return isinstance(entry, Accepted) or (isinstance(entry, Pinned) and bool(entry.accepted))
+
+
 def _when(entry: Entry) -> str:
     return f"{entry.time:%Y-%m-%d %H:%M} UTC"
 
 
 def _event(entry: Entry) -> str:
     match entry:
-        case Opened(study=study, people=people, labelled=labelled, census=census):
+        case Opened(study=study, people=people, labelled=labelled):
             began = f"A study began, to {study.purpose}."
             if people:
                 kind = "labelled people" if labelled else "unlabelled people"
                 began += f" {people} {kind if study.target else 'people'} contribute."
             else:
                 began += " This site is too small to release any statistic."
-            return "\n    ".join([began, *(_census(census) if census else ())])
+            return began
         case Grouped(parts=parts):
             groups = defaultdict(list)
-            for part in parts:
+            for part in (part for part in parts if part.group is not None):
                 groups[part.group].append(part.site)
             return "The groups are: " + "; ".join(map(", ".join, groups.values())) + "."
         case Pinned(accepted=accepted):
             return f"The operator accepted this: {accepted}"
+        case Accepted(exposures=exposures):
+            return " ".join(["The operator accepted this:", *(e.sentence for e in exposures)])
+        case Waiting():
+            return "This site is in no site group. `multibrain site accept` lets it join one."
         case Refused(statistic=statistic, detail=detail):
             return f"Refused {statistic or 'the study'}: {detail}"
     assert isinstance(entry, Closed)
@@ -83,9 +118,9 @@ def _census(census: Census) -> Iterator[str]:
     def counted(pairs: Iterable[tuple[object, object]]) -> str:
         return ", ".join(f"{name!r}: {value}" for name, value in pairs)
 
-    yield "Its census released the site's name, policy, public key and digest of its people."
-    if census.grouping:
-        yield f"Earlier site groups: {counted((p.site, p.group) for p in census.grouping)}."
+    yield "Its census released the site's name, policy and public key."
+    if census.earlier:
+        yield f"The site groups of: {listed(each.study for each in census.earlier)}."
     if not (own := census.contribution):
         return
     left_out = ((why, "a few" if n is None else n) for why, n in own.left_out.items())

@@ -21,6 +21,7 @@ from multibrain_core.statistics.base import (
 from multibrain_core.statistics.gradients.logistic import (
     Concentration,
     LossGradient,
+    bounded,
     round_gradient,
 )
 from multibrain_core.statistics.gradients.selector import pointwise_loss
@@ -81,4 +82,5 @@ class HarmonisedGradient(Gradient[LossGradient], _OnHarmonised[LossGradient]):
     def compute(self, sample: MemberSample) -> LossGradient:
         x, losses, residuals = self.errors(sample)
         unit = 1 if sample.target.classes else np.sqrt(np.mean(residuals**2)) or 1
-        return LossGradient(losses.sum(), round_gradient(x.T @ residuals, sample, unit))
+        gradient = x.T @ bounded(residuals, sample)
+        return LossGradient(losses.sum(), round_gradient(gradient, sample, unit))

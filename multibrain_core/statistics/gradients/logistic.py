@@ -1,5 +1,6 @@
 """The gradient of a logistic regression's loss."""
 
+from math import ceil, inf
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -23,12 +24,26 @@ from multibrain_core.statistics.releases import (
 from multibrain_core.study.schema import Study
 from multibrain_core.values import Array
 
+MOST_WEIGHT = 3
+
 
 class LossGradient(NamedTuple):
     """A summed loss and its gradient."""
 
     loss: float
     gradient: Array
+
+
+def bounded(weights: Array, sample: MemberSample, among: float = inf) -> Array:
+    """People's weights, none above `MOST_WEIGHT` times what the minimum (or `among`) reach here.
+
+    Whatever coefficients the coordinator picks, no column of weights then falls on one person.
+    """
+    if sample.policy.open:
+        return weights
+    enough = ceil(min(sample.policy.a_few(len(weights)), among))
+    limit = MOST_WEIGHT * np.sort(np.abs(weights), axis=0)[-enough]
+    return weights.clip(-limit, limit)
 
 
 def round_gradient(gradient: Array, sample: MemberSample, unit: Array | float = 1) -> Array:
@@ -102,5 +117,5 @@ class LogisticGradient(Gradient[LossGradient], _Logistic[LossGradient]):
     def compute(self, sample: MemberSample) -> LossGradient:
         x, log_p = self.log_probabilities(sample)
         outcomes, basis = sample.outcomes, contrasts(len(sample.target.classes))
-        gradient = x.T @ (np.exp(log_p) - outcomes) @ basis.T
+        gradient = x.T @ bounded((np.exp(log_p) - outcomes) @ basis.T, sample)
         return LossGradient(-np.sum(outcomes * log_p), round_gradient(gradient, sample))

@@ -19,7 +19,7 @@ from multibrain_core.statistics.base import (
     Statistic,
     Total,
 )
-from multibrain_core.statistics.gradients.logistic import round_gradient
+from multibrain_core.statistics.gradients.logistic import bounded, round_gradient
 from multibrain_core.statistics.releases import (
     Releases,
     Scalars,
@@ -112,11 +112,13 @@ class MixtureSums(Gradient[Expected], _Expectation[Expected]):
     def compute(self, sample: MemberSample) -> Expected:
         shares, residuals = self.responsibilities(sample), self.mixture.residuals(sample)
         places = with_intercept(sample.x @ self.mixture.directions)
-        sums = places.T @ shares.reshape(len(sample), -1)[:, :-1]
+        # A component is often rare at a site, and its sums have only a few directions.
+        components = bounded(shares.reshape(len(sample), -1), sample, among=3)
+        sums = places.T @ components[:, :-1]
         weighted = shares.sum(axis=2) * residuals
-        gradient = -with_intercept(sample.x).T @ weighted
+        gradient = -with_intercept(sample.x).T @ bounded(weighted, sample)
         return Expected(
-            people=shares.sum(axis=0),
+            people=components.sum(axis=0).reshape(shares.shape[1:]),
             sums=round_gradient(sums, sample)[:-1],
             gradient=round_gradient(gradient, sample, np.sqrt(self.mixture.noise)),
             squares=np.sum(weighted * residuals, axis=0),

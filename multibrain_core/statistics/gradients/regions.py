@@ -18,7 +18,7 @@ from multibrain_core.statistics.base import (
     Statistic,
     Total,
 )
-from multibrain_core.statistics.gradients.logistic import LossGradient
+from multibrain_core.statistics.gradients.logistic import LossGradient, bounded
 from multibrain_core.statistics.releases import (
     Counts,
     Releases,
@@ -94,7 +94,7 @@ class RegionGradient(Gradient[LossGradient], _Regional[LossGradient]):
 
     def compute(self, sample: MemberSample) -> LossGradient:
         design, excess = self.excess(sample)
-        gradient = np.sum(design * np.repeat(excess, self.widths, axis=1), axis=0)
+        gradient = np.sum(design * np.repeat(bounded(excess, sample), self.widths, axis=1), axis=0)
         if not sample.policy.open:
             # Exact differences between nearby steps would be about those who cross the margin.
             gradient = np.round(gradient / self.margin) * self.margin

@@ -21,7 +21,7 @@ from multibrain_core.statistics.base import (
     Statistic,
     Total,
 )
-from multibrain_core.statistics.gradients.logistic import LossGradient, round_gradient
+from multibrain_core.statistics.gradients.logistic import LossGradient, bounded, round_gradient
 from multibrain_core.statistics.releases import (
     Releases,
     Scalars,
@@ -70,10 +70,10 @@ class SelectorGradient(_Selecting[LossGradient]):
             flat = count_varying(x) < sample.policy.a_few(len(x))
             x[:, flat] = np.quantile(x[:, flat], 0.5, axis=0, method="lower")
         scores = x @ self.selector
-        bounded = scores.clip(-self.bound, self.bound)
-        logits = bounded + self.log_odds
+        within = scores.clip(-self.bound, self.bound)
+        logits = within + self.log_odds
         residuals = expit(logits) - is_target_site
-        losses = np.logaddexp(0, logits) - is_target_site * logits + residuals * (scores - bounded)
+        losses = np.logaddexp(0, logits) - is_target_site * logits + residuals * (scores - within)
         return LossGradient(losses.sum(), round_gradient(x.T @ residuals, sample))
 
 
@@ -152,8 +152,9 @@ class WeightedGradient(Gradient[WeightedLoss], _Weighting[WeightedLoss]):
         x, (weights, slopes) = with_intercept(sample.x), self.importance(sample)
         losses, residuals = pointwise_loss(x @ self.coefficients, sample)
         unit = 1 if sample.target.classes else np.sqrt(np.mean(residuals**2)) or 1
-        gradient = round_gradient((x.T * weights) @ residuals, sample, unit)
-        in_selector = self.features(sample).T @ np.column_stack([slopes, slopes * losses])
+        gradient = round_gradient(x.T @ bounded(weights[:, None] * residuals, sample), sample, unit)
+        factors = bounded(np.column_stack([slopes, slopes * losses]), sample)
+        in_selector = self.features(sample).T @ factors
         in_selector = round_gradient(in_selector, sample, np.array([1, unit**2])).T[
             : 2 * self.joint
         ]

@@ -92,6 +92,11 @@ class Prototypes(Statistic[Cells]):
     def releases(self, sizes: Sizes) -> Releases:
         return {"people": PerCell(whole=True), "labels": PerCell(whole=True), "means": CellMeans()}
 
+    def sets(self, sample: MemberSample) -> Array:
+        people = np.arange(len(sample))
+        cells = [np.isin(people, cell) for cell in released_cells(sample)]
+        return np.array(cells, dtype=float).reshape(len(cells), len(sample)).T
+
     def compute(self, sample: MemberSample) -> Cells:
         cells = released_cells(sample)
         people = np.array([len(cell) for cell in cells], dtype=float)

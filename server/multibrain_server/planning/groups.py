@@ -1,19 +1,52 @@
 """Put the labelled sites into groups: the sets whose totals may be read, and the folds."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
 
+from multibrain_core.errors import InputError
+from multibrain_core.federation.arrangement import Arrangement
 from multibrain_core.federation.roster import Part
 from multibrain_core.privacy.policy import PEOPLE_PER_DIMENSION, Policy
 from multibrain_core.protocol.census import Contribution
+from multibrain_core.study.schema import Study
 
 GROUPS = 3
+
+TARGET = 2
+"""The columns that a target usually takes in a matrix."""
 
 STARVED = 0.4
 """A grouping gives way if its smallest group has under this share of another's."""
 
 Grouping = tuple[Part, ...]
+
+
+def proposals(
+    study: Study,
+    sources: dict[str, Contribution],
+    earlier: tuple[Arrangement, ...],
+    admitted: set[str],
+    columns: int,
+    policy: Policy,
+) -> tuple[list[Grouping], bool]:
+    """The groupings to try in turn, and whether they are those of earlier studies."""
+    lasting = {} if study.regroup else lasting_groups(earlier)
+    coordinator = None if policy.open else study.coordinator
+    own = set(lasting.get(coordinator or "", ()))
+    if any(own.intersection(groups) for site, groups in lasting.items() if site != coordinator):
+        raise InputError(
+            f"The coordinator's site {coordinator!r} shared a group in an earlier study; "
+            "set 'regroup = true' to give it one of its own."
+        )
+    if kept := list(continued(sources, lasting, admitted, columns, policy, coordinator)):
+        return kept, True
+    others = {site: each for site, each in sources.items() if site != coordinator} or sources
+    fresh = groupings(others, columns + (len(study.classes) or TARGET), policy)
+    for site in sources.keys() - others.keys():
+        fresh = list(with_coordinator(fresh, site, sources[site].people))
+    return fresh, False
 
 
 def groupings(sources: dict[str, Contribution], dimensions: int, policy: Policy) -> list[Grouping]:
@@ -39,32 +72,64 @@ def with_coordinator(others: list[Grouping], site: str, people: int) -> Iterator
         yield grouping
 
 
+def lasting_groups(earlier: tuple[Arrangement, ...]) -> dict[str, list[int]]:
+    """Each site's groups, as of the last study in which it was a source.
+
+    A site that has sat out the latest studies goes back to those whom it stood with before.
+    """
+    places: dict[str, list[int]] = {}
+    first: dict[int, tuple[int, int]] = {}
+    for arrangement in reversed(earlier):
+        own = {part.site: arrangement.groups_of(part.site) for part in arrangement.parts}
+        same: dict[int, int] = {}
+        for site in sorted(own.keys() & places.keys(), reverse=True):
+            same |= zip(own[site], places[site], strict=False)
+        for group in sorted(arrangement.group_sizes):
+            first[same.setdefault(group, len(first))] = arrangement.serial, group
+        for site in own.keys() - places.keys():
+            if own[site]:
+                places[site] = list(dict.fromkeys(same[group] for group in own[site]))
+    order = sorted(first, key=first.__getitem__)
+    return {site: [order.index(group) for group in groups] for site, groups in places.items()}
+
+
 def continued(
-    sources: dict[str, Contribution], earlier: Grouping, policy: Policy, coordinator: str | None
+    sources: dict[str, Contribution],
+    lasting: dict[str, list[int]],
+    admitted: set[str],
+    columns: int,
+    policy: Policy,
+    coordinator: str | None,
 ) -> Iterator[Grouping]:
     """Keep the earlier groups, since regrouping exposes single sites by subtraction (rule 4).
 
-    Later sites form a further group once they are enough, and until then are left out.
+    Later sites form a further group once that would cut nobody's dimensions. Until then each
+    waits, or if its operator has accepted what that exposes, joins the smallest group.
     """
-    kept = [part for part in earlier if part.site in sources]
-    numbers = sorted({part.group for part in kept if part.group is not None})
-    parts: list[Part] = []
-    for site, source in sources.items():
-        if groups := [
-            numbers.index(p.group) for p in kept if p.site == site and p.group is not None
-        ]:
-            parts += _dealt(site, source.people, groups)
+    numbers = sorted({group for site in sources for group in lasting.get(site, ())})
+    parts = [
+        part
+        for site, source in sources.items()
+        if site in lasting
+        for part in _dealt(site, source.people, [numbers.index(g) for g in lasting[site]])
+    ]
     if len(numbers) < 2 or any(part.people < policy.min_subjects for part in parts):
         return
+    sizes: Counter[int | None] = Counter()
+    for part in [part for part in parts if part.site != coordinator] or parts:
+        sizes[part.group] += part.people
     later = [
         Part(site=site, group=len(numbers), people=source.people)
         for site, source in sources.items()
-        if site != coordinator and all(part.site != site for part in parts)
+        if site != coordinator and site not in lasting
     ]
-    others = tuple(part for part in parts if part.site != coordinator) or tuple(parts)
-    smallest = min(sum(p.people for p in others if p.group == part.group) for part in others)
-    if sum(part.people for part in later) >= STARVED * smallest:
+    # A dry run knows newcomers' sizes only this roughly, and must come to the same groups.
+    newcomers = sum(part.people - part.people % policy.min_subjects for part in later)
+    if later and newcomers >= min(PEOPLE_PER_DIMENSION * (columns + TARGET), *sizes.values()):
         yield (*parts, *later)
+    smallest = min(sizes, key=sizes.__getitem__)
+    if joining := [part.replace(group=smallest) for part in later if part.site in admitted]:
+        yield (*parts, *joining)
     yield tuple(parts)
 
 

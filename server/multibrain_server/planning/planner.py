@@ -1,12 +1,12 @@
 """Settle a study's groups and columns, from counts alone (rule 1)."""
 
-from collections import Counter
 from dataclasses import replace
 
 from multibrain_core.data.feature_space import Layout
 from multibrain_core.errors import InputError, listed
+from multibrain_core.federation.arrangement import in_order
 from multibrain_core.federation.plan import Plan
-from multibrain_core.federation.roster import Part, Roster, stands_apart
+from multibrain_core.federation.roster import Part, Roster
 from multibrain_core.federation.rounds import Question, ask
 from multibrain_core.privacy.policy import PEOPLE_PER_DIMENSION, Policy
 from multibrain_core.protocol.census import Census
@@ -16,7 +16,7 @@ from multibrain_core.study.schema import Study
 from multibrain_server.exchange.aggregator import Aggregator
 from multibrain_server.planning.columns import agree_on_layout
 from multibrain_server.planning.count_checks import Settled, UnfitGroupsError, screened
-from multibrain_server.planning.groups import Grouping, continued, groupings, with_coordinator
+from multibrain_server.planning.groups import Grouping, proposals
 
 
 async def settle(study: Study, censuses: list[Census], aggregator: Aggregator) -> Settled:
@@ -38,19 +38,15 @@ async def settle(study: Study, censuses: list[Census], aggregator: Aggregator) -
             "check 'target' in the study, or map each site's name for it in its site.toml."
         )
     layout, lacking = agree_on_layout(study, sources)
-    remembered = Counter(c.grouping for c in censuses if c.grouping and not study.regroup)
-    earlier = max(remembered, key=remembered.__getitem__, default=())
-    _check_coordinator(study, [census.site for census in censuses], earlier)
+    _check_coordinator(study, [census.site for census in censuses])
     coordinator = None if policy.open else study.coordinator
-    kept = list(continued(sources, earlier, policy, coordinator))
-    others = {site: each for site, each in sources.items() if site != coordinator} or sources
-    fresh = groupings(others, layout.width + (len(study.classes) or 2), policy)
-    for site in sources.keys() - others.keys():
-        fresh = list(with_coordinator(fresh, site, sources[site].people))
+    earlier = in_order(each for census in censuses for each in census.earlier)
+    admitted = {census.site for census in censuses if census.admitted}
+    groupings, kept = proposals(study, sources, earlier, admitted, layout.width, policy)
 
     problem = f"{listed(sources)} has too few labelled people to validate on; add sites or people."
-    for grouping in kept or fresh:
-        draft = _draft(grouping, censuses, layout).replace(coordinator=coordinator)
+    for grouping in groupings:
+        draft = _draft(grouping, censuses, layout).replace(coordinator=coordinator, earlier=earlier)
         try:
             settled = await _screen(study, draft, policy, aggregator)
         except UnfitGroupsError as unfit:
@@ -63,16 +59,11 @@ async def settle(study: Study, censuses: list[Census], aggregator: Aggregator) -
     raise InputError(problem)
 
 
-def _check_coordinator(study: Study, sites: list[str], earlier: Grouping) -> None:
+def _check_coordinator(study: Study, sites: list[str]) -> None:
     if study.coordinator not in (None, *sites):
         raise InputError(
             f"'coordinator' in the study is {study.coordinator!r}, which is not among the sites "
             f"{listed(sites)}; name one of them, or leave it out."
-        )
-    if not stands_apart(study.coordinator, earlier):
-        raise InputError(
-            f"The coordinator's site {study.coordinator!r} shared a group in an earlier study; "
-            "set 'regroup = true' to give it one of its own."
         )
 
 

@@ -31,7 +31,7 @@ def caveats(results: StudyResults, own: Iterable[str]) -> Iterator[str]:
     if study.coordinator and not results.policy.open:
         yield f"{study.coordinator} also coordinated, so it shared no group with another site."
     for role, why in {
-        "waiting": "Joined after the groups were fixed",
+        "waiting": "In no site group yet, until its operator accepts joining one",
         "coordinator": "Too few of a class or level for a group of its own, as the coordinator",
         "too small": "Too small to release anything",
     }.items():

@@ -20,6 +20,7 @@ from multibrain_core.protocol.enrolment import GREETING_TYPE, OFFER_TYPE, Consen
 from multibrain_server.exchange.aggregator import Watcher
 from multibrain_server.exchange.flower_link import FlowerLink, SiteRefusedError
 from multibrain_server.pipeline import run_study
+from multibrain_server.planning.rehearsal import Forecast, WouldRefuseError, rehearse
 from multibrain_server.results import Outcome
 from multibrain_server.service.state.jobs import Job
 
@@ -70,6 +71,7 @@ def conduct(grid: Grid, job: Job, watch: Watcher, turn: "Lock | None" = None) ->
             watch("Waiting for another study to end", 0)
         try:
             with turn:
+                _rehearse(link, job, watch)
                 return run_study(link, job.study, watch)
         except SiteRefusedError as refusal:
             if refusal.code not in CURABLE:
@@ -77,6 +79,22 @@ def conduct(grid: Grid, job: Job, watch: Watcher, turn: "Lock | None" = None) ->
             log.warning("%s Study %s starts again.", refusal, job.id)
             last = refusal
     raise PassingError(f"The study was started {MOST_ATTEMPTS} times. {last}")
+
+
+def dry_run(grid: Grid, job: Job, watch: Watcher) -> Forecast:
+    """Find whether a job's sites would run it, once they have approved it, or raise why not."""
+    return _rehearse(_convene(grid, job, watch), job, watch)
+
+
+def _rehearse(link: FlowerLink, job: Job, watch: Watcher) -> Forecast:
+    """Every run begins so, as one site's refusal should come before another's census."""
+    watch("Asking whether any site would refuse", 0)
+    forecast = rehearse(link, job.study)
+    if forecast.refusals:
+        remedies = dict.fromkeys(FIRST[code] for code in forecast.codes if code in FIRST)
+        advice = f"Their operators must {'; or '.join(remedies)}. Then run the same command again."
+        raise WouldRefuseError(forecast, advice if remedies else "")
+    return forecast
 
 
 def _convene(grid: Grid, job: Job, watch: Watcher) -> FlowerLink:

@@ -10,6 +10,7 @@ from multibrain_core.system.files import files_in
 from multibrain_server.analyses import read_results
 from multibrain_server.exchange.aggregator import Watcher
 from multibrain_server.output import check_free, publish
+from multibrain_server.planning.rehearsal import Forecast
 from multibrain_server.results import StudyResults
 from multibrain_server.service.conduct import RESUME, explain
 from multibrain_server.service.state.home import CoordinatorFolder
@@ -25,12 +26,7 @@ def run(home: CoordinatorFolder, job: Job, out: Path, watch: Watcher) -> StudyRe
     Ctrl-C stops the study. If this process ends in any other way, the service goes on.
     """
     check_free(job.study, out)
-    began = datetime.now(UTC)
-    submitted, end = _follow(home, job, watch)
-    if end.ended and end.ended < began:  # It had failed already, with no room to say so.
-        submitted, end = _follow(home, job, watch)
-    if end.state != "finished":
-        raise (InputError if end.bad_input else MultibrainError)(end.step)
+    submitted = _finish(home, job, watch)
     try:
         publish(files_in(kept := home.jobs.output(submitted)), out, move=False)
     except (InputError, StorageError) as error:
@@ -38,6 +34,21 @@ def run(home: CoordinatorFolder, job: Job, out: Path, watch: Watcher) -> StudyRe
             f"{error} The study has finished, and its output is in {kept}."
         ) from error
     return read_results((out / "results.json").read_bytes())
+
+
+def dry_run(home: CoordinatorFolder, job: Job, watch: Watcher) -> Forecast:
+    """Have the service ask a study's sites whether they would refuse it. If any would, raise."""
+    return Forecast.load(home.jobs.forecast(_finish(home, job.replace(dry_run=True), watch)))
+
+
+def _finish(home: CoordinatorFolder, job: Job, watch: Watcher) -> Job:
+    began = datetime.now(UTC)
+    submitted, end = _follow(home, job, watch)
+    if end.ended and end.ended < began:  # It had failed already, with no room to say so.
+        submitted, end = _follow(home, job, watch)
+    if end.state != "finished":
+        raise (InputError if end.bad_input else MultibrainError)(end.step)
+    return submitted
 
 
 def _follow(home: CoordinatorFolder, job: Job, watch: Watcher) -> tuple[Job, Progress]:

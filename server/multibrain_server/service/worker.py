@@ -17,7 +17,7 @@ import uvicorn
 from multibrain_core.errors import InputError, MultibrainError, StorageError
 from multibrain_core.system.processes import log_to_stderr
 from multibrain_server.output import write_outcome
-from multibrain_server.service.conduct import conduct, explain
+from multibrain_server.service.conduct import conduct, dry_run, explain
 from multibrain_server.service.front import Front
 from multibrain_server.service.state.home import CoordinatorFolder, Presence
 from multibrain_server.service.state.jobs import Job, Progress
@@ -126,7 +126,10 @@ class Worker:
                 raise MultibrainError("The study was stopped.")
 
         with self.link.grid(check) as grid:
-            write_outcome(conduct(grid, job, watch, self._turn), jobs.output(job))
+            if job.dry_run:
+                dry_run(grid, job, watch).save(jobs.forecast(job))
+            else:
+                write_outcome(conduct(grid, job, watch, self._turn), jobs.output(job))
 
 
 def _end_with_supervisor() -> None:

@@ -16,7 +16,8 @@ from multibrain_client.daemon.app import ApprovingSite
 from multibrain_client.daemon.home import SiteFolder
 from multibrain_client.daemon.node import Daemon
 from multibrain_client.data.records import Records
-from multibrain_client.disclosure.history.ledger import DiffersError, Ledger, Refused
+from multibrain_client.disclosure.history.auditor import DiffersError
+from multibrain_client.disclosure.history.ledger import Ledger, Refused
 from multibrain_client.reading import read_site, read_split
 from multibrain_client.reading.frozen import data_folder
 from multibrain_core.errors import InputError, MultibrainError
@@ -103,8 +104,8 @@ def _run(local: Loopback, study: Study, sites: list[Site], watch: Watcher) -> Ou
 def _failure(site: Site, known: int) -> Exception | None:
     match Ledger(site.state).entries()[known:]:
         case [*_, Refused(statistic=None) as refused]:
-            if refused.pins:
-                return DiffersError(refused.pins, refused.detail)
+            if refused.exposures:
+                return DiffersError(refused.exposures)
             kind = InputError if refused.code == Refusal.INPUT.name else MultibrainError
             return kind(refused.detail)
     return None

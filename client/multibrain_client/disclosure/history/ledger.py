@@ -1,22 +1,29 @@
 """Rule 4: a site's append-only record of every study, request and release.
 
-It is a file of JSON lines. An entry is written before what it describes leaves the site.
+It is a file of JSON lines, with the footprints that they name in a folder beside it.
+An entry is written before what it describes leaves the site.
 """
 
 import os
 from datetime import UTC, datetime
+from hashlib import sha256
 from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field, TypeAdapter, ValidationError
 
-from multibrain_client.disclosure.history.fingerprints import Pin, exposure
+from multibrain_client.disclosure.history.exposure import Exposure
+from multibrain_client.disclosure.history.findings import Earlier
+from multibrain_client.disclosure.history.footprint import Footprint
+from multibrain_client.disclosure.history.pins import ANY_DIFFERENCE, Pin
 from multibrain_core.errors import DamagedError
+from multibrain_core.federation.arrangement import Arrangement, in_order
 from multibrain_core.federation.roster import Part
-from multibrain_core.privacy.refusal import Refusal, RefusedError
+from multibrain_core.privacy.refusal import Concern
 from multibrain_core.protocol.census import Census
-from multibrain_core.study.schema import Study
-from multibrain_core.system.files import writing
+from multibrain_core.protocol.enrolment import study_name
+from multibrain_core.study.schema import IMAGES, Study
+from multibrain_core.system.files import write_private, writing
 from multibrain_core.values import Value
 
 
@@ -37,14 +44,52 @@ class Opened(_Entry):
 
 
 class Grouped(_Entry):
-    """The site groups of a study in which this site was a source."""
+    """The site groups of a study, once they were settled."""
 
     entry: Literal["grouped"] = "grouped"
     parts: tuple[Part, ...]
+    study: str = ""
+    serial: int = 0
+    columns: int = 0
+    """Format 1 kept the parts alone."""
+
+
+class Audited(_Entry):
+    """Totals were about to leave with this footprint, which later studies are held against."""
+
+    entry: Literal["audited"] = "audited"
+    study: str
+    footprint: str
+
+
+class Drawn(_Entry):
+    """The gradient vectors a person that a study may draw, and once it has ended, did."""
+
+    entry: Literal["drawn"] = "drawn"
+    study: str
+    run: str
+    """A keyed digest of all that decides its gradients. A repeat draws nothing more."""
+    people: str
+    """Their footprint."""
+    vectors: float
+
+
+class Waiting(_Entry):
+    """The site was left outside the site groups, and could join one if its operator accepts."""
+
+    entry: Literal["waiting"] = "waiting"
+    exposures: tuple[Exposure, ...]
+
+
+class Accepted(_Entry):
+    """The operator was shown these exposures, and accepted them."""
+
+    entry: Literal["accepted"] = "accepted"
+    exposures: tuple[Exposure, ...]
 
 
 class Pinned(_Entry):
-    """A fingerprint that later studies are held to."""
+    """In format 1, a fingerprint that later studies are held to."""
 
     entry: Literal["pinned"] = "pinned"
     pin: Pin
@@ -95,8 +140,10 @@ class Refused(_Entry):
     detail: str
     statistic: str | None = None
     """Set if only this request was refused, and not the whole round."""
-    pins: tuple[Pin, ...] = ()
+    exposures: tuple[Exposure, ...] = ()
     """What the operator would have to accept."""
+    pins: tuple[Pin, ...] = ()
+    """The same in format 1."""
 
 
 class Closed(_Entry):
@@ -105,23 +152,28 @@ class Closed(_Entry):
     entry: Literal["closed"] = "closed"
 
 
-Entry = Opened | Grouped | Pinned | Released | Spent | Refused | Closed
+Entry = (
+    Opened
+    | Grouped
+    | Audited
+    | Drawn
+    | Waiting
+    | Accepted
+    | Pinned
+    | Released
+    | Spent
+    | Refused
+    | Closed
+)
+_ANY_ENTRY = {"format", "time", "entry"}
 _ENTRY: TypeAdapter[Entry] = TypeAdapter(Annotated[Entry, Field(discriminator="entry")])
-
-
-class DiffersError(RefusedError):
-    """A refusal of a study that differs slightly from an earlier one."""
-
-    def __init__(self, pins: tuple[Pin, ...], exposed: str) -> None:
-        super().__init__(Refusal.LEDGER, exposed)
-        self.pins = pins
 
 
 class Ledger:
     """The ledger's file in a site's private folder."""
 
     def __init__(self, state: Path) -> None:
-        self.path = state / "ledger.jsonl"
+        self.path, self._footprints = state / "ledger.jsonl", state / "footprints"
 
     def append(self, entry: Entry) -> None:
         with writing(self.path):
@@ -134,7 +186,7 @@ class Ledger:
                     # A crash cut this entry short, so what it describes never left.
                     file.truncate(self.path.read_bytes().rfind(b"\n") + 1)
             file.write(entry.model_dump_json().encode() + b"\n")
-            if isinstance(entry, Pinned | Spent):
+            if isinstance(entry, Audited | Accepted | Spent):
                 file.flush()
                 os.fsync(file.fileno())
 
@@ -149,38 +201,101 @@ class Ledger:
                 "restore it from a backup, or upgrade MULTIBRAIN."
             ) from error
 
-    def pins(self) -> list[Pin]:
-        return [entry.pin for entry in self.entries(releases=False) if isinstance(entry, Pinned)]
+    def keep(self, footprint: Footprint) -> str:
+        """Store a footprint privately, and give its name."""
+        content = footprint.to_bytes()
+        if not (path := self._footprints / _name(content)).exists():
+            write_private(path, content)
+        return path.name
 
-    def grouping(self) -> tuple[Part, ...]:
-        """The groups of the last study that this site was a source in."""
-        grouped = [entry for entry in self.entries(releases=False) if isinstance(entry, Grouped)]
-        return grouped[-1].parts if grouped else ()
+    def load(self, name: str) -> Footprint:
+        path = self._footprints / name
+        if not path.exists() or _name(content := path.read_bytes()) != name:
+            raise DamagedError(f"{path} is lost or damaged; restore it from a backup.")
+        return Footprint.from_bytes(content)
 
-    def check(self, *pins: Pin) -> None:
-        earlier = self.pins()
-        exposed = [(pin, what) for pin in pins if (what := exposure(pin, earlier))]
-        if exposed:
-            differing, sentences = zip(*exposed, strict=True)
-            raise DiffersError(differing, " ".join(sentences))
+    def awaiting(self, waiting: bool = True) -> tuple[Exposure, ...]:
+        """What the operator could accept, from the last refusal that no study has followed.
 
-    def commit(self, *pins: Pin) -> None:
-        """Check the pins, and hold all later studies to them."""
-        self.check(*pins)
-        earlier = self.pins()
-        for pin in pins:
-            if pin.items and pin not in earlier:
-                self.append(Pinned(pin=pin))
+        With `waiting`, that may be the offer to join a site group.
+        """
+        exposures: tuple[Exposure, ...] = ()
+        for entry in self.entries(releases=False):
+            if isinstance(entry, Refused) and entry.exposures:
+                exposures = entry.exposures
+            elif isinstance(entry, Waiting):
+                exposures = entry.exposures if waiting else ()
+            elif isinstance(entry, Grouped | Accepted):
+                exposures = ()
+        return exposures
 
-    def awaiting(self) -> Refused | None:
-        """The last refusal that the operator could lift, if it still stands."""
-        entries = self.entries(releases=False)
-        refusals = [entry for entry in entries if isinstance(entry, Refused) and entry.pins]
-        if refusals and any(exposure(pin, self.pins()) for pin in refusals[-1].pins):
-            return refusals[-1]
-        return None
+    def accept(self, exposures: tuple[Exposure, ...]) -> None:
+        self.append(Accepted(exposures=exposures))
 
-    def accept(self, refused: Refused) -> None:
-        earlier = self.pins()
-        for pin in refused.pins:
-            self.append(Pinned(pin=pin, accepted=exposure(pin, earlier)))
+
+class History:
+    """What a ledger's entries add up to, for judging a further study."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self.footprints: list[Earlier] = []
+        self.pins: list[tuple[str, Pin]] = []
+        self.opened: set[tuple[str, int]] = set()
+        """Each study's name, and its number of people here."""
+        self.accepted: set[str] = set()
+        self.drawn: dict[str, Drawn] = {}
+        self._names: set[str] = set()
+        self._renewed: set[str] = set()
+        self._arrangements: list[Arrangement] = []
+        entries = ledger.entries(releases=False)
+        for place, entry in enumerate(entries):
+            match entry:
+                case Opened():
+                    self.opened.add((study_name(entry.study), entry.people))
+                case Audited():
+                    self.footprints.append(Earlier(entry.study, ledger.load(entry.footprint)))
+                    self._names.add(entry.footprint)
+                case Drawn():
+                    self.drawn[entry.run] = entry
+                case Accepted():
+                    self.accepted.update(each.key for each in entry.exposures)
+                    if any(each.concern == Concern.GRADIENTS.name for each in entry.exposures):
+                        self._renewed = set(self.drawn)
+                case Grouped(format=2):
+                    self._arrangements.append(Arrangement(**entry.model_dump(exclude=_ANY_ENTRY)))
+                case Grouped() | Pinned():
+                    self._read_format_1(entry, entries[:place], entries[place:])
+
+    @property
+    def arrangements(self) -> tuple[Arrangement, ...]:
+        return in_order(self._arrangements)
+
+    @property
+    def drawn_since_renewal(self) -> list[Drawn]:
+        return [entry for run, entry in self.drawn.items() if run not in self._renewed]
+
+    def holds(self, footprint: Footprint) -> bool:
+        return _name(footprint.to_bytes()) in self._names
+
+    def _read_format_1(
+        self, entry: Grouped | Pinned, before: list[Entry], after: list[Entry]
+    ) -> None:
+        """Its entries name no study. People were pinned just before theirs opened."""
+        ahead = isinstance(entry, Pinned) and entry.pin.scope in ("people", "labels")
+        nearby = [*after, *before[::-1]] if ahead else [*before[::-1], *after]
+        study = next((study_name(e.study) for e in nearby if isinstance(e, Opened)), "")
+        if isinstance(entry, Pinned):
+            self.pins.append((study, entry.pin))
+            if entry.pin.scope == "people":
+                self.footprints.append(Earlier(study, entry.pin.footprint()))
+            return
+        names = [pin.items for _, pin in self.pins if pin.scope == "values"]
+        columns = max((ANY_DIFFERENCE if IMAGES in n else len(n) for n in names), default=0)
+        serial = int(entry.time.timestamp()) - 2**33
+        parts = tuple(part.replace(scanners=()) for part in entry.parts)
+        self._arrangements.append(
+            Arrangement(study=study, serial=serial, parts=parts, columns=columns)
+        )
+
+
+def _name(content: bytes) -> str:
+    return sha256(content).hexdigest()[:32]

@@ -7,11 +7,12 @@ from typing import Self
 
 from multibrain_core.errors import InputError, StorageError
 from multibrain_core.protocol.enrolment import Endpoint
+from multibrain_core.study.schema import Study
 from multibrain_core.system.files import probe, write_private, writing
 from multibrain_core.system.locks import in_use
 from multibrain_core.system.stored import Stored
 from multibrain_server.service.state.certificate import ip_address, make_certificate
-from multibrain_server.service.state.jobs import Jobs
+from multibrain_server.service.state.jobs import Job, Jobs
 from multibrain_server.service.state.members import Members
 
 HOST_NAME = re.compile(r"([a-z0-9-]{1,63}\.)*[a-z0-9-]{1,63}", re.IGNORECASE | re.ASCII)
@@ -21,6 +22,12 @@ class Presence(Stored):
     """The sites that are connected now, as the service last recorded them."""
 
     connected: tuple[str, ...] = ()
+
+
+class OwnSite(Stored):
+    """The site, if any, whose data the coordinator's institution holds."""
+
+    name: str | None = None
 
 
 @dataclass(frozen=True)
@@ -55,6 +62,31 @@ class CoordinatorFolder:
     @property
     def endpoint(self) -> Endpoint:
         return Endpoint.load(self._endpoint)
+
+    @property
+    def own_site(self) -> str | None:
+        return OwnSite.load(self._own_site).name if self._own_site.exists() else None
+
+    def declare(self, own_site: str | None) -> None:
+        """Say which site's data the coordinator holds. That holds for every later study."""
+        OwnSite(name=own_site).save(self._own_site)
+
+    def job(self, study: Study, sites: list[str], deadline: float) -> Job:
+        """A study for these sites, or all, that names the coordinator's own if it is among them."""
+        chosen = self.members.chosen(sites)
+        if (own := self.own_site) is not None:
+            if own not in self.members.all():
+                raise InputError(
+                    f"The coordinator's own site {own!r} has not been invited; invite it, or "
+                    "correct its name with `multibrain coordinator own-site`."
+                )
+            if study.coordinator not in (None, own):
+                raise InputError(
+                    f"'coordinator' in the study is {study.coordinator!r}, but the coordinator's "
+                    f"own site is {own!r}; take the key out."
+                )
+            study = study.replace(coordinator=own if own in chosen else None)
+        return Job(study=study, sites=chosen, deadline=deadline)
 
     @property
     def members(self) -> Members:
@@ -97,6 +129,10 @@ class CoordinatorFolder:
     @property
     def presence(self) -> Path:
         return self.folder / "presence.json"
+
+    @property
+    def _own_site(self) -> Path:
+        return self.folder / "own-site.json"
 
     @property
     def _endpoint(self) -> Path:

@@ -22,6 +22,8 @@ class Job(Stored):
     sites: tuple[str, ...]
     deadline: float = Field(default=3600, gt=0)
     """The seconds for which a site may stay away, or silent in one round."""
+    dry_run: bool = False
+    """Whether the sites are only asked if they would refuse."""
     ticket: str = Field(default_factory=lambda: secrets.token_hex(8))
     """Tells this submission from earlier ones of the same study."""
 
@@ -88,6 +90,9 @@ class Jobs:
 
     def output(self, job: Job) -> Path:
         return self.place(job) / "output"
+
+    def forecast(self, job: Job) -> Path:
+        return self.place(job) / "forecast.json"
 
     def place(self, job: Job) -> Path:
         return self.folder / job.id / job.ticket

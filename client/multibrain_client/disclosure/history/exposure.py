@@ -1,0 +1,67 @@
+"""What a study would expose, as its site's operator is told and may accept."""
+
+from multibrain_core.errors import listed
+from multibrain_core.privacy.refusal import Concern
+from multibrain_core.values import Value
+
+
+class Exposure(Value):
+    """One thing that would follow from a study and an earlier one."""
+
+    concern: str
+    """The name of a `Concern`."""
+    earlier: str
+    people: int
+    few: bool
+    """Whether they are fewer than the minimum."""
+    names: tuple[str, ...]
+    """Of the columns or sites concerned."""
+    key: str
+    """A keyed digest of who is exposed, and how. An acceptance holds for this alone."""
+
+    @property
+    def sentence(self) -> str:
+        who = "ONE PERSON" if self.people == 1 else f"{self.people or 'some'} people"
+        earlier, names = f"study {self.earlier!r}", listed(self.names)
+        if self.people == 1:
+            follows = "Subtraction would give that person's exact values."
+        elif self.few or not self.people:
+            follows = "Subtraction would give their totals, and from so few their own values."
+        else:
+            follows = (
+                "Subtraction would give their totals. These single nobody out, but hold more "
+                "dimensions than the rules allow so many, so someone who has a scan could tell "
+                "whether it is among them."
+            )
+        return {
+            Concern.PEOPLE: f"This study and {earlier} differ by {who} here. {follows}",
+            Concern.VALUES: f"Against {earlier}, {names} differs for {who} here. {follows}",
+            Concern.COMBINED: (
+                f"The columns of this study and of {earlier} combine to single out {who} here. "
+                f"{follows}"
+            ),
+            Concern.SITES: (
+                f"The site groups of this study and of {earlier} would differ by {names}, with "
+                f"{who}. {follows} If they are another site's, ask its operator first."
+            ),
+            Concern.UNRECOGNISED: (
+                f"The ledger cannot match this study's {names or 'new subject IDs'} with those of "
+                f"{earlier}. If they differ by only a few people, subtraction would give those "
+                "people's values."
+            ),
+            Concern.DIMENSIONS: (
+                f"With {earlier}, the totals of this site's group would hold more dimensions of "
+                "the features than a third of its people. The more they hold, the more of each "
+                "person's values can be inferred."
+            ),
+            Concern.GRADIENTS: (
+                f"With the studies up to {earlier}, this one could pass the lasting allowance of "
+                "gradients for this site's people, beyond which unusual people's values may be "
+                "inferred. Accepting renews the allowance."
+            ),
+            Concern.FORGOTTEN: (
+                f"Other sites remember {who} of this site in {earlier}, of which this ledger has "
+                "no record, so it cannot tell what subtraction would give. Restore .multibrain "
+                "from a backup, or accept only if no person or value has changed since."
+            ),
+        }[Concern[self.concern]]

@@ -1,0 +1,73 @@
+"""Find linear relations among more columns than people, where any column is some combination.
+
+That is possible for the relations that tables really hold, because they are simple: a column is
+made of a few others, or is the sum or mean of a run of neighbours, such as one hemisphere's.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from multibrain_core.values import Array
+
+EXACT = 1e-4
+"""The share of a column's variance that a relation may leave, as rounding does."""
+
+FEWEST_PEOPLE, ENOUGH_PEOPLE = 10, 40
+MOST_PARTS = 8
+MOST_COLUMNS, MOST_FOR_RUNS = 2000, 300
+"""The searches grow with the square and the cube of the columns."""
+
+
+def simple_relations(rows: Array) -> Iterator[list[int]]:
+    """The columns of each relation found."""
+    rows = rows[:ENOUGH_PEOPLE]
+    # Columns of only a few values can agree by chance.
+    distinct = 1 + np.count_nonzero(np.diff(np.sort(rows, axis=0), axis=0), axis=0)
+    columns = np.flatnonzero(distinct > len(rows) / 2)
+    if len(rows) >= FEWEST_PEOPLE and 1 < len(columns) <= MOST_COLUMNS:
+        centred = rows[:, columns] - rows[:, columns].mean(axis=0)
+        for relation in (*_of_a_few(centred), *_of_runs(centred)):
+            yield columns[relation].tolist()
+
+
+def _of_a_few(centred: Array) -> Iterator[list[int]]:
+    """Forward selection for all columns at once. A person's own indicator may mend a bad cell."""
+    people, count = centred.shape
+    atoms = np.hstack([centred, np.eye(people) - 1 / people])
+    atoms /= np.linalg.norm(atoms, axis=0)
+    residuals, each = atoms.T[:count].copy(), np.arange(count)
+    bases, chosen = np.empty((count, 0, people)), []
+    unexplained = 1 - np.eye(count, count + people)
+    for _ in range(min(people // 3, MOST_PARTS)):
+        usable = unexplained > EXACT / 100
+        gains = np.where(usable, (residuals @ atoms) ** 2 / np.where(usable, unexplained, 1), -1)
+        chosen.append(gains.argmax(axis=1))
+        new = atoms.T[chosen[-1]]
+        new -= np.einsum("ckp,ck->cp", bases, np.einsum("ckp,cp->ck", bases, new))
+        new /= np.linalg.norm(new, axis=1, keepdims=True).clip(EXACT)
+        residuals -= new * np.sum(new * residuals, axis=1, keepdims=True)
+        unexplained -= (new @ atoms) ** 2
+        bases = np.concatenate([bases, new[:, None]], axis=1)
+    for column in each[np.sum(residuals**2, axis=1) < EXACT]:
+        parts = np.array(chosen)[:, column]
+        weights = np.linalg.lstsq(atoms[:, parts], atoms[:, column])[0]
+        if features := parts[(weights**2 > 4 * EXACT) & (parts < count)].tolist():
+            yield [column, *features]
+
+
+def _of_runs(centred: Array) -> Iterator[list[int]]:
+    people, count = centred.shape
+    for column in range(count if count <= MOST_FOR_RUNS else 0):
+        others = np.delete(np.arange(count), column)
+        sums = np.cumsum(np.column_stack([np.zeros(people), centred[:, others]]), axis=1)
+        products = sums.T @ sums
+        squares = np.add.outer(np.diag(products), np.diag(products)) - 2 * products
+        along = centred[:, column] @ sums / np.linalg.norm(centred[:, column])
+        # Beside a much larger column, a run's own size is lost to rounding.
+        fits = (np.subtract.outer(along, along) ** 2 > (1 - EXACT) * squares) & (
+            squares > 1e-9 * np.diag(products)
+        )
+        if len(runs := np.argwhere(np.triu(fits, 1))):
+            start, stop = min(runs, key=np.ptp)
+            yield [column, *others[start:stop]]
