@@ -15,7 +15,7 @@ from multibrain_core.values import Array, Value
 if TYPE_CHECKING:
     AnyModel = Model
 else:
-    _declared = (model for method in METHODS.values() for model in method.models)
+    _declared = (model for spec in METHODS.values() for model in (*spec.models, *spec.stored))
     AnyModel = Annotated[reduce(or_, _declared), Field(discriminator="kind")]
 
 

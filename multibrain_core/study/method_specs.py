@@ -53,7 +53,9 @@ class MethodSpec:
     fit: Callable[[Any], Coroutine[Any, Any, Any]]
     """The coroutine from `Sources` to one of `models`."""
     models: tuple[type[Value], ...]
-    """The subclasses of `Model` that `fit` can return. Sites decode no others."""
+    """The subclasses of `Model` that `fit` can return."""
+    stored: tuple[type[Value], ...] = ()
+    """Those that only an earlier release fitted, whose files still open. Sites decode no others."""
     statistics: tuple[type[Value], ...]
     """Every `Statistic` that `fit` can ask for, itself or through other code."""
     only: Literal["regression", "classification"] | None = None

@@ -140,7 +140,8 @@ def test_covariates_are_a_view_that_predicts():
     federation.ys = [y + 2 * x[:, -1] for x, y in zip(federation.xs, federation.ys, strict=True)]
     model = federation.fit(bayesian_cca)
     assert list(model.loadings) == ["image", "covariates", "target", "site"]
-    np.testing.assert_allclose(model.linear.weights[:, 0], [0, 0, 0, 0, 0, 2], atol=0.15)
+    up, down = (model.predict(sign * np.eye(6))[:, 0] for sign in (1, -1))
+    np.testing.assert_allclose((up - down) / 2, [0, 0, 0, 0, 0, 2], atol=0.2)
 
 
 @pytest.mark.parametrize("classes", [2, 3])
@@ -164,5 +165,5 @@ def test_probabilities_from_moments_are_those_of_linear_discriminant_analysis(cl
 def test_a_constant_target_is_a_failed_fit():
     federation = linear_sites([40] * 3)
     federation.ys = [np.full(40, 3.0)] * 3
-    with pytest.raises(FitError, match="constant"):
+    with pytest.raises(FitError, match="the same for everyone"):
         federation.fit(bayesian_cca)

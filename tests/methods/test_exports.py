@@ -46,10 +46,12 @@ def test_the_table_that_holds_the_target_has_only_labelled_people_and_a_warning(
     assert "would look too good" in (done.folder / "sites" / "site03" / "notes.txt").read_text()
 
 
-def test_latent_coordinates_are_the_models_own(done, tables):
+def test_latent_coordinates_are_the_models_own_less_the_sites_effect(done, tables):
     file, ours = done.outcome.models["bayesian-cca"], read(done, "latent-bayesian-cca.csv")
     x = file.space.predictors(tables["site03"].filter(like="thick").head(5).to_numpy())
-    np.testing.assert_allclose(ours.head(5), file.fitted.model.coordinates(x))
+    shifts = ours.head(5) - file.fitted.model.coordinates(x)
+    np.testing.assert_allclose(shifts - shifts.mean(), 0, atol=1e-9)
+    assert shifts.abs().max(axis=None) > 0.1
 
 
 def test_a_site_writes_the_same_tables_offline(done, tables, tmp_path):

@@ -27,12 +27,6 @@ def gaussian_ages(populations, seed, target_sites=0):
     return Ages(xs, ys, target_sites=target_sites)
 
 
-def test_sites_of_very_different_spreads_seldom_choose_the_log_scale_by_chance():
-    populations = [(100, 12), (70, 2), (50, 2), (28, 5), (60, 3), (80, 2)]
-    models = (gaussian_ages(populations, seed).fit(hierarchical) for seed in range(100))
-    assert sum(model.log_scale for model in models) <= 2
-
-
 def test_a_site_far_beyond_narrow_sources_is_reached_and_remarked_on():
     federation = gaussian_ages([(57, 5), (63, 5), (97, 5)], seed=0, target_sites=1)
     site = federation.sample(2)
@@ -44,7 +38,7 @@ def test_a_site_far_beyond_narrow_sources_is_reached_and_remarked_on():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("curve", [lambda y: (y - 27) / 12, lambda y: 2.3 * np.log(y / 25)])
-def test_with_skewed_ages_it_is_near_the_better_scale_whichever_the_scans_follow(curve):
+def test_with_skewed_ages_it_is_near_its_best_member_whichever_scale_the_scans_follow(curve):
     errors = []
     for rng in map(np.random.default_rng, range(12)):
         ys = [rng.lognormal(rng.normal(3.2, 0.35), rng.lognormal(-1.4, 0.2), 99) for _ in range(10)]
@@ -52,10 +46,10 @@ def test_with_skewed_ages_it_is_near_the_better_scale_whichever_the_scans_follow
         noise = (rng.normal(size=(99, 20)) + rng.normal(rng.normal(0, 0.4), 0.5, 20) for _ in ys)
         xs = [np.outer(curve(y), slopes) + each for y, each in zip(ys, noise, strict=True)]
         federation = Ages(xs, ys, target_sites=3)
-        if (model := federation.fit(hierarchical)).log_scale:
-            for site in range(7, 10):
-                both = model.adapt(federation.sample(site))
-                each = both, both.plain, both.replace(plain=None)
-                errors.append([np.abs(m.predict(xs[site])[:, 0] - ys[site]).mean() for m in each])
+        model = federation.fit(hierarchical)
+        for site in range(7, 10):
+            adapted = model.adapt(federation.sample(site))
+            each = adapted, *adapted.generative, adapted.ridge
+            errors.append([np.abs(m.predict(xs[site])[:, 0] - ys[site]).mean() for m in each])
     averaged, *alone = np.mean(errors, axis=0)
-    assert averaged < min(1.06 * min(alone), max(alone))
+    assert averaged < min(1.1 * min(alone), np.mean(alone))

@@ -28,7 +28,9 @@ def test_predictions_near_the_noise_with_intervals_that_cover(method, sizes, dim
     federation = linear_sites([*sizes, 1000], dimensions, groups=groups, target_sites=1)
     (prediction, lower, upper), y = predicted(federation, method).T, federation.ys[-1]
     assert np.sqrt(np.mean((prediction - y) ** 2)) < 0.78
-    assert 0.85 < np.mean((lower < y) & (y < upper)) < 0.96
+    # One or two sources cannot show that scanners are alike, and bayesian-cca allows for that.
+    most = 0.98 if method is bayesian_cca and groups < 3 else 0.96
+    assert 0.85 < np.mean((lower < y) & (y < upper)) < most
 
 
 @METHODS

@@ -10,7 +10,7 @@ import pandas as pd
 from benchmarks.studies import Tables, row, run, study_of
 from multibrain_client.prediction.predicting import predict_site
 from multibrain_client.reading import read_frame
-from multibrain_core.methods.hierarchical import HierarchicalClasses
+from multibrain_core.methods.hierarchical.averages import ClassesAverage
 from multibrain_core.study.schema import Study
 from multibrain_simulations.cohort import Shifts, generate
 from multibrain_simulations.consortium import NEWCOMER, RATES, SCANNERS, consortium
@@ -85,7 +85,7 @@ def class_rates() -> None:
             briers.append([np.mean((p.predictions[: len(ill), 1] - ill) ** 2) for p in predicted])
             assert predicted[1].adapted.adaptation is not None
             (adapted,) = predicted[1].adapted.adaptation.scanners.values()
-            assert isinstance(adapted.model, HierarchicalClasses)
+            assert isinstance(adapted.model, ClassesAverage)
             low, high = adapted.model.rate_interval()[1]
             covered.append(low <= share <= high)
         row(f"{share:.0%}", *np.mean(briers, axis=0), np.mean(covered))

@@ -1,17 +1,12 @@
-"""A site's scanner: the offset and the scale of its scores, as far as its features tell.
+"""A site's scanner: the offset and the scale of its scores, as far as its features tell."""
 
-Tuned on public data: the constants here were chosen with the held-out errors on ABIDE and FCON1000
-in view.
-"""
-
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
-from multibrain_core.methods.hierarchical.priors.offsets import Explained
-from multibrain_core.methods.hierarchical.scores import TINY, Score
-from multibrain_core.methods.hierarchical.sites import SiteMoments
 from multibrain_core.values import Array, Value
+
+TINY = 1e-12
 
 SCALE_FROM_FEATURES = 0.6
 """The power of the features' spread at a site that the score's noise follows."""
@@ -55,23 +50,6 @@ class Scanner(Value):
     """Between the people of one site."""
     feature_variance: Array
     """Within sites."""
-
-    @classmethod
-    def of(cls, sites: SiteMoments, scores: list[Score], offsets: list[Explained]) -> Self:
-        """The map with these scores, each corrected by its regression of offsets."""
-        corrections = np.column_stack([offset.weights for offset in offsets])
-        centre = sites.x.mean(axis=0)
-        features = sites.predictors - sites.covariates
-        return cls(
-            weights=np.column_stack([score.weights for score in scores]),
-            corrections=corrections,
-            centre=centre,
-            constants=np.array([offset.constant for offset in offsets]) + centre @ corrections,
-            offset_variance=np.array([offset.variance for offset in offsets]),
-            correction_variance=np.var(sites.x @ corrections, axis=0),
-            correction_noise=np.sum(corrections * (sites.xx @ corrections), axis=0) / sites.freedom,
-            feature_variance=sites.xx.diagonal()[:features] / sites.freedom,
-        )
 
     def alone(self) -> ScannerEstimate:
         """The estimate for a subject whose site has not been adapted to, as a site of one."""

@@ -4,21 +4,15 @@ Each class has a centre among the scores, around which people are Gaussian. A si
 like a site with another scanner, so the posterior keeps many explanations: for each candidate for
 the rates and the scale, the offset that suits it (Laplace's approximation). Probabilities average
 over them all.
-
-Tuned on public data: the constants here were chosen with the held-out errors on ABIDE and FCON1000
-in view.
 """
 
 from typing import Literal, Self
 
 import numpy as np
-from scipy.linalg import helmert
 from scipy.special import softmax
 
 from multibrain_core.data.sample import Sample
-from multibrain_core.methods.hierarchical.priors.offsets import Rest
-from multibrain_core.methods.hierarchical.priors.rates import like_the_sources, site_rates
-from multibrain_core.methods.hierarchical.priors.scanner import (
+from multibrain_core.methods.hierarchical.stored.scanner import (
     SCALE_PRIOR,
     SCALES,
     TAILS,
@@ -26,9 +20,9 @@ from multibrain_core.methods.hierarchical.priors.scanner import (
     ScannerEstimate,
     log_student,
 )
-from multibrain_core.methods.hierarchical.scores import fit_scores
-from multibrain_core.methods.hierarchical.sites import SiteMoments
-from multibrain_core.models.base import COVERAGE, Model
+from multibrain_core.models.base import Model
+from multibrain_core.models.generative.classes import rate_interval, rate_remarks
+from multibrain_core.models.generative.rates import site_rates
 from multibrain_core.values import Array, Value
 
 MOST_SCORES = 100
@@ -36,11 +30,6 @@ MOST_SCORES = 100
 STEPS = 4
 PLAUSIBLE = 6.0
 """A score further than this from every class is an outlier, and counts as only this far."""
-
-RATE_STEP = 0.05
-"""Intervals for rates are rounded outwards to this."""
-UNDECIDED = 0.5
-"""With a wider interval than this, it is the prior that sets a site's rates."""
 
 
 class Explanations(Value):
@@ -70,28 +59,6 @@ class HierarchicalClasses(Model):
     posterior: Explanations | None = None
     """None until it is adapted."""
 
-    @classmethod
-    def of(cls, sites: SiteMoments) -> Self:
-        """The model that the sources' moments give."""
-        present = sites.people @ sites.outcomes > 0.5
-        scores = fit_scores(sites, np.eye(len(present))[:, present] @ helmert(present.sum()).T)
-        rest = Rest.of(sites, scores)
-        centres, offsets = [], []
-        for score in scores:
-            # A slope that chance could give is shrunk away (James and Stein).
-            slope = max(score.slope - score.slope_variance / score.slope, 0)
-            coding = score.coding - sites.outcome_mean @ score.coding
-            means = sites.outcomes @ coding
-            error = np.sqrt(score.slope_variance) * means[:, None]
-            centres.append(slope * coding)
-            offsets.append(rest.explain_offsets(sites.x @ score.weights - slope * means, error))
-        return cls(
-            scanner=Scanner.of(sites, scores, offsets),
-            centres=np.column_stack(centres),
-            rates=like_the_sources(np.round(sites.people[:, None] * sites.outcomes)),
-            confounded=sites.confounded,
-        )
-
     def adapt(self, sample: Sample) -> Self:
         if not len(sample):
             return self
@@ -114,35 +81,8 @@ class HierarchicalClasses(Model):
         """A 90% interval for the share of each class at the site: (classes, 2)."""
         return (self.posterior or self._unadapted()).rate_interval
 
-    def summary(self) -> dict[str, float | str]:
-        gaps = np.linalg.norm(self.centres[:, None] - self.centres, axis=-1)
-        return {
-            "signal_to_noise": float(gaps.max()),
-            "offset_to_noise": float(np.sqrt(self.scanner.offset_variance.mean())),
-        }
-
     def remarks(self, sample: Sample) -> list[str]:
-        remarks = []
-        if self.confounded:
-            remarks.append(
-                "At the sources the site nearly decided the class, so what the model has learned "
-                "may be a difference between scanners."
-            )
-        if sample.expected_rates:
-            return remarks
-        interval = self.rate_interval()
-        shares = ", ".join(
-            f"{name} {low:.0%} to {high:.0%}"
-            for name, (low, high) in zip(sample.target.classes, interval, strict=True)
-        )
-        remarks.append(f"The share of each class here ({COVERAGE:.0%} interval): {shares}.")
-        if np.ptp(interval, axis=1).max() > UNDECIDED + RATE_STEP / 2:
-            remarks.append(
-                "These scans cannot tell a different mix of classes from a different scanner, so "
-                "the prior decided: the probabilities lean on the sources' class rates. Give "
-                "'expected_rates' or 'reference' in site.toml, or label a few subjects."
-            )
-        return remarks
+        return list(rate_remarks(sample, self.rate_interval(), self.confounded))
 
     def _unadapted(self) -> Explanations:
         nobody = np.empty((0, len(self.scanner.centre)))
@@ -174,7 +114,7 @@ class HierarchicalClasses(Model):
         return Explanations(
             weights=estimate.weights,
             intercept=estimate.intercept,
-            rate_interval=_interval(prior.nodes, open_probabilities),
+            rate_interval=rate_interval(prior.nodes, open_probabilities),
             probabilities=probabilities[kept],
             rates=rates[kept],
             offsets=offsets[kept],
@@ -233,9 +173,3 @@ class HierarchicalClasses(Model):
     def _clipped(self, scores: Array, middle: Array) -> Array:
         reach = np.ptp(self.centres, axis=0) + PLAUSIBLE
         return np.clip(scores, middle - reach, middle + reach)
-
-
-def _interval(rates: Array, probabilities: Array) -> Array:
-    tails = [(1 - COVERAGE) / 2, (1 + COVERAGE) / 2]
-    low, high = np.quantile(rates, tails, axis=0, weights=probabilities, method="inverted_cdf")
-    return RATE_STEP * np.column_stack([np.floor(low / RATE_STEP), np.ceil(high / RATE_STEP)])

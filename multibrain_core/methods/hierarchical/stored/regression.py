@@ -3,21 +3,17 @@
 The posterior over the site's scale, population and offset is summed on a grid. Offsets and scores
 share one lattice, so that the likelihood of every combination is a product of three matrices. An
 adapted model keeps only a table from a score to its median and interval.
-
-Tuned on public data: the constants here were chosen with the held-out errors on ABIDE and FCON1000
-in view.
 """
 
 from dataclasses import dataclass
 from typing import Literal, Self
 
 import numpy as np
-from scipy.special import softmax
+from pydantic import Field
+from scipy.special import ndtr, softmax
 
-from multibrain_core.data.sample import Sample, Target
-from multibrain_core.methods.hierarchical.link import LOG, PLAIN, Link, Scale, fit_link
-from multibrain_core.methods.hierarchical.priors.populations import CELLS, EDGES, MEANS, Populations
-from multibrain_core.methods.hierarchical.priors.scanner import (
+from multibrain_core.data.sample import Sample
+from multibrain_core.methods.hierarchical.stored.scanner import (
     SCALE_PRIOR,
     SCALES,
     TAILS,
@@ -25,10 +21,16 @@ from multibrain_core.methods.hierarchical.priors.scanner import (
     ScannerEstimate,
     log_student,
 )
-from multibrain_core.methods.hierarchical.scores import fit_scores
-from multibrain_core.methods.hierarchical.sites import SiteMoments
 from multibrain_core.models.base import COVERAGE, Model
 from multibrain_core.values import Array, Indices, Value
+
+EDGES = np.sinh(np.linspace(-3.08, 3.08, 161))
+CELLS = (EDGES[1:] + EDGES[:-1]) / 2
+MEANS = np.sinh(np.linspace(-2.76, 2.76, 73))
+"""Grids of the working scale u, which is standardised over the sources."""
+
+OUTLIER_SHARE = 0.01
+"""The share of a site's people who could have come from any site."""
 
 LEVELS = np.array([0.5, (1 - COVERAGE) / 2, (1 + COVERAGE) / 2])
 KNOTS = np.sinh(np.linspace(-2.5, 2.5, 41))
@@ -44,6 +46,35 @@ MOST_SCORES, MOST_LABELS = 40, 100
 
 UNUSUAL_OFFSET, UNUSUAL_POPULATION = 3.0, 4.0
 """In standard deviations of the prior for an offset, and of the sources' target."""
+
+
+class Populations(Value):
+    """The prior over a new site's mean and spread of the target, on a grid."""
+
+    spreads: Array
+    probabilities: Array
+    """(MEANS, spreads)."""
+
+    def masses(self) -> Array:
+        """Each candidate's distribution, (populations, CELLS), in the order of `probabilities`."""
+        below = ndtr((EDGES - MEANS[:, None, None]) / self.spreads[:, None])
+        masses = np.diff(below.reshape(-1, len(EDGES)), axis=1)
+        anywhere = self.probabilities.ravel() @ masses + 1e-12
+        return (1 - OUTLIER_SHARE) * masses + OUTLIER_SHARE * anywhere
+
+
+class Link(Value):
+    """The rising curve that takes the working scale to the expected score."""
+
+    scores: Array
+    """The expected score in each of CELLS."""
+    variances: Array = Field(alias="doubts")
+    """Its variance, which grows with the distance from the sources."""
+
+    @property
+    def slope(self) -> float:
+        """The rise over one standard deviation of the sources' target."""
+        return float(np.ptp(np.interp([-1, 1], CELLS, self.scores)) / 2)
 
 
 class Quadrature(Value):
@@ -74,26 +105,6 @@ class HierarchicalRegression(Model):
     """Beside a log scale, the same model on the plain one. Their quantiles are averaged: skewed
     labels do not tell whether the scans follow the target or its log."""
 
-    @classmethod
-    def of(cls, sites: SiteMoments, target: Target) -> Self:
-        """The model that the sources' moments give, on the scale that suits their labels."""
-        model = cls._on(Scale.choose(sites, target), sites)
-        if not model.log_scale:
-            return model
-        return model.replace(plain=cls._on(Scale.of(sites, target, PLAIN), sites))
-
-    @classmethod
-    def _on(cls, scale: Scale, sites: SiteMoments) -> Self:
-        (score,) = fit_scores(sites, scale.coding[:, None])
-        link, offset = fit_link(sites, scale, score)
-        return cls(
-            scanner=Scanner.of(sites, [score], [offset]),
-            populations=Populations.of(scale.means, scale.spreads, sites.people),
-            link=link,
-            values=scale.values(EDGES),
-            log_scale=scale.column == LOG,
-        )
-
     def adapt(self, sample: Sample) -> Self:
         if not len(sample):
             return self
@@ -105,13 +116,6 @@ class HierarchicalRegression(Model):
         scores = x @ table.weights + table.intercept
         own = np.column_stack([np.interp(scores, table.scores, row) for row in table.quantiles])
         return (own + self.plain.predict(x)) / 2 if self.plain else own
-
-    def summary(self) -> dict[str, float | str]:
-        return {
-            "working_scale": "log and plain" if self.log_scale else "plain",
-            "signal_to_noise": self.link.slope,
-            "offset_to_noise": float(np.sqrt(self.scanner.offset_variance[0])),
-        }
 
     def remarks(self, sample: Sample) -> list[str]:
         if self.table is None:

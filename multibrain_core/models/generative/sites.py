@@ -1,8 +1,4 @@
-"""The sources' totals, split into what varies within sites and what varies between them.
-
-Tuned on public data: the constants here were chosen with the held-out errors on ABIDE and FCON1000
-in view.
-"""
+"""The sources' totals, split into what varies within sites and what varies between them."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -113,3 +109,16 @@ class SiteMoments:
         """The standard deviation of each of the target's columns, over all people."""
         between = self.people @ (self.outcomes - self.outcome_mean) ** 2
         return np.sqrt((self.yy.diagonal() + between) / self.people.sum())
+
+    @property
+    def spreads(self) -> Array:
+        """Each site's standard deviations of a numeric target's columns.
+
+        They are in proportion to its deviations, and match the exact variance within sites.
+        """
+        known = self.deviations.min(axis=1) > 1e-9
+        variances = np.tile(self.yy.diagonal() / self.freedom, (len(self), 1))
+        if known.any():
+            squares = self.deviations[known] ** 2
+            variances[known] *= squares / np.average(squares, 0, self.people[known])
+        return np.sqrt(variances)

@@ -1,1 +1,0 @@
-"""What the sources say about a target site before its people are seen."""
