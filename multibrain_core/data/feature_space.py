@@ -51,6 +51,8 @@ class Layout(Value):
     """A numeric column's rough size at a typical site, by which a site notices other units."""
     geometry: Geometry | None = None
     """In a study of voxels. It has no features until their components have been found."""
+    parcellation: str = ""
+    """The atlas of the cortical regions at most sites, if their tables tell."""
 
     @property
     def columns(self) -> list[str]:

@@ -101,9 +101,11 @@ def several_maps(count: int, names: tuple[str, ...]) -> str:
     """What to say of a file that should hold one map."""
     if not names:
         return f"it holds {count} maps, where one is needed; save that one by itself"
+    shared = {name.rpartition("_")[0] for name in names}  # Often the subject's ID.
+    example = f"*_{names[0].rpartition('_')[2]}" if len(shared) == 1 and any(shared) else names[0]
     return (
         f"it holds {count} maps ({listed(names)}), where one is needed; "
-        f"choose it by adding #{names[0]} or another of these to the file's name"
+        f"choose it by adding #{example}, or another's name, to the file's name"
     )
 
 

@@ -27,6 +27,7 @@ class Contribution(Value):
     left_out: dict[str, int | None] = Field(default_factory=dict)
     """How many each step of the selection left out. None stands for a few."""
     processing: dict[str, str] = Field(default_factory=dict)
+    parcellation: str = ""
     geometry: Geometry | None = None
 
     @property

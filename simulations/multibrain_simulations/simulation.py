@@ -30,6 +30,7 @@ from multibrain_server.exchange.flower_link import FlowerLink, SiteRefusedError
 from multibrain_server.output import check_free, destination, write_outcome
 from multibrain_server.planning.rehearsal import Forecast, WouldRefuseError, rehearse
 from multibrain_server.results import Outcome
+from multibrain_simulations.copies import check_distinct
 from multibrain_simulations.grid import COORDINATOR, LocalGrid, new_context
 
 SITE_FILES = ("validation.csv", "predictions.csv", "notes.txt", "report.html")
@@ -48,7 +49,9 @@ def read_sites(data: Path, study: Study, site_column: str | None = None) -> list
     folders = [folder for folder in folders if not is_study_output(folder)]
     if not folders:
         raise InputError(f"{data} holds no folders; put each site's tables in a folder of its own.")
-    return [read_site(data_folder(folder), study, folder.name) for folder in folders]
+    sites = [read_site(data_folder(folder), study, folder.name) for folder in folders]
+    check_distinct(sites)
+    return sites
 
 
 def simulated_site(records: Records, folder: Path) -> Site:

@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from multibrain_client.data.measures import is_age, unit_in
 from multibrain_client.data.records import Records
 from multibrain_core.data.feature_space import Covariate, Layout
-from multibrain_core.errors import listed, within
-from multibrain_core.study.column_names import matches
+from multibrain_core.errors import InputError, listed, within
+from multibrain_core.study.column_names import matches, respelled
 from multibrain_core.study.schema import IMAGES, Study
 from multibrain_core.values import Array, Mask
 
@@ -20,6 +21,8 @@ OTHER_UNITS = 8
 OTHER_UNITS_ALONE = 50
 """One feature can differ a lot between populations, as lesions do; cm² against mm² is 100."""
 FEWEST_FOR_UNITS = 5
+OLDEST = 100
+"""Where a site's upper quartile of ages is over this, they are not in years."""
 
 
 def usable(records: Records) -> Mask:
@@ -87,7 +90,7 @@ def _covariate(records: Records, covariate: Covariate) -> Array:
     column = records.covariates[covariate.name]
     if not covariate.levels and not is_text(column):
         return column.to_numpy(dtype=float)[:, None]
-    levels = as_levels(column)
+    levels = as_levels(column).map(lambda v: respelled(v, covariate.levels), na_action="ignore")
     found = sorted(set(levels.dropna()))
     if not set(found) <= set(covariate.levels):
         allowed = listed(covariate.levels) or "numbers"
@@ -161,7 +164,8 @@ def rough_sizes(records: Records, study: Study, rows: Mask, fewest: int) -> dict
 
 
 def check_units(records: Records, study: Study, layout: Layout) -> None:
-    """Stop if a column is grossly larger or smaller here than at a typical site."""
+    """Stop if a column is grossly larger or smaller here than at a typical site, or another."""
+    _check_parcellation(records, layout)
     rows, vouched = usable(records), (*study.same_units, *records.same_units)
     factors = {
         name: size / layout.sizes[name]
@@ -173,6 +177,8 @@ def check_units(records: Records, study: Study, layout: Layout) -> None:
     widespread = bool(features) and np.median([gaps[name] for name in features]) >= OTHER_UNITS
     judged = rough_sizes(records, study, rows, FEWEST_FOR_UNITS)
     for name, gap in gaps.items():
+        if name in judged and is_age(name) and not unit_in(name):
+            _check_years(records, name, judged[name], layout.sizes[name])
         if name in features and widespread and len(features) >= FEWEST_FOR_UNITS:
             suspect = gap >= OTHER_UNITS
         else:
@@ -186,3 +192,27 @@ def check_units(records: Records, study: Study, layout: Layout) -> None:
                 "them, or if the units are the same, name it under 'same_units' in site.toml or "
                 "the study.",
             )
+
+
+def _check_years(records: Records, name: str, size: float, usual: float) -> None:
+    """Children's months are too near adults' years for a ratio to tell them apart."""
+    if (size > OLDEST) != (usual > OLDEST):
+        whose, where = (
+            ("its", "site.toml") if size > OLDEST else ("other sites'", "their site.toml")
+        )
+        raise records.fault(
+            name,
+            f"{whose} values are too large for years; give their unit under [units] in {where}, "
+            f'as in {name} = "months", or if all sites have one unit, name the column under '
+            "'same_units' in site.toml or the study.",
+        )
+
+
+def _check_parcellation(records: Records, layout: Layout) -> None:
+    if records.parcellation and layout.parcellation not in ("", records.parcellation):
+        raise InputError(
+            f"Site {records.site!r}: its cortical regions are of the atlas {records.parcellation}, "
+            f"and the study's of {layout.parcellation}, with other borders under the same names; "
+            f"list tables of that atlas under 'tables' in site.toml, or if these are, put "
+            f'parcellation = "{layout.parcellation}" under [processing] there.'
+        )

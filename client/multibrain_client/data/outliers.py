@@ -10,6 +10,9 @@ from multibrain_core.values import Array, Mask
 FAR = 4
 """Standard deviations from the sources' mean, beyond which they have next to no one."""
 
+EDGE = 2
+"""The same for a covariate such as age, whose range ends sooner than a bell curve's."""
+
 OUTLIER = 10
 """The same, for a value that could move its site's mean, as one without its decimal mark does."""
 
@@ -56,6 +59,19 @@ def remarks(columns: Array, space: Space, subjects: NDArray[np.object_], cells: 
     if len(columns) and (shifted := np.abs(np.median(standard, axis=0)) > FAR).any():
         found.append(f"Most values of {listed(names[shifted])} lie outside the sources' range.")
     return found
+
+
+def beyond_the_sources(columns: Array, space: Space) -> list[str]:
+    """Remarks on the covariates and confounds in which a quarter of a new site lies outside."""
+    counts = np.sum(np.abs(_standard(columns, space)) > EDGE, axis=0)
+    each = list(zip(space.layout.columns, counts, space.centre, EDGE * space.scale, strict=True))
+    return [
+        f"In {name!r}, {count} of {len(columns)} subjects lie outside the sources' usual range "
+        f"({centre - half:.3g} to {centre + half:.3g}). Its effect was extrapolated to them, and "
+        "their predictions may be far off."
+        for name, count, centre, half in each[len(space.layout.features) :]
+        if count > len(columns) / 4
+    ]
 
 
 def _standard(columns: Array, space: Space) -> Array:

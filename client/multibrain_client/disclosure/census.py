@@ -36,6 +36,7 @@ def describe(members: ContributingSet) -> Contribution | None:
         scanners=members.scanners,
         left_out={why: n if policy.allows(n) else None for why, n in members.left_out().items()},
         processing=dict(records.processing),
+        parcellation=records.parcellation,
         geometry=records.scans.geometry if records.scans else None,
     )
 

@@ -84,6 +84,7 @@ def predict_site(file: ModelFile, records: Records) -> Predicted:
 
     predictions, scanners = blank_predictions(sample), dict(adaptation.scanners)
     remarks += [*outliers.remarks(columns, space, subjects, outlying), *_labels_beyond(sample)]
+    remarks += [] if sample.is_source else outliers.beyond_the_sources(columns, space)
     for name in np.unique(scanner).tolist():
         here = scanner == name
         guides = sample.only(here & in_study)

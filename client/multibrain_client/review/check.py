@@ -127,7 +127,7 @@ def _releases(members: ContributingSet) -> dict[str, list[str]]:
     if len(members):
         releases[Reach.SITE] += [
             "The number of people, and the site groups of earlier studies.",
-            "The columns' names and rough sizes, and the processing that site.toml declares.",
+            "The columns' names, atlas and rough sizes, and the processing in site.toml.",
             *(
                 ["The format, size and position of the images' grid."]
                 if members.study.voxelwise

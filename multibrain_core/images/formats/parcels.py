@@ -2,6 +2,7 @@
 
 import csv
 from collections import Counter
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -15,18 +16,19 @@ from multibrain_core.values import Indices, VoxelArray
 ASYMMETRY = 1e-3
 """The share of the largest value by which rounding may part the two halves of a matrix."""
 
+_MISSING = frozenset({"", "na", "n/a", "nan"})
+
 
 def parcels(maps: VoxelArray, names: list[str]) -> Image:
     """The image of (count, parcels) values."""
-    order = _order(names)
     grid = Grid(suffix=".csv", shape=(len(names),), parcels=sorted(names))
-    return Image(grid, len(maps), maps[:, order])
+    return Image(grid, len(maps), maps[:, _order(names)])
 
 
 def connections(matrix: VoxelArray, rows: list[str], columns: list[str]) -> Image:
     """The image of a matrix's upper triangle. The matrix is symmetric, or has one half empty."""
-    if sorted(rows) != sorted(columns) or len(rows) < 2:
-        raise InputError("its rows and columns are not the same parcels; give a square matrix.")
+    if unshared := sorted(set(rows) ^ set(columns)):
+        raise InputError(f"only its rows or its columns have {listed(unshared)}; name both alike.")
     halves = np.triu(matrix, 1), np.tril(matrix, -1).T
     if rows == columns and sum(bool(np.nan_to_num(half).any()) for half in halves) == 1:
         half = next(half for half in halves if np.nan_to_num(half).any())
@@ -43,31 +45,37 @@ def connections(matrix: VoxelArray, rows: list[str], columns: list[str]) -> Imag
 def read_matrix(path: Path, options: ReadOptions) -> Image:
     """Open a square matrix in delimited text, with or without names above and beside it."""
     check_whole(path)
-    text = path.read_text(encoding="utf-8-sig", errors="replace")
-    lines = [line.strip(" ") for line in text.splitlines() if line.strip() and line[0] != "#"]
-    separator = next((mark for mark in "\t;," if mark in lines[-1]), " ")
-    rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
-    height, width = len(rows), len(rows[-1])
-    if height == width and (len(rows[0]) < width or np.isnan(_numbers(rows[:1])[0, 0])):
-        has_names = len(rows[0]) < width or rows[0][1:] == [row[0] for row in rows[1:]]
-    else:
-        has_names = height == width + 1
-    size = height - has_names
-    if width - size not in (0, has_names) or any(len(row) != width for row in rows[has_names:]):
+    rows = _rows(path.read_text(encoding="utf-8-sig", errors="replace"))
+    height, width = len(rows), max(map(len, rows), default=0)
+    has_header = height > width or (height > 1 and _is_header(rows[0], width))
+    body, size = rows[has_header:], height - has_header
+    if size < 2 or width - size not in (0, has_header) or {*map(len, body)} != {width}:
         raise InputError(
             f"it has {height} rows of {width} cells, and is no square matrix; "
             "give one of connectivity, or list a table under 'tables' in site.toml."
         )
     numbered = [f"{number:0{len(str(size))}}" for number in range(1, size + 1)]
-    names = rows[0][-size:] if has_names else numbered
-    cells = [row[-size:] for row in rows[has_names:]]
-    matrix = _numbers(cells)
-    if words := set(np.char.lower(np.array(cells)[np.isnan(matrix)])) - {"", "na", "n/a", "nan"}:
-        raise InputError(
-            f"{str(min(words))!r:.40} is not a number; write numbers with decimal points, under "
-            "and beside the same names if there are any."
-        )
-    return connections(matrix, names, names)
+    above = rows[0][-size:] if has_header else numbered
+    matrix = _numbers(cells := [row[-size:] for row in body])
+    if words := set(np.char.lower(np.array(cells))[np.isnan(matrix)]) - _MISSING:
+        raise InputError(f"{str(min(words))!r:.40} is not a number; write numbers such as -0.25.")
+    return connections(matrix, [row[0] for row in body] if width > size else above, above)
+
+
+def _rows(text: str) -> list[list[str]]:
+    lines = [line.strip(" ") for line in text.splitlines() if line.strip() and line[0] != "#"]
+    separator = next((mark for mark in "\t;," if mark in "".join(lines[-1:])), " ")
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    rows = [list(map(str.strip, row)) for row in reader]
+    return rows if any(row[-1] for row in rows) else [row[:-1] for row in rows]
+
+
+def _is_header(row: list[str], width: int) -> bool:
+    """Whether a first row holds names: words, or rising whole numbers after an empty corner."""
+    numbers = _numbers([row])[0]
+    if len(row) < width or {cell.lower() for cell in compress(row, np.isnan(numbers))} - _MISSING:
+        return True
+    return not row[0] and all(map(str.isdigit, row[1:])) and bool(np.all(np.diff(numbers[1:]) > 0))
 
 
 def _numbers(rows: list[list[str]]) -> VoxelArray:

@@ -16,8 +16,8 @@ from multibrain_core.study.schema import Study
 from multibrain_core.values import Array
 
 BETWEEN = 0.001
-"""The weight of differences between scanners, whose offsets would bias the slopes. It only
-decides for a confound that no scanner's people differ in, such as the field strength."""
+"""The weight of differences between scanners, whose offsets would bias the slopes. A
+confound that varies no more than this leaves, such as the field strength, gets no slope."""
 
 
 class Products(NamedTuple):

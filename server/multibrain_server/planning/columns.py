@@ -1,12 +1,13 @@
 """Agree on a study's columns from what the sites say they have."""
 
 from collections import Counter, defaultdict
-from statistics import median_low
+from statistics import median_low, mode
 
 from multibrain_core.data.feature_space import Covariate, Layout
 from multibrain_core.errors import InputError, listed
 from multibrain_core.images.geometry import most_usual
 from multibrain_core.protocol.census import Contribution
+from multibrain_core.study.column_names import respelled
 from multibrain_core.study.schema import IMAGES, Study
 
 
@@ -32,7 +33,9 @@ def agree_on_layout(
             if name in used:
                 sizes[name].append(size)
     geometries = [source.geometry for source in sources.values() if source.geometry]
+    atlases = sorted(filter(None, (source.parcellation for source in sources.values())))
     layout = Layout(
+        parcellation=mode(atlases) if atlases and features else "",
         geometry=most_usual(geometries) if geometries else None,
         features=features,
         covariates=tuple(_covariate(name, study, sources) for name in sorted(study.extras)),
@@ -45,6 +48,8 @@ def _covariate(name: str, study: Study, sources: dict[str, Contribution]) -> Cov
     if name in study.levels:
         return Covariate(name=name, levels=study.levels[name])
     found = {site: source.levels[name] for site, source in sources.items() if name in source.levels}
+    first = next(filter(None, found.values()), ())
+    found = {site: tuple(respelled(level, first) for level in own) for site, own in found.items()}
     texts = [levels for levels in found.values() if not all(map(_is_number, levels))]
     if not texts and len(found) < len(sources):
         return Covariate(name=name)

@@ -1,10 +1,13 @@
 """Standardise the columns over all sources, and set aside those that fail the last checks."""
 
+from itertools import combinations
+
 import numpy as np
 
 from multibrain_core.data.feature_space import Space
 from multibrain_core.data.sample import Target
 from multibrain_core.errors import InputError, listed
+from multibrain_core.federation.plan import Plan
 from multibrain_core.federation.roster import Roster
 from multibrain_core.federation.rounds import Question, ask
 from multibrain_core.statistics.preparation.screening import (
@@ -38,6 +41,7 @@ async def standardise(study: Study, settled: Settled) -> tuple[Space, dict[str, 
     sums = await by_group([ColumnSums(with_log=log, centre=0 * unit, unit=unit)] * len(people))
     means = sums / people[:, None] * unit
     squares = await by_group([ColumnSquares(with_log=log, centre=m, unit=unit) for m in means])
+    _check_copies(plan, np.hstack([sums, squares]))
     dominated = np.zeros_like(squares)
     if not settled.policy.open:
         dominated = await by_group(
@@ -77,3 +81,14 @@ async def standardise(study: Study, settled: Settled) -> tuple[Space, dict[str, 
     scale[variance < NEGLIGIBLE] = 1
     used = [index for index, name in enumerate(layout.columns) if name not in reasons]
     return Space(layout=kept, target=target, centre=centre[used], scale=scale[used]), reasons
+
+
+def _check_copies(plan: Plan, moments: Array) -> None:
+    """Site groups with the same sums and squares of every feature hold the same people."""
+    for (one, ours), (other, theirs) in combinations(zip(plan.groups, moments, strict=True), 2):
+        sites = sorted({part.site for part in plan.parts if part.group in (one, other)})
+        if plan.layout.features and len(sites) > 1 and np.allclose(ours, theirs, rtol=1e-9, atol=0):
+            raise InputError(
+                f"The sites {listed(sites)} hold the same data twice, so people would be validated "
+                "on themselves; take the copy out of the study."
+            )

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 from multibrain_client.reading.formats.spreadsheets import read_delimited
 from multibrain_client.reading.formats.table import Table, TableOptions, from_rows
 from multibrain_core.errors import InputError, within
+from multibrain_core.study.column_names import fold
 from multibrain_core.study.toml import MOST_SETTINGS_BYTES, read_text
 
 ID_COLUMN = "names"
@@ -20,7 +21,11 @@ _NO_REGIONS = ("unknown", "corpuscallosum")
 
 def read_exports(files: Mapping[Path, str], options: TableOptions) -> Iterator[Table]:
     """The tables `<title>_catROIs_<atlas>_<measure>.csv`."""
-    known = options._replace(recognised=lambda row: options.recognised(row) + (ID_COLUMN in row))
+
+    def recognised(row: Sequence[str]) -> int:
+        return options.recognised(row) + (ID_COLUMN in map(fold, row))
+
+    known = options._replace(recognised=recognised)
     for path, file in files.items():
         with within(file):
             tables = read_delimited(path, file, known) or [Table(file, [], [])]
@@ -54,6 +59,8 @@ def _as_freesurfer(table: Table, options: TableOptions) -> Table:
     found = _DESIKAN.search(table.file)
     if not found or not table.header or options.recognised(table.header[1:]):
         return table
-    kept = [i for i, name in enumerate(table.header) if name[1:] not in _NO_REGIONS]
-    header = [re.sub(r"^([lr])(.+)", rf"\1h_\2_{found[1]}", table.header[i]) for i in kept]
+    names = list(map(fold, table.header))
+    kept = [i for i, name in enumerate(names) if name[1:] not in _NO_REGIONS]
+    kept.sort(key=lambda i: names[i] != ID_COLUMN)
+    header = [re.sub(r"^([lr])(.+)", rf"\1h_\2_{found[1]}", names[i]) for i in kept]
     return replace(table, header=header, columns=[table.columns[i] for i in kept])

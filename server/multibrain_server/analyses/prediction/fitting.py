@@ -1,13 +1,14 @@
 """Fit every method without each group in turn, and on all sources, in the same rounds."""
 
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 from scipy.linalg import pinvh
 
 from multibrain_core.data.confounds import Adjustment
 from multibrain_core.data.feature_space import Space
-from multibrain_core.errors import FitError
+from multibrain_core.errors import FitError, InputError
 from multibrain_core.federation.plan import Plan
 from multibrain_core.federation.protected.target import NoisyTarget
 from multibrain_core.federation.rounds import together
@@ -15,9 +16,10 @@ from multibrain_core.federation.sources import Sources
 from multibrain_core.methods.fitted import Fitted
 from multibrain_core.privacy.policy import Policy
 from multibrain_core.protocol.census import Census
-from multibrain_core.statistics.sums.confounds import ConfoundProducts
+from multibrain_core.statistics.sums.confounds import BETWEEN, ConfoundProducts
 from multibrain_core.study.method_specs import METHODS
 from multibrain_core.study.schema import Study
+from multibrain_core.values import Mask
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,8 @@ async def fit_all(
         )
 
     folds = {fold: sources(fold) for fold in (*plan.groups, None)}
-    each = await together(_adjusted(study, space, fold) for fold in folds.values())
+    people = folds[None].people
+    each = await together(_adjusted(study, space, fold, people) for fold in folds.values())
     adjusted = dict(zip(folds, each, strict=True))
     jobs = [(fold, method) for fold in folds for method in study.all_methods]
     # The baseline keeps the confounds as predictors: the scans must add to what they tell.
@@ -85,7 +88,7 @@ async def fit_all(
     return Fits({group: models(group) for group in plan.groups}, models(None), failures)
 
 
-async def _adjusted(study: Study, space: Space, sources: Sources) -> Sources:
+async def _adjusted(study: Study, space: Space, sources: Sources, everyone: int) -> Sources:
     """The sources with the confounds regressed out, by least squares on these sources alone."""
     if not (confounds := space.places(study.adjust_for)):
         return sources
@@ -100,7 +103,11 @@ async def _adjusted(study: Study, space: Space, sources: Sources) -> Sources:
         within = sources.noisy.calibrated(sources.groups).values()
         xy, yy = (np.sum(each, axis=0) for each in zip(*within, strict=True))
         scatter[:, :-1] -= xy[list(confounds)] @ pinvh(yy, rtol=1e-9) @ xy.T
-    inverse = pinvh(scatter[:, list(confounds)], atol=1e-9 * sources.people)
+    # Columns are standardised, so differences between scanners alone give at most half of this.
+    least = 2 * BETWEEN * everyone
+    if sources.people == everyone and not sources.noisy:
+        _check_vary(study, space, np.diag(scatter[:, list(confounds)]) > least)
+    inverse = pinvh(scatter[:, list(confounds)], atol=least)
     covariates = space.places(study.covariates)
     adjustment = Adjustment(
         confounds=confounds, covariates=covariates, slopes=inverse @ scatter[:, : space.components]
@@ -109,6 +116,19 @@ async def _adjusted(study: Study, space: Space, sources: Sources) -> Sources:
     return replace(
         sources, dimensions=dimensions, covariates=len(covariates), adjustment=adjustment
     )
+
+
+def _check_vary(study: Study, space: Space, varies: Mask) -> None:
+    """A slope between sites would hold all else in which they differ, the target included."""
+    varying = set(compress(space.places(study.adjust_for), varies))
+    for name in study.adjust_for:
+        if (places := space.places((name,))) and varying.isdisjoint(places):
+            whom = f"those of class {study.reference!r}" if study.reference else "the people"
+            raise InputError(
+                f"Column {name!r} cannot be adjusted for: it is the same for {whom} of each "
+                "scanner, so its effect cannot be told from the scanners' own; take it out of "
+                "'adjust_for' in the study."
+            )
 
 
 async def _attempt(method: str, sources: Sources) -> Fitted | str:
