@@ -190,6 +190,7 @@ def run_records(
         raise InputError(f"The policy is {policy!r}; choose 'default' or 'open'.")
     if policy == "open":
         records = [replace(each, policy=OPEN) for each in records]
+        study = study.replace(release="exact") if study.protected else study
     if report:
         return simulate(study, records, folder)
     return federate(study, [simulated_site(each, folder) for each in records])

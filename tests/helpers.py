@@ -36,7 +36,8 @@ F = 2
 
 
 def age_study(**settings):
-    return Study(**{"target": "age", "features": ["*_thickness"]} | settings)
+    """With exact release, since most tests compare numbers with an independent computation."""
+    return Study(**{"target": "age", "features": ["*_thickness"], "release": "exact"} | settings)
 
 
 def diagnosis_study(**settings):

@@ -17,7 +17,8 @@ SMALL = Brains((14, 16, 12))
 
 
 def image_study(**settings):
-    return Study(**{"target": "age", "features": "images", "methods": ["pooled"]} | settings)
+    usual = {"target": "age", "features": "images", "methods": ["pooled"], "release": "exact"}
+    return Study(**usual | settings)
 
 
 @dataclass

@@ -55,6 +55,9 @@ def approve(
     site_dir: SiteFolder = Path(),
     study: StudyName = None,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+    exact: Annotated[
+        bool, typer.Option("--exact", help="Consent to a study that adds no noise.")
+    ] = False,
 ) -> None:
     """See what a waiting study would use and release, and approve it."""
     from multibrain_client.daemon.home import SiteFolder
@@ -66,8 +69,10 @@ def approve(
     offer = home.approvals.waiting(study)
     show_check(check_study(offer.study, site_dir, home.name))
     typer.echo("\n".join(describe(offer, home.name, home.approvals.pins)))
+    if offer.study.release == "exact" and not exact:
+        home.approvals.approve(offer)  # It refuses, before the operator is asked in vain.
     if yes or typer.confirm("Take part in this study?", abort=True):
-        home.approvals.approve(offer)
+        home.approvals.approve(offer, exact)
         typer.echo(f"Approved. Predictions will be in {home.output(study_id(offer.study))}.")
 
 

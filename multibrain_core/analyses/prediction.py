@@ -5,7 +5,12 @@ from typing import Literal
 from multibrain_core.errors import listed
 from multibrain_core.methods.fitted import Fitted
 from multibrain_core.statistics.protected.scores import ExpectedScores, NoisyScores
-from multibrain_core.statistics.protected.target import ClippingGain, TargetProducts, TargetTotal
+from multibrain_core.statistics.protected.target import (
+    ClippingGain,
+    TargetProducts,
+    TargetTotal,
+    TargetVariation,
+)
 from multibrain_core.statistics.reporting import validation
 from multibrain_core.statistics.reporting.demographics import WithinScanners
 from multibrain_core.statistics.reporting.embedding import EmbeddingDistance, MeanEmbedding
@@ -70,6 +75,7 @@ SPEC = AnalysisSpec(
         ClippingGain,
         TargetProducts,
         TargetTotal,
+        TargetVariation,
         ExpectedScores,
         NoisyScores,
     ),

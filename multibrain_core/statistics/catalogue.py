@@ -52,7 +52,7 @@ STATISTICS: tuple[type[Statistic[Any]], ...] = (
     confounds.ConfoundProducts,
     demographics.Demographics, demographics.WithinScanners,
     embedding.MeanEmbedding, embedding.EmbeddingDistance,
-    target.TargetHistogram, target.TargetPowers, target.TargetTotal, target.TargetProducts,
+    target.TargetHistogram, target.TargetTotal, target.TargetVariation, target.TargetProducts,
     target.ClippingGain, scores.ExpectedScores, scores.NoisyScores,
 )  # fmt: skip
 

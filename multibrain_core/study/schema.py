@@ -122,7 +122,7 @@ class Study(Value):
     """For `pls-stack`, each region's columns or patterns, where their names do not tell."""
     export: Annotated[tuple[Export, ...], BeforeValidator(_one_or_more)] = ()
     """Further tables that each site writes for itself."""
-    release: Literal["protected", "exact"] = "exact"
+    release: Literal["protected", "exact"] = "protected"
     """Whether totals that depend on a clinical value get noise, or need each site's consent."""
     epsilon: Epsilon | None = None
     """What the study spends of each person's privacy, if less than every site allows."""

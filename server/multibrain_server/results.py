@@ -8,7 +8,7 @@ from pydantic import Field
 
 from multibrain_core import __version__
 from multibrain_core.methods.model_file import ModelFile
-from multibrain_core.privacy.gaussian import DELTA
+from multibrain_core.privacy.gaussian import DELTA, best_guess
 from multibrain_core.privacy.policy import Policy
 from multibrain_core.study.schema import Study
 from multibrain_core.values import Value
@@ -72,6 +72,10 @@ class Protection(Value):
     """The noisy number of people in each class."""
     simulated: bool = False
     """Whether the noise follows from the study's seed, and so protects nobody."""
+
+    @property
+    def best_guess(self) -> float:
+        return best_guess(self.mu)
 
 
 class StudyResults(Value):

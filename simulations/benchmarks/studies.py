@@ -26,8 +26,9 @@ def public(name: str) -> Tables:
 
 
 def study_of(target: str, **settings: Any) -> Study:
-    """A study of a target from regional thickness."""
-    return Study.model_validate({"target": target, "features": ["*_thickness"], **settings})
+    """A study of a target from regional thickness, with exact release unless it is set."""
+    usual = {"target": target, "features": ["*_thickness"], "release": "exact"}
+    return Study.model_validate(usual | settings)
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,10 @@ def read(write):
     def read(files, toml=None, **study):
         files = files if isinstance(files, dict) else {"t.csv": files}
         folder = write(files if toml is None else files | {"site.toml": toml})
-        return read_site(folder, Study(**{"target": "age", "features": "*_thickness"} | study))
+        return read_site(
+            folder,
+            Study(**{"target": "age", "features": "*_thickness", "release": "exact"} | study),
+        )
 
     return read
 

@@ -20,7 +20,11 @@ EVERY = {"features": "*_thickness", "methods": "all", "validation": {"labels": 1
 STUDIES = {
     "age": Study(target="age", covariates="sex", **EVERY),
     "diagnosis": Study(
-        target="diagnosis", classes=("control", "patient"), adjust_for="age", **EVERY
+        release="exact",
+        target="diagnosis",
+        classes=("control", "patient"),
+        adjust_for="age",
+        **EVERY,
     ),
     "images": Study(target="age", features="images", methods=("pooled", "combat")),
 }

@@ -15,6 +15,7 @@ from multibrain_core.analyses.prediction import FinalModels, HeldOut
 from multibrain_core.errors import FitError
 from multibrain_core.methods.model_file import ModelFile
 from multibrain_core.privacy.refusal import Refusal, require
+from multibrain_core.system.files import write_whole
 
 log = logging.getLogger(__name__)
 
@@ -23,8 +24,15 @@ def take(step: HeldOut | FinalModels, state: ScaledState, folder: Path) -> None:
     """Take one step of the analysis. Any output goes into `folder`."""
     if isinstance(step, HeldOut):
         _validate(step, state)
-    else:
+    elif not state.study.protected:
         _write(step, state, folder)
+    else:
+        try:
+            _write(step, state, folder)
+        except (ArithmeticError, FitError, LookupError, ValueError):
+            # Adapting reads the labels, so a refusal could tell the coordinator of them.
+            log.exception("Site %r could not apply the final models.", state.records.site)
+            write_whole(folder / "notes.txt", b"The final models failed here; see the log.\n")
 
 
 def _validate(step: HeldOut, state: ScaledState) -> None:
@@ -60,6 +68,11 @@ def _write(step: FinalModels, state: ScaledState, folder: Path) -> None:
             notes = ["One extreme label was capped for fitting, and scored as it is."]
     elif members.labelled:
         notes = ["This site was in no group, so its labels only adapted the models here."]
+    if study.protected:
+        notes.append(
+            f"{study.target!r} left this site only in sums with noise. The scores on this page are "
+            "exact, and stay here. `multibrain site log` shows what is left of the privacy budget."
+        )
     if state.stream and "combat" in step.models and "harmonised" in study.export:
         notes.append(state.stream.export(folder))
     write_results(folder, state.records, files, held_out, notes, step.method)

@@ -40,10 +40,19 @@ class Approvals:
         return True
 
     def allows(self, offer: Offer) -> bool:
-        approved = offer in Offer.load_readable([self._path("approved", offer)])
+        """An exact study needs consent to that too, which no approval of 0.1.0 gave."""
+        kinds = ("approved", "exact") if offer.study.release == "exact" else ("approved",)
+        approved = all(offer in Offer.load_readable([self._path(kind, offer)]) for kind in kinds)
         return approved and offer.keys.items() <= self.pins.items()
 
-    def approve(self, offer: Offer) -> None:
+    def approve(self, offer: Offer, exact: bool = False) -> None:
+        if offer.study.release == "exact":
+            if not exact:
+                raise InputError(
+                    "This study asks for exact release, which does not protect clinical values; "
+                    "if the consortium's agreement allows that, approve it with --exact."
+                )
+            offer.save(self._path("exact", offer))
         Pins(keys=self.pins | offer.keys).save(self._pins)
         offer.save(self._path("approved", offer))
 
@@ -51,6 +60,7 @@ class Approvals:
         """Withdraw one approval, which need not be named if it is the only one."""
         name = study_id(_pick(self._offers("approved"), name, "approved").study)
         (self.folder / "approved" / f"{name}.json").unlink()
+        (self.folder / "exact" / f"{name}.json").unlink(missing_ok=True)
         return name
 
     def waiting(self, name: str | None = None) -> Offer:

@@ -112,7 +112,7 @@ class Contents:
                 {name: columns[key].cells for name, key in choice.covariates.items()}, subjects
             ),
             target=pd.Series(np.where(other_level, np.nan, labels), subjects, name=study.target),
-            policy=Policy(min_subjects=choice.settings.policy.min_subjects),
+            policy=Policy(**dict(choice.settings.policy)),
             files={choice.names.get(k, k): c.file for k, c in columns.items() if k != SCANNER_KEY},
             notes=(*_sentences(remarks), *_empty(columns)),
             scanners={row: name for row, name in scanners if isinstance(name, str)},

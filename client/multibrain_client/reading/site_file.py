@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 from multibrain_core.errors import InputError, listed
 from multibrain_core.images.formats.image import Orientation, ReadOptions
 from multibrain_core.images.read import file_and_map
-from multibrain_core.privacy.policy import Policy
+from multibrain_core.privacy.policy import Epsilon, Policy
 from multibrain_core.study.column_names import canonical_level, snake_case, tidy
 from multibrain_core.study.schema import Name, Names
 from multibrain_core.values import Value
@@ -82,9 +82,12 @@ def _name_pattern(pattern: str) -> str:
 
 
 class SitePolicy(Value):
-    """The `[policy]` table of site.toml, by which a site tightens the disclosure rules."""
+    """The `[policy]` table of site.toml, in which a site sets its own limits."""
 
     min_subjects: int = Field(default=FEWEST_SUBJECTS, ge=FEWEST_SUBJECTS, strict=True)
+    epsilon: Epsilon = Policy().epsilon
+    budget: float = Field(default=Policy().budget, ge=0)
+    demographic: Names = Policy().demographic
 
 
 class SiteFile(Value):

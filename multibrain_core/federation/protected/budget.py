@@ -12,8 +12,8 @@ from multibrain_core.privacy.gaussian import GRID, share_deviation
 from multibrain_core.statistics.protected.base import Protected
 from multibrain_core.values import Array
 
-SCALE_SHARE = 0.15
-"""Of μ², for the mean and spread of a numeric target. The preparation spends it."""
+SCALE_SHARE = 0.12
+"""Of μ², for the rough size of a numeric target. The preparation spends it."""
 
 
 @dataclass(frozen=True)

@@ -12,15 +12,16 @@ SIGNALS = np.geomspace(1e-6, 10, 57)
 """The same for the variance of a feature's weight, as a multiple of the target's variance."""
 
 
-def shrunk_means(means: Array, variances: Array) -> Array:
-    """The posterior means of cells, (cells, codes), given noisy ones that vary around one level."""
+def shrunk_means(means: Array, variances: Array) -> tuple[Array, Array]:
+    """The posterior means and variances of cells' codes, given noisy ones around one level."""
     weights = 1 / (SPREADS[:, None] ** 2 + variances)
     level = weights @ means / weights.sum(axis=1, keepdims=True)
     deviations = means - level[:, None]
     misfit = np.sum(weights[..., None] * deviations**2 - np.log(weights[..., None]), axis=(1, 2))
     misfit += means.shape[1] * np.log(weights.sum(axis=1))
     shrunk = means - (variances * weights)[..., None] * deviations
-    return np.tensordot(softmax(-misfit / 2), shrunk, 1)
+    posterior = softmax(-misfit / 2)
+    return np.tensordot(posterior, shrunk, 1), posterior @ (variances * (1 - variances * weights))
 
 
 def calibrating_factors(

@@ -5,45 +5,21 @@ predictors within scanners. Both leave once, and serve all methods and folds.
 """
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag, pinvh
-from scipy.special import ndtr
 
-from multibrain_core.data.feature_space import Space
 from multibrain_core.data.sample import Target
-from multibrain_core.federation.plan import Plan
-from multibrain_core.federation.protected.budget import Budget, Noisy, ask_noisy
+from multibrain_core.federation.protected.budget import Noisy
 from multibrain_core.federation.protected.shrinkage import calibrating_factors, shrunk_means
 from multibrain_core.federation.roster import Roster
 from multibrain_core.federation.rounds import Question, ask, together
 from multibrain_core.numerics.design import contrasts
 from multibrain_core.numerics.moments import Moments
-from multibrain_core.statistics.protected.target import (
-    WINSOR,
-    ClippingGain,
-    TargetProducts,
-    TargetTotal,
-)
 from multibrain_core.statistics.sums.moments import SecondMoments, SiteSums, Sums
 from multibrain_core.statistics.sums.spread import Deviations, TargetSpread
 from multibrain_core.values import Array
-
-STATISTICS = (SecondMoments, SiteSums, ClippingGain, TargetProducts, TargetTotal)
-"""All that `NoisyTarget.gather` asks for."""
-
-TOTALS_SHARE = 0.13
-"""Of μ², for the scanners' totals. The products have the rest."""
-
-RADIUS = 0.85
-"""Of the rows' root mean square length, which is a little under their median."""
-
-FURTHEST = 2.0
-"""Standard deviations at which a numeric target is cut off in a scanner's total."""
-
-COVARIATE_SHARE = 0.06
-"""A covariate's variance in the released rows, as a share of all features'."""
 
 MOST_EXPLAINED = 0.95
 """Of the target's variance within a group's scanners. Noise alone could pass 1."""
@@ -78,55 +54,10 @@ class NoisyTarget:
     transform: Array
     products: dict[int, Noisy]
     """For each group, (predictors, codes), with the loss from clipping undone."""
+    variance: float
+    variance_error: float
+    """Of a numeric target within cells, and the relative variance of that estimate."""
     _folds: dict[tuple[int, ...], dict[int, tuple[Array, Array]]] = field(default_factory=dict)
-
-    @classmethod
-    async def gather(cls, plan: Plan, space: Space, budget: Budget) -> Self:
-        """Ask for the predictors' exact moments, and then for the target's noisy totals."""
-        groups, rosters = [Roster(groups=(group,)) for group in plan.groups], _cells(plan)
-        questions = [Question(SecondMoments(), roster) for roster in groups]
-        totals = await ask(questions + [Question(SiteSums(), roster) for roster in rosters])
-        predictors = dict(zip(plan.groups, totals, strict=False))
-        people, sums, withheld = map(np.array, zip(*totals[len(groups) :], strict=True))
-        means, within = sums / people[:, None], {}
-        for group, moments in predictors.items():
-            own = np.array([roster.groups == (group,) for roster in rosters])
-            rest = (moments.sums - sums[own].sum(0)) / np.maximum(people[own] @ withheld[own], 1)
-            means[own] = np.where(withheld[own], rest, means[own])
-            within[group] = moments.products - (people[own] * means[own].T) @ means[own]
-
-        covariance = np.sum(list(within.values()), axis=0) / people.sum()
-        transform = _transform(covariance, space.components)
-        radius = RADIUS * np.sqrt(np.vdot(transform, covariance @ transform))
-        classes = len(space.target.classes)
-        longest, furthest = (np.sqrt(1 - 1 / classes),) * 2 if classes else (WINSOR, FURTHEST)
-        products = TargetProducts(
-            mu=budget.share(1 - TOTALS_SHARE).mu,
-            bound=radius * longest,
-            transform=transform,
-            radius=radius,
-        )
-        gain = ClippingGain(transform=transform, radius=radius)
-        total = TargetTotal(mu=budget.share(TOTALS_SHARE).mu, bound=furthest)
-        steps: list[Any] = [
-            ask_noisy(products, groups, plan),
-            ask([Question(gain, roster) for roster in groups]),
-            ask_noisy(total, rosters, plan),
-        ]
-        noisy, gains, by_cell = await together(steps)
-        # Cutting a Gaussian target off shrinks its products by the share that is left uncut.
-        uncut = 1 if classes else 2 * ndtr(WINSOR) - 1
-        unclipped = {}
-        for group, (sums, variance), (kept,) in zip(plan.groups, noisy, gains, strict=True):
-            factor = predictors[group].people / kept / uncut
-            unclipped[group] = Noisy(factor * sums, factor**2 * variance)
-        cells = [
-            Cell(roster, round(n), mean, sums / n, variance / n**2)
-            for roster, n, mean, (sums, variance) in zip(
-                rosters, people, means, by_cell, strict=True
-            )
-        ]
-        return cls(space.target, space.components, predictors, within, cells, transform, unclipped)
 
     @property
     def by_cell(self) -> tuple[Array, Array, Array]:
@@ -142,7 +73,7 @@ class NoisyTarget:
         """These groups' cells, each with its posterior mean of the target's columns."""
         cells = [cell for cell in self.cells if cell.roster.groups[0] in groups]
         *_, codes, variances = zip(*cells, strict=True)
-        means = self.columns(shrunk_means(np.array(codes), np.array(variances)))
+        means = self.columns(shrunk_means(np.array(codes), np.array(variances))[0])
         if self.target.classes:
             means = np.maximum(means + 1 / self.target.width, RAREST)
             means /= means.sum(axis=1, keepdims=True)
@@ -162,33 +93,24 @@ class NoisyTarget:
 
     def scatter(self, groups: tuple[int, ...]) -> dict[int, Array]:
         """For each of these groups, the scatter of the target's columns within its cells."""
-        means = self.means(groups)
-        people = np.array([cell.people for cell, _ in means])
         scatter = {group: np.zeros((self.target.width,) * 2) for group in groups}
-        if self.target.classes:
-            for cell, mean in means:
-                scatter[cell.roster.groups[0]] += cell.people * (
-                    np.diag(mean) - np.outer(mean, mean)
-                )
-            return scatter
-        # The target was standardised, so what does not lie between cells lies within them.
-        between = np.cov([mean.item() for _, mean in means], aweights=people, ddof=0)
-        return {g: scatter[g] + max(1 - between, 0.1) * self.predictors[g].people for g in groups}
+        for cell, mean in self.means(groups):
+            each = np.diag(mean) - np.outer(mean, mean) if self.target.classes else self.variance
+            scatter[cell.roster.groups[0]] += cell.people * each
+        return scatter
 
     def variation(self) -> tuple[Array, float]:
         """Everyone's scatter of the target's columns within cells, without bias, and its error.
 
-        The error is the variance that the cells' noise gives it, relative to its square.
+        The error is the variance that the noise gives it, relative to its square.
         """
         people, codes, variances = self.by_cell
+        if not self.target.classes:
+            return people.sum() * self.variance * np.eye(1), self.variance_error
         squares = (people * codes.T) @ codes - people @ variances * np.eye(codes.shape[1])
-        if self.target.classes:
-            rates = self.columns(people @ codes) + people.sum() / self.target.width
-            corners = contrasts(self.target.width)
-            total = corners * rates @ corners.T
-        else:
-            total = people.sum() * np.eye(1)
-        scatter = self.columns(self.columns(total - squares).T)
+        counts = self.columns(people @ codes) + people.sum() / self.target.width
+        corners = contrasts(self.target.width)
+        scatter = corners.T @ (corners * counts @ corners.T - squares) @ corners
         least = np.sum(list(self.scatter(tuple(self.predictors)).values()), axis=0) / 2
         if np.any(np.diag(scatter) < np.diag(least)):
             scatter = least
@@ -262,35 +184,3 @@ class NoisyTarget:
             return total
 
         return await together(map(one, questions))
-
-
-def _cells(plan: Plan) -> list[Roster]:
-    return [
-        Roster(groups=(part.group,), site=part.site, scanner=scanner)
-        for part in plan.parts
-        if part.group is not None
-        for scanner in (range(len(part.scanners)) if part.scanners else [None])
-    ]
-
-
-def _transform(covariance: Array, features: int) -> Array:
-    """(predictors, predictors): the map to the rows that are clipped and released.
-
-    The features lose what the covariates explain of them, and are then half whitened: a component
-    of variance v gets variance √v. Whitening fully would spend as much on the components that
-    hold only noise as on those that hold most of the brain.
-    """
-    of_features, of_covariates = slice(features), slice(features, None)
-    covariates = covariance[of_covariates, of_covariates]
-    slopes = np.linalg.pinv(covariates, rcond=1e-9) @ covariance[of_covariates, of_features]
-    residual = (
-        covariance[of_features, of_features] - covariance[of_features, of_covariates] @ slopes
-    )
-    values, vectors = np.linalg.eigh(residual)
-    values = values.clip(1e-6 * values.max())
-    transform = np.zeros_like(covariance)
-    transform[:, of_features] = np.vstack([np.eye(features), -slopes]) @ vectors * values**-0.25
-    spreads, turn = np.linalg.eigh(covariates)
-    wanted = COVARIATE_SHARE * np.sqrt(values).sum()
-    transform[of_covariates, of_covariates] = turn * np.sqrt(wanted / spreads.clip(1e-3))
-    return transform

@@ -40,7 +40,7 @@ def terms(known: Array, y: Array, target: Target) -> Array:
     """(people, 3, methods, classes or 1): what each adds to the loss, the ranking and the hits.
 
     The first method is the baseline, and the others' loss terms are their differences from its.
-    It ranks nobody, so the squares of the target's columns take the place of its ranking term.
+    It ranks nobody, so a person's class takes the place of its ranking term.
     """
     given, within = np.moveaxis(known, 1, 0)
     if target.classes:
@@ -53,7 +53,7 @@ def terms(known: Array, y: Array, target: Target) -> Array:
         covered = (given[..., 1] <= truth) & (truth <= given[..., 2])
         found = np.stack([error, product, covered], axis=1)[..., None]
     found[:, 0, 1:] -= found[:, 0, :1]
-    found[:, 1, 0] = target.columns(y) ** 2
+    found[:, 1, 0] = target.columns(y) if target.classes else 0
     return found
 
 

@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple
 
 import numpy as np
+from pydantic import Field
 
 from multibrain_core.data.sample import MemberSample, Reads, Target
 from multibrain_core.numerics.design import contrasts
@@ -11,9 +12,6 @@ from multibrain_core.statistics.protected.base import Protected
 from multibrain_core.statistics.releases import PerColumn, Releases, Scalars, Sizes
 from multibrain_core.study.schema import Study
 from multibrain_core.values import Array
-
-WINSOR = 1.25
-"""Standard deviations at which a numeric target is cut off in its products with the predictors."""
 
 CENTRINGS = 3
 """Clipping moves a scanner's mean row, and centring lengthens some rows. This many turns settle."""
@@ -25,45 +23,25 @@ def code(y: Array, target: Target) -> Array:
     return contrasts(len(columns)) @ columns if target.classes else columns
 
 
-class _OfNumbers(Protected):
+class TargetHistogram(Protected):
+    """Noisy counts of everyone's target in some bins, which show its rough size."""
+
+    kind: Literal["target-histogram"] = "target-histogram"
     reach = Reach.EVERYONE
     stage = Stage.SCALING
     reads = Reads.TARGET
 
+    edges: Array
+
     @classmethod
     def serves(cls, study: Study) -> bool:
         return not study.classes and super().serves(study)
-
-
-class TargetHistogram(_OfNumbers):
-    """Noisy counts of everyone's target in some bins, which show its rough size."""
-
-    kind: Literal["target-histogram"] = "target-histogram"
-
-    edges: Array
 
     def releases(self, sizes: Sizes) -> Releases:
         return {"sums": Scalars(self.edges.size + 1)}
 
     def contribution(self, known: Array, y: Array, target: Target) -> Array:
         return 1.0 * (np.arange(self.edges.size + 1) == np.sum(y >= self.edges))
-
-
-class TargetPowers(_OfNumbers):
-    """Noisy sums of everyone's target and of its square, which give its mean and spread."""
-
-    kind: Literal["target-powers"] = "target-powers"
-
-    centre: float
-    radius: float
-    """Values count as no further than this from the centre."""
-
-    def releases(self, sizes: Sizes) -> Releases:
-        return {"sums": Scalars(2)}
-
-    def contribution(self, known: Array, y: Array, target: Target) -> Array:
-        u = np.clip((y - self.centre) / self.radius, -1, 1)
-        return np.append(u / 2, 2 * u**2 - 1)
 
 
 class TargetTotal(Protected):
@@ -94,7 +72,40 @@ def clipped_rows(sample: MemberSample, transform: Array, radius: float) -> tuple
     return rows, gains * np.where(gains < 0.99, 1 - 1 / rows.shape[1], 1)
 
 
-class TargetProducts(Protected):
+class _AroundScanners(Protected):
+    centres: dict[str, tuple[float, ...]] = Field(default_factory=dict)
+    """A numeric target's noisy mean on each scanner of each site, or on all of a site's."""
+    cut: float = 1
+    """How far from there a value counts. A class's code is within 1 of zero."""
+
+    def centre(self, sample: MemberSample) -> Array:
+        return np.take(self.centres.get(sample.site, [0.0]), sample.scanner, mode="clip")
+
+
+class TargetVariation(_AroundScanners):
+    """A noisy sum of how far everyone's target lies from their scanner's mean."""
+
+    kind: Literal["target-variation"] = "target-variation"
+    reach = Reach.EVERYONE
+    reads = Reads.TARGET
+
+    @classmethod
+    def serves(cls, study: Study) -> bool:
+        return not study.classes and super().serves(study)
+
+    def releases(self, sizes: Sizes) -> Releases:
+        return {"sums": Scalars()}
+
+    def known(self, sample: MemberSample) -> Array:
+        return self.centre(sample)
+
+    def contribution(self, known: Array, y: Array, target: Target) -> Array:
+        """The deviation times itself as it is cut, less the middle of the range that counts."""
+        deviation = code(y, target) - known
+        return deviation * deviation.clip(-self.cut, self.cut) - self.bound
+
+
+class TargetProducts(_AroundScanners):
     """Noisy products of the target with the clipped predictors, within scanners."""
 
     kind: Literal["target-products"] = "target-products"
@@ -108,10 +119,11 @@ class TargetProducts(Protected):
         return {"sums": PerColumn(sizes.outcomes)}
 
     def known(self, sample: MemberSample) -> Array:
-        return clipped_rows(sample, self.transform, self.radius)[0]
+        rows, _ = clipped_rows(sample, self.transform, self.radius)
+        return np.column_stack([self.centre(sample), rows])
 
     def contribution(self, known: Array, y: Array, target: Target) -> Array:
-        return np.outer(known, code(y, target).clip(-WINSOR, WINSOR))
+        return np.outer(known[1:], (code(y, target) - known[0]).clip(-self.cut, self.cut))
 
 
 class Gains(NamedTuple):

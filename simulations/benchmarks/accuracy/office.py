@@ -87,7 +87,7 @@ def trained(method: str, policy: Policy, source: str) -> ModelFile | None:
     if METHODS[method].needs_labels:
         labels = LABELS_PER_CLASS * len(CLASSES)
         settings |= {"own_features": True, "validation": {"labels": labels}}
-    study = Study(**settings, methods=(method,))
+    study = Study(**settings, release="exact", methods=(method,))
     try:
         return run(study, {source: table(source, True)}, policy).outcome.models[method]
     except InputError as error:

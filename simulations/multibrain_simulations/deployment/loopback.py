@@ -181,4 +181,4 @@ def approve_everywhere(study: Study, homes: Iterable[site_home.SiteFolder]) -> N
     sites = {home.name: home for home in homes}
     offer = Offer(study=study, keys={name: home.secret.public_key for name, home in sites.items()})
     for home in sites.values():
-        home.approvals.approve(offer)
+        home.approvals.approve(offer, exact=True)

@@ -22,19 +22,19 @@ class Accounts:
 
     def left(self, people: Iterable[str]) -> float:
         """What remains to whichever of these people has spent most."""
-        return self._policy.budget * self._policy.mu**2 - _most(self._entries, people)
+        return self._policy.budget * self._policy.mu**2 - most_spent(self._entries, people)
 
     def reserve(self, people: list[str], study: str, mu: float) -> None:
         """Refuse a study that could overdraw an account. What it has paid before counts for it."""
         earlier = [entry for entry in self._entries if entry.study.startswith(study)]
-        self._afford(people, mu**2 - _most(earlier, people))
+        self._afford(people, mu**2 - most_spent(earlier, people))
 
     def pay(self, entry: Spent) -> None:
         """Enter a release before it leaves. One that has left before is free."""
         if any(entry.release == earlier.release for earlier in self._entries):
             return
         run = [earlier for earlier in self._entries if earlier.run == entry.run]
-        within = _most(run, entry.people) + entry.mu**2 <= self._policy.mu**2 + ROUNDING
+        within = most_spent(run, entry.people) + entry.mu**2 <= self._policy.mu**2 + ROUNDING
         require(within, Refusal.BUDGET, f"it would pass ε = {self._policy.epsilon:g} in one study")
         self._afford(entry.people, entry.mu**2)
         self._ledger.append(entry)
@@ -50,8 +50,9 @@ class Accounts:
         require(amount <= max(left, 0) + ROUNDING, Refusal.BUDGET, detail)
 
 
-def _most(entries: list[Spent], people: Iterable[str]) -> float:
+def most_spent(entries: list[Spent], people: Iterable[str] | None = None) -> float:
+    """What these entries cost whoever paid most, of everyone or of the people named."""
     spent: Counter[str] = Counter()
     for entry in entries:
         spent.update(dict.fromkeys(entry.people, entry.mu**2))
-    return max((spent[person] for person in people), default=0)
+    return max((spent[person] for person in people or spent), default=0)

@@ -6,7 +6,7 @@ from typing import Any
 
 from multibrain_core.analyses.prediction import FinalModels, HeldOut
 from multibrain_core.errors import FitError
-from multibrain_core.federation.protected.target import NoisyTarget
+from multibrain_core.federation.protected.gathering import gather_target
 from multibrain_core.federation.roster import Roster
 from multibrain_core.federation.rounds import Question, ask, together
 from multibrain_core.methods.model_file import ModelFile
@@ -36,11 +36,11 @@ async def run(prepared: Prepared) -> Outcome[PredictionResults]:
     aggregator.step = "Fitting"
     noisy = None
     if study.protected:
-        noisy = await NoisyTarget.gather(plan, space, prepared.budget.share(1 - SCORES_SHARE))
+        noisy = await gather_target(plan, space, prepared.budget.share(1 - SCORES_SHARE))
     steps: list[Coroutine[Any, Any, Any]] = [
         fit_all(study, plan, space, policy, censuses, noisy),
         prepared.describe(),
-        noisy_effects(study, noisy, space, policy) if noisy else effects(study, plan, space),
+        noisy_effects(study.target, space, noisy) if noisy else effects(study, plan, space),
         site_differences.embed(study, plan, space),
     ]
     fits, common, (per_feature, confounding), embedded = await together(steps)

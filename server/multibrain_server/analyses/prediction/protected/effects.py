@@ -5,34 +5,23 @@ from scipy.stats import chi2, false_discovery_control, norm
 
 from multibrain_core.data.feature_space import Space
 from multibrain_core.errors import InputError
-from multibrain_core.federation.protected.budget import SCALE_SHARE, Budget
-from multibrain_core.federation.protected.scale import variance_error
 from multibrain_core.federation.protected.target import NoisyTarget
-from multibrain_core.privacy.policy import Policy
-from multibrain_core.study.schema import Study
 from multibrain_server.analyses.prediction.results import Confounding, Effect
 from multibrain_server.results import CONFIDENCE
 
-NOT_GAUSSIAN = 0.08
-"""The relative error that comes of undoing a numeric target's cut as if it were Gaussian."""
-
 
 async def noisy_effects(
-    study: Study, noisy: NoisyTarget, space: Space, policy: Policy
+    name: str, space: Space, noisy: NoisyTarget
 ) -> tuple[tuple[Effect, ...], Confounding]:
     """The table of effects and the test of confounding. They take no round."""
-    error = 0.0
-    if not study.classes:
-        people = sum(cell.people for cell in noisy.cells)
-        error = NOT_GAUSSIAN**2 + variance_error(people, Budget(policy.mu).share(SCALE_SHARE))
-    return _effects(study.target, space, noisy, error), _confounding(noisy)
+    return _effects(name, space, noisy), _confounding(noisy)
 
 
-def _effects(name: str, space: Space, noisy: NoisyTarget, scale_error: float) -> tuple[Effect, ...]:
+def _effects(name: str, space: Space, noisy: NoisyTarget) -> tuple[Effect, ...]:
     """Regress each feature on the target, covariates and confounds, within scanners.
 
     The totals that the fits use serve again, at no cost. If they are of components, they do not
-    give the features' effects. `scale_error` is the relative variance of a numeric target's.
+    give the features' effects.
     """
     if space.basis is not None or space.images:
         return ()
@@ -64,7 +53,7 @@ def _effects(name: str, space: Space, noisy: NoisyTarget, scale_error: float) ->
     variance = np.outer(spread**2, np.diag(precision)) + added
     p = 2 * norm.sf(np.abs(slopes) / np.sqrt(variance))
     # The target's own variation is uncertain too, which scales an effect but cannot make one.
-    error = error * (np.trace(yy[terms, terms]) / np.trace(design)) ** 2 + scale_error
+    error = error * (np.trace(yy[terms, terms]) / np.trace(design)) ** 2
     half = norm.ppf((1 + CONFIDENCE) / 2) * np.sqrt(variance + error * slopes**2)
     units = space.scale[:features] / space.target.scale
     return tuple(
@@ -89,8 +78,8 @@ def _confounding(noisy: NoisyTarget) -> Confounding:
     people, codes, variances = noisy.by_cell
     level, width = people @ codes / people.sum(), codes.shape[1]
     classes = len(noisy.target.classes)
-    total = max((1 - 1 / classes if classes else 1) - level @ level, 0.01)
     between = people @ (np.sum((codes - level) ** 2, axis=1) - width * variances) / people.sum()
+    total = max(1 - 1 / classes - level @ level if classes else noisy.variance + between, 0.01)
     weights = 1 / (total / width / people + variances)
     statistic = weights @ np.sum((codes - weights @ codes / weights.sum()) ** 2, axis=1)
     p = chi2.sf(statistic, width * (len(people) - 1)) if len(people) > 1 else 1

@@ -1,8 +1,10 @@
 """The held-out scores of a protected study, over everyone, from one noisy total."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from scipy.stats import norm
 
 from multibrain_core.data.sample import Target
 from multibrain_core.federation.plan import Plan
@@ -16,6 +18,7 @@ from multibrain_core.values import Array
 from multibrain_server.analyses.prediction.discrimination import discrimination
 from multibrain_server.analyses.prediction.results import ClassCalibration, MethodResult
 from multibrain_server.analyses.prediction.scoring import LEAST_SPREAD, Scored, reported
+from multibrain_server.results import CONFIDENCE
 
 SCORES_SHARE = 0.2
 """Of the μ² that the preparation leaves. The fits have the rest."""
@@ -46,11 +49,6 @@ class _Totals:
         return differences + differences[:, :1] * (np.arange(differences.shape[1]) > 0)[:, None]
 
     @property
-    def squares(self) -> Array:
-        """(1 + parts, columns): the people in each class, or a numeric target's sum of squares."""
-        return self.terms[:, 1, 0].clip(1)
-
-    @property
     def losses(self) -> Array:
         if not self.target.classes:
             return self.own[..., 0] * self.target.scale / self.people
@@ -62,9 +60,8 @@ class _Totals:
         """The AUC or r of each method."""
         if self.target.classes:
             return 0.5 + np.mean(self.terms[:, 1] / self.within, axis=2)
-        # The totals that scaled the target know its variance less well than this one does.
-        true = np.maximum(self.within + self.squares - self.people, self.within / 4)
-        return self.terms[:, 1, :, 0] / np.sqrt(self.expected.powers[2, :, 0] * true + CONSTANT)
+        spreads = self.expected.powers[2, :, 0] * self.within
+        return self.terms[:, 1, :, 0] / np.sqrt(spreads + CONSTANT)
 
 
 async def noisy_scores(
@@ -103,7 +100,7 @@ async def noisy_scores(
 def _transform(covariance: Array, shape: tuple[int, ...]) -> Array:
     """The map that half whitens the terms, so that methods which agree cost little more than one.
 
-    Each term counts alike, whatever its size, but for the hits and the squares, which matter less.
+    Each term counts alike, whatever its size, but for the hits and the classes, which matter less.
     """
     weights = np.ones(shape)
     weights[2], weights[1, 0] = 0.4, 0.4
@@ -118,7 +115,11 @@ def _result(index: int, totals: _Totals, error: float, folds: int) -> MethodResu
     """One method's scores. `error` is the relative variance of the target's squares in strata."""
     target, people, (sums, squares, spreads) = totals.target, totals.people, totals.expected.powers
     losses, ranking = totals.losses[:, index], totals.ranking[:, index]
-    loss, hits, members = max(losses[0], 0), totals.terms[0, 2, index], totals.squares[0]
+    loss, hits, members = (
+        max(losses[0], 0),
+        totals.terms[0, 2, index],
+        totals.terms[0, 1, 0].clip(1),
+    )
     result = MethodResult(people=people, loss_noise=np.linalg.norm(losses - losses[0]))
     detail: Separation | Agreement
     if target.classes:
@@ -166,7 +167,12 @@ def _result(index: int, totals: _Totals, error: float, folds: int) -> MethodResu
     if not index or (scores.auc is None and scores.r is None):
         return result
     noise = np.sum((ranking - ranking[0]) ** 2) + gain**2 * error
-    details: list = [detail]  # type: ignore[type-arg]
-    return result.replace(
-        discrimination=discrimination(0, estimate, details, [people], folds, noise)
+    details: list[Any] = [detail]
+    found = discrimination(
+        0, float(np.clip(estimate, -0.99, 0.99)), details, [people], folds, noise
     )
+    if found and not target.classes:
+        # The noise is even in r, where sampling is even in Fisher's z.
+        half = norm.ppf((1 + CONFIDENCE) / 2) * np.sqrt(noise / found.noise)
+        found = found.replace(over_people=(max(estimate - half, -1), min(estimate + half, 1)))
+    return result.replace(discrimination=found)

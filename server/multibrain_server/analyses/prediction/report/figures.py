@@ -66,6 +66,8 @@ def differences(results: PredictionResults) -> Figure | None:
 
 def error_by_site(results: PredictionResults) -> Figure | None:
     """The featured methods' loss at each site."""
+    if results.protection:
+        return None
     loss = score_names(results)[0]
     axes = _by_site(results, loss, SCORE_LABELS[loss])
     axes.update_datalim([(0, 0)])
@@ -76,7 +78,7 @@ def error_by_site(results: PredictionResults) -> Figure | None:
 
 def coverage(results: PredictionResults) -> Figure | None:
     """How many of each site's people lay inside their prediction interval."""
-    if results.study.classes:
+    if results.study.classes or results.protection:
         return None
     axes = _by_site(results, "coverage", f"People inside their {COVERAGE:.0%} interval")
     axes.axvline(COVERAGE, color=GREY, linewidth=0.8, zorder=1)

@@ -1,0 +1,52 @@
+"""What an operator is told of a study's protection, and of the site's privacy budget."""
+
+from collections.abc import Iterator
+
+from multibrain_client.disclosure.history.ledger import Entry, Opened, Spent
+from multibrain_client.disclosure.protection.account import most_spent
+from multibrain_core.errors import listed
+from multibrain_core.privacy.gaussian import best_guess, epsilon_of, mu_of
+from multibrain_core.privacy.policy import Policy
+from multibrain_core.study.schema import Study
+
+
+def promise(study: Study, policy: Policy) -> Iterator[str]:
+    """What the study would and would not keep secret at a site with this policy."""
+    own = study.replace(demographic=policy.demographic).clinical
+    if study.release == "exact":
+        what = listed(dict.fromkeys((*study.clinical, *own))) or "every column"
+        yield (
+            f"EXACT RELEASE: no noise would protect {what}. Someone who holds this site's scans "
+            "could work out each person's value from the results. It needs `site approve --exact`."
+        )
+    elif study.protected:
+        epsilon = min(policy.epsilon, study.epsilon or policy.epsilon)
+        yield (
+            f"{study.target!r} would leave only in sums with noise (differential privacy, ε = "
+            f"{epsilon:g}). Someone who holds every scan could guess between two equally likely "
+            f"values of one person's at most {best_guess(mu_of(epsilon)):.0%} of the time."
+        )
+        known = f", {listed(study.extras, 20)}" if study.extras else ""
+        yield f"Not hidden: who takes part or is left out, the features{known}."
+    elif not own:
+        yield "The study reads no clinical column, so it needs no noise and costs no budget."
+
+
+def cost(spent: list[Spent], policy: Policy) -> str:
+    """What some noisy totals cost the person who paid most."""
+    amount = most_spent(spent)
+    return f"ε = {epsilon_of(amount**0.5):.2f}, or {amount / policy.mu**2:.2f} studies' worth"
+
+
+def balance(entries: list[Entry], policy: Policy | None = None) -> Iterator[str]:
+    """How much of the budget is left, by this policy or else by that of the latest study."""
+    spent = [entry for entry in entries if isinstance(entry, Spent)]
+    policies = [e.census.policy for e in entries if isinstance(e, Opened) and e.census]
+    if policy or spent:
+        policy = policy or policies[-1]
+        left = max(policy.budget - most_spent(spent) / policy.mu**2, 0)
+        used = f" In all they have spent {cost(spent, policy)}." if spent else ""
+        yield (
+            f"Privacy budget: those who have spent most have {left:.2f} of {policy.budget:g} "
+            f"studies' worth left.{used}"
+        )
