@@ -3,7 +3,7 @@
 import warnings
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -37,8 +37,10 @@ class _MultiSite(BaseEstimator):  # type: ignore[misc]
         policy: PolicyName = "default",
         labels: int = 0,
         seed: int = 0,
+        release: Literal["exact", "protected"] = "exact",
     ) -> None:
         self.method, self.policy, self.labels, self.seed = method, policy, labels, seed
+        self.release = release
 
     def fit(self, X: ArrayLike, y: ArrayLike, sites: ArrayLike | None = None) -> Self:
         """Run a study of these rows, and keep the model that is fitted on all sources.
@@ -67,6 +69,7 @@ class _MultiSite(BaseEstimator):  # type: ignore[misc]
         x = validate_data(self, X, dtype=np.float64, ensure_all_finite="allow-nan")
         classes = self._learn_classes(y)
         settings = {"target": "y", "features": "x*", "classes": classes, "methods": self.method}
+        settings["release"] = self.release
         study = make_study(settings | {"validation": {"labels": self.labels}, "seed": self.seed})
         if (method := study.methods[0]) == "all" or len(study.methods) > 1:
             raise InputError("An estimator has one method; to compare several, use run_study.")
@@ -114,6 +117,8 @@ class MultiSiteRegressor(RegressorMixin, _MultiSite):  # type: ignore[misc]
         How many of its own labels each held-out site adapts with in validation.
     seed : int, default 0
         Picks those labels.
+    release : {"exact", "protected"}, default "exact"
+        Nothing leaves this process, so no noise is needed. "protected" shows what it would cost.
 
     Attributes
     ----------
@@ -184,6 +189,8 @@ class MultiSiteClassifier(ClassifierMixin, _MultiSite):  # type: ignore[misc]
         How many of its own labels each held-out site adapts with in validation.
     seed : int, default 0
         Picks those labels.
+    release : {"exact", "protected"}, default "exact"
+        Nothing leaves this process, so no noise is needed. "protected" shows what it would cost.
 
     Attributes
     ----------

@@ -64,6 +64,8 @@ def simulate(
 
         federate = partial(daemons.federate, data, site_column)
     settings = read_study(study)
+    if policy is PolicyName.OPEN and settings.protected:
+        settings = settings.replace(release="exact")
     for folder in filter(None, (out, state)):
         simulation.check_apart(data, folder)
     chosen = OPEN if policy is PolicyName.OPEN else None

@@ -53,7 +53,7 @@ def _check(study: Study) -> None:
     if "latent" in study.export and not any(METHODS[name].latent for name in study.all_methods):
         having = listed(name for name, spec in METHODS.items() if spec.latent)
         raise ValueError(f"'export' asks for latent coordinates; add {having} to 'methods'")
-    for name in study.methods:
+    for name in study.named_methods:
         if name != "all" and (reason := study.unsuited(name)):
             raise ValueError(f"'methods' holds {name!r}, which {reason}")
 

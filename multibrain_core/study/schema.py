@@ -355,15 +355,19 @@ class Study(Value):
         return self.classes.index(levels[0]) if levels else None
 
     @property
+    def named_methods(self) -> tuple[str, ...]:
+        """The study's `methods`. Under protection, the default ones are fewer."""
+        usual = self.protected and self.methods == DEFAULT_METHODS
+        return PROTECTED_METHODS if usual else self.methods
+
+    @property
     def all_methods(self) -> tuple[str, ...]:
         """The named methods after the baselines, or none if the analysis takes no methods."""
         if "methods" not in ANALYSES[self.analysis].keys:
             return ()
         baselines = ("mean", "covariates") if self.extras else ("mean",)
         suited = [name for name in METHOD_NAMES if not self.unsuited(name)]
-        named = suited if "all" in self.methods else self.methods
-        if self.protected and self.methods == DEFAULT_METHODS:
-            named = PROTECTED_METHODS
+        named = suited if "all" in self.methods else self.named_methods
         return tuple(dict.fromkeys((*baselines, *named)))
 
     @property

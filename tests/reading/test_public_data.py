@@ -9,6 +9,7 @@ from multibrain_core.study.schema import Study
 
 AGE = Study(target="age", features="*_thickness")
 AUTISM = Study(
+    release="exact",
     target="diagnosis",
     classes=["control", "autism"],
     features="*_thickness",

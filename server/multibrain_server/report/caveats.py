@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from multibrain_server.report.cells import prose
 from multibrain_server.results import StudyResults
 
 TELLING_SHARE = 0.05
@@ -14,6 +15,14 @@ def caveats(results: StudyResults, own: Iterable[str]) -> Iterator[str]:
     study = results.study
     if results.policy.open:
         yield "The disclosure rules were lifted. This is for public data only."
+    elif study.release == "exact" and study.clinical:
+        yield f"The release was exact: these results can give away each person's {prose(study.clinical)}."
+    if protection := results.protection:
+        yield (
+            f"Noise protects each person's {study.target} (ε = {protection.epsilon:g}), and the "
+            "intervals include it."
+            + (" A simulation's noise only shows what that costs." if protection.simulated else "")
+        )
     yield from own
     yield from _processing(results)
     if results.reduction != "none":
