@@ -1,5 +1,6 @@
 """`check`, and the `site` commands that concern what a site releases."""
 
+from itertools import chain
 from pathlib import Path
 from textwrap import fill
 from typing import TYPE_CHECKING, Annotated
@@ -66,9 +67,10 @@ def log(
     from multibrain_client.disclosure.history.ledger import Ledger
     from multibrain_client.reading.frozen import STATE
     from multibrain_client.review.logbook import narrate, overview
+    from multibrain_client.review.protection import balance
 
     entries = Ledger(site_dir / STATE).entries()
-    parts = (overview(entries), narrate(entries, every_round))
+    parts = (chain(overview(entries), balance(entries)), narrate(entries, every_round))
     text = "\n\n".join("\n".join(map(_inert, part)) for part in parts)
     typer.echo(text.strip() or f"Nothing has left {site_dir}: it has no ledger yet.")
 

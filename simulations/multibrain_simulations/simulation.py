@@ -20,6 +20,7 @@ from multibrain_client.reading import read_site, read_split
 from multibrain_client.reading.frozen import STATE, data_folder
 from multibrain_core.errors import InputError
 from multibrain_core.privacy.policy import Policy
+from multibrain_core.privacy.refusal import Refusal, RefusedError
 from multibrain_core.study.schema import Study
 from multibrain_core.system.files import folder_name, replacing, writing
 from multibrain_core.system.threads import all_cores
@@ -74,8 +75,24 @@ def federate(study: Study, sites: list[Site], watch: Watcher = lambda *_: None) 
             server_app(study, outcomes.append, watch)(grid, new_context(COORDINATOR))
     except SiteRefusedError as refusal:
         # Whoever simulates is every site's operator, and may read what its log would say.
-        raise next(site.failure for site in sites if site.failure) from refusal
-    return outcomes[0]
+        raise _explained(sites) from refusal
+    return _as_simulated(outcomes[0])
+
+
+def _as_simulated(outcome: Outcome[Any]) -> Outcome[Any]:
+    """The outcome, saying of any noise that it came from secrets which anyone can work out."""
+    if protection := outcome.results.protection:
+        results = outcome.results.replace(protection=protection.replace(simulated=True))
+        return replace(outcome, results=results)
+    return outcome
+
+
+def _explained(sites: list[Site]) -> Exception:
+    """Why the first of these sites to refuse did so."""
+    name, failure = next((site.name, site.failure) for site in sites if site.failure)
+    if isinstance(failure, RefusedError) and failure.code in (Refusal.BUDGET, Refusal.CLINICAL):
+        return InputError(f"Site {name!r} refuses the study: {failure}.")
+    return failure
 
 
 def simulate(
@@ -107,7 +124,7 @@ def simulate(
             remembering = any(site.state.exists() for site in sites)
             if remembering and (forecast := _rehearse(study, sites)).refusals:
                 raise WouldRefuseError(forecast, _advice(sites, state or out))
-            outcome = federate(study, sites, watch)
+            outcome = _as_simulated(federate(study, sites, watch))
         except (WouldRefuseError, DiffersError) as error:
             refusal: Exception = error
             if isinstance(error, DiffersError):
@@ -150,7 +167,10 @@ def _staged(
 def _rehearse(study: Study, sites: list[Site]) -> Forecast:
     grid = LocalGrid(map(client_app, sites))
     names = dict(zip(grid.get_node_ids(), (site.name for site in sites), strict=True))
-    return rehearse(FlowerLink(grid, sites=names), study)
+    try:
+        return rehearse(FlowerLink(grid, sites=names), study)
+    except SiteRefusedError as refusal:
+        raise _explained(sites) from refusal
 
 
 def _keep_ledgers(stage: Path, state: Path) -> None:

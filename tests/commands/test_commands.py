@@ -63,7 +63,8 @@ def test_the_demo_runs_a_clinical_study_and_says_that_it_is_generated(demo):
     folder, said = demo
     assert "generated" in said
     assert "generated" in (folder / "report.html").read_text()
-    assert "Everyone at hill is in class alzheimers" in said
+    assert "Noise protects each person's diagnosis (ε = 5)" in said
+    assert "simulation's noise only shows" in said
     assert "6.0 at south" in said
     assert "lake-0049" in (folder / "sites/lake/report.html").read_text()
     results = json.loads((folder / "results.json").read_text())
@@ -101,8 +102,12 @@ def test_the_fifth_hospital_predicts_offline_and_evaluates_once_labels_arrive(de
 
 def test_selector_says_that_it_cannot_adapt_offline(demo, tmp_path):
     folder, _ = demo
+    study, exact = tmp_path / "study.toml", 'release = "exact"\nmethods = "selector"'
+    study.write_text((folder / "study.toml").read_text().replace("primary", "#") + exact)
+    said = multibrain("simulate", study, folder / "data", "--out", tmp_path / "out")
+    assert "Everyone at hill is in class alzheimers" in said
     shutil.copytree(folder / "data/lake", tmp_path / "elsewhere")
-    model = folder / "models/selector.npz"
+    model = tmp_path / "out/models/selector.npz"
     said = multibrain("predict", model, tmp_path / "elsewhere", "--out", tmp_path / "out.csv")
     assert "selector, scanner 'a': no weights were fitted for this site" in said
     assert "must join a study as a target" in said
@@ -236,7 +241,7 @@ def test_only_an_earlier_output_is_passed_over_among_the_sites(here):
 def test_predict_refuses_a_nearly_empty_table_and_needs_no_column_that_was_set_aside(here):
     for site in (here / "data").iterdir():
         edit(site / "subjects.csv", lambda table: table.assign(tesla=3))
-    (here / "study.toml").write_text(STUDY + 'covariates = ["tesla"]')
+    (here / "study.toml").write_text(STUDY + 'covariates = ["tesla"]\nrelease = "exact"')
     multibrain(*SIMULATE)
     predict = "predict", "out/models/pooled.npz", "data/site00", "--out", "p.csv"
     edit("data/site00/subjects.csv", lambda table: table.drop(columns="tesla"))

@@ -17,9 +17,9 @@ def test_files_as_editors_save_them(write, encoding, line_end):
 
 def test_keys_in_any_case(write):
     folder = write(
-        {"s.toml": 'Target = "A"\nFEATURES = "b"\nsame-units = "b"\n[Validation]\nLabels = 2'}
+        {"s.toml": 'Target = "Age"\nFEATURES = "b"\nsame-units = "b"\n[Validation]\nLabels = 2'}
     )
-    expected = Study(target="A", features="b", same_units="b", validation={"labels": 2})
+    expected = Study(target="Age", features="b", same_units="b", validation={"labels": 2})
     assert read_settings(folder / "s.toml", Study) == expected
 
 

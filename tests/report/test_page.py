@@ -39,7 +39,7 @@ def test_the_contents_lead_to_each_section(report):
 
 def test_sections_that_do_not_apply_are_left_out(ages, clinics):
     assert sections(ages) < sections(clinics)
-    assert sections(clinics) - sections(ages) == {"roc", "set-aside"}
+    assert sections(clinics) - sections(ages) == {"roc", "set-aside", "protection"}
     assert "processing" not in sections(ages)
     assert "What the scans add" not in ages.text("#comparison")
 

@@ -8,7 +8,7 @@ import numpy as np
 from multibrain_client.disclosure.census import describe
 from multibrain_client.disclosure.contributing import ContributingSet
 from multibrain_client.disclosure.gate import Gate
-from multibrain_client.disclosure.history.auditor import Auditor, DiffersError
+from multibrain_client.disclosure.history.auditor import DiffersError
 from multibrain_client.disclosure.history.exposure import Exposure
 from multibrain_client.disclosure.history.ledger import (
     Closed,
@@ -54,7 +54,7 @@ class Outlet:
         self.guard = Guard(members, secret, salt, ledger)
         self._site, self._policy = members.records.site, members.records.policy
         self.gate = Gate(self._site, members.study, self._policy, Spending())
-        self.auditor = Auditor(members, secret, ledger)
+        self.auditor = self.guard.auditor
         self._peer = Peer(key=secret.public_key, salt=salt, edition=self.guard.edition)
         self._aggregation = SecureAggregation(self._site, secret.aggregation_key, {})
         self._plan: Plan | None = None

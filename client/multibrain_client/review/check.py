@@ -8,13 +8,16 @@ from multibrain_client.disclosure.contributing import ContributingSet
 from multibrain_client.disclosure.history.auditor import Auditor
 from multibrain_client.disclosure.history.exposure import Exposure
 from multibrain_client.disclosure.history.ledger import Ledger
+from multibrain_client.disclosure.protection.guard import Guard
 from multibrain_client.disclosure.secret import Secret
 from multibrain_client.pages import render
 from multibrain_client.prediction.outputs import reading_notes
 from multibrain_client.reading import read_site
 from multibrain_client.reading.frozen import STATE, data_folder, frozen_name
+from multibrain_client.review.protection import balance, promise
 from multibrain_core.errors import listed
 from multibrain_core.privacy.identifying_columns import has_outlier, is_flat
+from multibrain_core.privacy.refusal import RefusedError
 from multibrain_core.statistics.base import Reach, Stage
 from multibrain_core.statistics.catalogue import DESCRIPTIONS, STATISTICS
 from multibrain_core.study.schema import Study
@@ -46,23 +49,33 @@ def check_study(study: Study, folder: Path, name: str | None = None) -> Check:
     members = ContributingSet.of(study, read_site(data_folder(folder), study, name))
     ledger = Ledger(folder / STATE)
     released = ledger.path.exists()
-    exposed = (
-        Auditor(members, Secret.kept_in(folder / STATE / "secret"), ledger).exposed()
-        if released
-        else ()
-    )
+    # A site that has released nothing may have no secret yet, and must not get one from a check.
+    secret = Secret.kept_in(folder / STATE / "secret") if released else Secret(b"")
+    exposed = Auditor(members, secret, ledger).exposed() if released else ()
     sections = {
         "The study": [
             *filter(None, [study.title]),
             f"It would {study.purpose}.",
             _coordinator(study),
         ],
+        "Protection": list(_protection(members, ledger, secret)),
         "People": list(_people(members, frozen_name(folder))),
         "Columns": list(_columns(members)),
         **_releases(members),
         "Earlier studies": list(_ledger(released, exposed)),
     }
     return Check(name, sections, exposed)
+
+
+def _protection(members: ContributingSet, ledger: Ledger, secret: Secret) -> Iterator[str]:
+    study, policy = members.study, members.records.policy
+    yield from promise(study, policy)
+    if study.protected:
+        yield from balance(ledger.entries(releases=False), policy)
+    try:
+        Guard(members, secret, "", ledger).admit()
+    except RefusedError as refused:
+        yield f"This site would refuse: {refused}."
 
 
 def _coordinator(study: Study) -> str:
@@ -133,8 +146,8 @@ def _releases(members: ContributingSet) -> dict[str, list[str]]:
                 if members.study.voxelwise
                 else []
             ),
-            "Counts by class, scanner and reason for leaving out, and the names of levels, "
-            "where each has enough people.",
+            f"Counts by {'class, ' if members.concealed.study.classes else ''}scanner and reason "
+            "for leaving out, and the names of levels, where each has enough people.",
         ]
     for statistic in STATISTICS if len(members) else ():
         if statistic.serves(members.study) and (members.labelled or statistic.takes_target_site):
@@ -143,6 +156,8 @@ def _releases(members: ContributingSet) -> dict[str, list[str]]:
                 if statistic.stage is Stage.REDUCING
                 else ""
             )
+            if members.study.protected and statistic.target_optional:
+                when += " Without the target."
             releases[statistic.reach].append(DESCRIPTIONS[statistic.name()] + when)
     if releases[Reach.GROUP]:
         releases[Reach.GROUP].append("If the site is a group by itself, these totals are its own.")

@@ -19,6 +19,7 @@ from multibrain_client.disclosure.history.ledger import (
     Spent,
     Waiting,
 )
+from multibrain_client.review.protection import cost
 from multibrain_core.errors import listed
 from multibrain_core.protocol.census import Census
 from multibrain_core.protocol.enrolment import study_name
@@ -47,9 +48,9 @@ def overview(entries: list[Entry]) -> Iterator[str]:
 def narrate(entries: list[Entry], every_round: bool = False) -> Iterator[str]:
     """The entries as lines of text. Releases of one kind are added up, or else told by round."""
     told = [e for e in entries if not isinstance(e, Pinned | Audited | Drawn) or _accepts(e)]
-    told = [entry for entry in told if not isinstance(entry, Spent)]
-    for are_releases, run in groupby(told, key=lambda entry: isinstance(entry, Released)):
+    for are_releases, run in groupby(told, key=lambda entry: isinstance(entry, Released | Spent)):
         rounds = list(run)
+        spent = [entry for entry in rounds if isinstance(entry, Spent)]
         released = [entry for entry in rounds if isinstance(entry, Released)]
         if not are_releases:
             for entry in rounds:
@@ -57,11 +58,13 @@ def narrate(entries: list[Entry], every_round: bool = False) -> Iterator[str]:
                 if isinstance(entry, Opened) and entry.census:
                     yield from (f"    {line}" for line in _census(entry.census))
             continue
-        for batch in [[entry] for entry in released] if every_round else [released]:
+        for batch in filter(None, [[entry] for entry in released] if every_round else [released]):
             first, last = batch[0].round, batch[-1].round
             span = f"round {first}" if first == last else f"rounds {first} to {last}"
             yield f"{_when(batch[0])}  Released in {span}:"
             yield from _releases([release for entry in batch for release in entry.releases])
+        if spent:
+            yield f"    The totals with noise cost each person at most ε = {cost(spent):.2f}."
 
 
 def _accepts(entry: Entry) -> bool:
@@ -81,6 +84,10 @@ def _event(entry: Entry) -> str:
                 began += f" {people} {kind if study.target else 'people'} contribute."
             else:
                 began += " This site is too small to release any statistic."
+            if study.protected:
+                began += f" {study.target!r} was protected by noise."
+            elif study.release == "exact" and study.clinical:
+                began += f" The release was exact, with no noise on {listed(study.clinical)}."
             return began
         case Grouped(parts=parts):
             groups = defaultdict(list)

@@ -32,10 +32,9 @@ def promise(study: Study, policy: Policy) -> Iterator[str]:
         yield "The study reads no clinical column, so it needs no noise and costs no budget."
 
 
-def cost(spent: list[Spent], policy: Policy) -> str:
-    """What some noisy totals cost the person who paid most."""
-    amount = most_spent(spent)
-    return f"ε = {epsilon_of(amount**0.5):.2f}, or {amount / policy.mu**2:.2f} studies' worth"
+def cost(spent: list[Spent]) -> float:
+    """The ε of some noisy totals together, for the person who paid most."""
+    return epsilon_of(most_spent(spent) ** 0.5)
 
 
 def balance(entries: list[Entry], policy: Policy | None = None) -> Iterator[str]:
@@ -45,7 +44,7 @@ def balance(entries: list[Entry], policy: Policy | None = None) -> Iterator[str]
     if policy or spent:
         policy = policy or policies[-1]
         left = max(policy.budget - most_spent(spent) / policy.mu**2, 0)
-        used = f" In all they have spent {cost(spent, policy)}." if spent else ""
+        used = f" In all they have spent ε = {cost(spent):.2f}." if spent else ""
         yield (
             f"Privacy budget: those who have spent most have {left:.2f} of {policy.budget:g} "
             f"studies' worth left.{used}"

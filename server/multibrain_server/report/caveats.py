@@ -16,7 +16,8 @@ def caveats(results: StudyResults, own: Iterable[str]) -> Iterator[str]:
     if results.policy.open:
         yield "The disclosure rules were lifted. This is for public data only."
     elif study.release == "exact" and study.clinical:
-        yield f"The release was exact: these results can give away each person's {prose(study.clinical)}."
+        columns = prose(study.clinical)
+        yield f"The release was exact: these results can give away each person's {columns}."
     if protection := results.protection:
         yield (
             f"Noise protects each person's {study.target} (ε = {protection.epsilon:g}), and the "

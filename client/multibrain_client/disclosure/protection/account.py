@@ -24,7 +24,7 @@ class Accounts:
         """What remains to whichever of these people has spent most."""
         return self._policy.budget * self._policy.mu**2 - most_spent(self._entries, people)
 
-    def reserve(self, people: list[str], study: str, mu: float) -> None:
+    def reserve(self, people: Iterable[str], study: str, mu: float) -> None:
         """Refuse a study that could overdraw an account. What it has paid before counts for it."""
         earlier = [entry for entry in self._entries if entry.study.startswith(study)]
         self._afford(people, mu**2 - most_spent(earlier, people))

@@ -6,6 +6,7 @@ from itertools import compress
 import numpy as np
 
 from multibrain_client.disclosure.contributing import ContributingSet
+from multibrain_client.disclosure.history.auditor import Auditor
 from multibrain_client.disclosure.history.ledger import Ledger, Spent
 from multibrain_client.disclosure.protection.account import Accounts
 from multibrain_client.disclosure.protection.noise import Context, draw, edition
@@ -24,12 +25,14 @@ class Guard:
     """One site's protection of one run of a study."""
 
     def __init__(self, members: ContributingSet, secret: Secret, salt: str, ledger: Ledger) -> None:
-        self._members, self._secret, self._salt, self._ledger = members, secret, salt, ledger
+        self._secret, self._salt, self._ledger = secret, salt, ledger
         self._study, self._policy = members.study, members.records.policy
+        self.auditor = Auditor(members, secret, ledger)
+        """Its tokens name the accounts, so that an account outlasts a change of IDs."""
         self.context = Context(self._study.seed)
-        guarded = self._study.protected and members.labelled
-        self.edition = edition(members, secret) if guarded else ""
-        self.people = _tokens(members, secret) if guarded else []
+        self.edition = (
+            edition(members, secret) if self._study.protected and members.labelled else ""
+        )
 
     def admit(self, plan: Plan | None = None) -> None:
         """Refuse a study that would skip the noise or overdraw an account, before it has begun.
@@ -45,9 +48,9 @@ class Guard:
                 " [policy] in site.toml, or have it taken out of 'demographic' in the study"
             )
             require(not bare, Refusal.CLINICAL, detail)
-        if self.people:
+        if self.edition:
             mu = mu_of(min(policy.epsilon, study.epsilon or policy.epsilon))
-            Accounts(self._ledger, policy).reserve(self.people, self._name(plan), mu)
+            Accounts(self._ledger, policy).reserve(self.auditor.tokens, self._name(plan), mu)
 
     def follow(self, update: Update) -> None:
         """Take in an update. Classes other than the study's could make a label fail to be coded."""
@@ -65,7 +68,7 @@ class Guard:
         entry = Spent(
             statistic=statistic.kind,
             mu=statistic.mu,
-            people=tuple(compress(self.people, rows)),
+            people=tuple(compress(self.auditor.tokens, rows)),
             release=sha256(key).hexdigest()[:32],
             study=self._name(plan),
             run=self._salt,
@@ -78,8 +81,3 @@ class Guard:
         editions = [plan.peers[site].edition for site in plan.sites(plan.everyone)] if plan else []
         company = sha256(repr(editions).encode()).hexdigest()[:12] if plan else ""
         return f"{study_id(self._study)}/{self.edition}/{company}"
-
-
-def _tokens(members: ContributingSet, secret: Secret) -> list[str]:
-    """The names of the members' accounts."""
-    return [secret.digest("account", who.encode())[:8].hex() for who in members.subjects]

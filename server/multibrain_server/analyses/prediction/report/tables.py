@@ -88,8 +88,7 @@ def calibration(results: PredictionResults) -> Iterator[Row]:
 
 def effects(results: PredictionResults) -> Iterator[Row]:
     """Each feature's adjusted effect."""
-    unused = set() if results.protection else {"noise"}
-    return (effect.model_dump(exclude=unused) for effect in results.effects)
+    return (dict(effect) for effect in results.effects)
 
 
 def site_differences(results: PredictionResults) -> Iterator[Row]:
