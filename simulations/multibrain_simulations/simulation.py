@@ -167,10 +167,7 @@ def _staged(
 def _rehearse(study: Study, sites: list[Site]) -> Forecast:
     grid = LocalGrid(map(client_app, sites))
     names = dict(zip(grid.get_node_ids(), (site.name for site in sites), strict=True))
-    try:
-        return rehearse(FlowerLink(grid, sites=names), study)
-    except SiteRefusedError as refusal:
-        raise _explained(sites) from refusal
+    return rehearse(FlowerLink(grid, sites=names), study)
 
 
 def _keep_ledgers(stage: Path, state: Path) -> None:
