@@ -61,6 +61,18 @@ class Coding(NamedTuple):
             return self._spline(values) - self._spline(np.array([self.centre]))
         return (values[:, None] - self.centre) / self.scale
 
+    def sets(self, values: Array) -> dict[str, Mask]:
+        """Who is at each level, or in each shortest range to which a spline can be confined."""
+        if self.levels:
+            return {level: values == index for index, level in enumerate(self.levels)}
+        knots = self.knots
+        inner = zip(knots, knots[4:], strict=False)
+        return {
+            f"below {knots[2]:.4g}": values < knots[2],
+            **{f"from {a:.8g} to {b:.8g}": (a < values) & (values < b) for a, b in inner},
+            f"above {knots[-3]:.4g}": values > knots[-3],
+        }
+
     def _spline(self, values: Array) -> Array:
         """A natural cubic spline: straight beyond its knots, so no column rests on a few people."""
         basis = make_interp_spline(self.knots, np.eye(len(self.knots))[:, 1:], bc_type="natural")
@@ -124,26 +136,33 @@ class Design:
     def matrix(self, values: Values) -> Array:
         """(people, columns). A row has NaN wherever it needs a missing value."""
         none = np.empty((len(next(iter(values.values()))), 0))
-        blocks = (reduce(_products, (self._columns(f, values) for f in t)) for t in self.terms)
+        blocks = (reduce(row_products, (self._columns(f, values) for f in t)) for t in self.terms)
         return np.hstack([none, *blocks])
 
     @cached_property
     def cell_names(self) -> list[dict[str, str]]:
-        """The sets of people whom the terms tell apart, each as a level of one or more factors."""
+        """The sets of people whom the terms tell apart: by levels, and by parts of splines."""
         return [
-            dict(zip(names, levels, strict=True))
-            for names in dict.fromkeys(map(self.factors, self.terms))
-            for levels in product(*(self.codings[name].levels for name in names))
-            if names
+            dict(zip(map(str, factors), names, strict=True))
+            for factors in self._dividing
+            for names in product(*(self.codings[f.column].sets(np.empty(0)) for f in factors))
         ]
 
     def cells(self, values: Values) -> Mask:
         """(people, cells): who is in each."""
-        inside = np.ones((len(next(iter(values.values()))), len(self.cell_names)), dtype=bool)
-        for place, cell in enumerate(self.cell_names):
-            for name, level in cell.items():
-                inside[:, place] &= values[name] == self.codings[name].levels.index(level)
-        return inside
+        inside = [
+            np.logical_and.reduce(masks)
+            for factors in self._dividing
+            for masks in product(
+                *(self.codings[f.column].sets(values[f.column]).values() for f in factors)
+            )
+        ]
+        return np.array(inside, bool).reshape(len(inside), len(next(iter(values.values())))).T
+
+    @cached_property
+    def _dividing(self) -> list[Term]:
+        terms = (tuple(sorted(f for f in term if not self._is_number(f))) for term in self.terms)
+        return list(filter(None, dict.fromkeys(terms)))
 
     def factors(self, term: Term) -> tuple[str, ...]:
         """The columns of a term that have levels."""
@@ -162,5 +181,6 @@ class Design:
         )
 
 
-def _products(left: Array, right: Array) -> Array:
+def row_products(left: Array, right: Array) -> Array:
+    """Each column of one matrix times each of another."""
     return (left[:, :, None] * right[:, None]).reshape(len(left), -1)

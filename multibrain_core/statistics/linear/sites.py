@@ -11,6 +11,7 @@ from multibrain_core.numerics.linear.random_intercepts import fit_linear
 from multibrain_core.statistics.base import ALL_COLUMNS, Reach
 from multibrain_core.statistics.linear.counts import OverDesign
 from multibrain_core.statistics.releases import PerCell, Releases, Sizes, Vectors
+from multibrain_core.study.schema import Study
 from multibrain_core.values import Array, Value
 
 
@@ -31,6 +32,11 @@ class ScannerMeans(OverDesign[ClusterMeans]):
     reads = ALL_COLUMNS
 
     partition: Partition
+
+    @classmethod
+    def serves(cls, study: Study) -> bool:
+        needed = "mixed" in study.model or study.every_visit or not study.test
+        return needed and super().serves(study)
 
     def releases(self, sizes: Sizes) -> Releases:
         patterns = (len(set(self.partition.like)) or 1) * (len(self.partition.strata) or 1)
@@ -105,6 +111,10 @@ class SiteEstimates(OverDesign[Estimates]):
     reads = ALL_COLUMNS
 
     contrasts: tuple[Contrast, ...]
+
+    @classmethod
+    def serves(cls, study: Study) -> bool:
+        return not (study.protected or study.voxelwise) and super().serves(study)
 
     def releases(self, sizes: Sizes) -> Releases:
         each = PerCell(len(self.contrasts) * sizes.columns)

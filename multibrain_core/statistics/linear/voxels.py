@@ -9,9 +9,10 @@ from multibrain_core.data.observations import means
 from multibrain_core.data.sample import ImageSample
 from multibrain_core.images.blocks import VoxelRange
 from multibrain_core.statistics.base import ALL_COLUMNS, Reach
-from multibrain_core.statistics.linear.sites import Contrast, own_estimates
+from multibrain_core.statistics.linear.sites import Contrast, ScannerMeans, own_estimates
 from multibrain_core.statistics.preparation.voxels import OverBlock, VoxelRows
 from multibrain_core.statistics.releases import Releases, Sizes, Vectors
+from multibrain_core.study.schema import Study
 from multibrain_core.values import VoxelArray
 
 
@@ -56,6 +57,10 @@ class VoxelScannerMeans(OverVoxels):
 
     scanners: PositiveInt
 
+    @classmethod
+    def serves(cls, study: Study) -> bool:
+        return ScannerMeans.serves(study) and super().serves(study)
+
     def releases(self, sizes: Sizes) -> Releases:
         return {"rows": Vectors(self.scanners, len(self.voxel_range))}
 
@@ -74,6 +79,10 @@ class VoxelSiteEstimates(OverVoxels):
     reach = Reach.SITE
 
     contrasts: tuple[Contrast, ...]
+
+    @classmethod
+    def serves(cls, study: Study) -> bool:
+        return "meta" in study.model and super().serves(study)
 
     def releases(self, sizes: Sizes) -> Releases:
         return {"rows": Vectors(2 * len(self.contrasts), len(self.voxel_range))}

@@ -8,8 +8,11 @@ from typing import Literal
 import numpy as np
 
 from multibrain_core.data.design import Design, Term
+from multibrain_core.errors import InputError
+from multibrain_core.numerics.linear.least_squares import CrossProducts, projection
 from multibrain_core.statistics.linear.sites import Contrast
-from multibrain_core.study.terms import spelled
+from multibrain_core.study.schema import Study
+from multibrain_core.study.terms import parse_term, spelled
 from multibrain_core.values import Array
 
 Measure = Literal["d", "r", "R"]
@@ -43,7 +46,6 @@ class Hypothesis:
 
 def hypotheses(design: Design, term: Term) -> Iterator[Hypothesis]:
     """Those of one term. A term of several columns has its joint test last."""
-    (term,) = (each for each in design.terms if set(each) == set(term))
     places, factors = design.places(term), design.factors(term)
     rows, cells = np.eye(len(design.names))[places], design.cell_names
     if len(term) == len(factors) == 1:
@@ -67,3 +69,33 @@ def hypotheses(design: Design, term: Term) -> Iterator[Hypothesis]:
             yield Hypothesis(name, term, row[None], measure, unit, cells=involved)
     if len(rows) > 1:
         yield Hypothesis(spelled(term), term, rows, "R")
+
+
+def tested(study: Study, design: Design) -> list[Hypothesis]:
+    """The hypotheses of the study's `test`, of those terms that the design has."""
+    own = {frozenset(term): term for term in design.terms}
+    named = dict.fromkeys(frozenset(parse_term(text)) for text in study.test)
+    return [each for term in named if term in own for each in hypotheses(design, own[term])]
+
+
+def check_estimable(totals: CrossProducts, design: Design, wanted: list[Hypothesis]) -> list[str]:
+    """Refuse a tested term that the scanners or other terms determine, and remark on any other."""
+    span, within = projection(totals.directions())[0], totals.design.sum(axis=0)
+
+    def cause(weights: Array) -> str | None:
+        if np.allclose(weights @ span, weights, atol=1e-6):
+            return None
+        constant = np.diag(within)[weights.any(axis=0)] < 1e-9 * totals.scans
+        return "does not vary on any one scanner" if constant.any() else "follows from other terms"
+
+    for hypothesis in wanted:
+        if why := cause(hypothesis.weights):
+            raise InputError(
+                f"The term {hypothesis.name!r} cannot be tested, as it {why}; add sites where it "
+                "varies, or change 'terms' or [levels] in the study."
+            )
+    columns = zip(design.names, np.eye(len(span))[:, None], strict=True)
+    causes = {name: cause(weights) for name, weights in columns}
+    return [
+        f"{name} {why}, so it adds nothing to the model." for name, why in causes.items() if why
+    ]

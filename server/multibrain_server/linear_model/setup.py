@@ -22,12 +22,15 @@ from multibrain_server.prepared import Prepared
 MOST_INCOMPLETE = 500
 """Features whose absentees are compared pair by pair. Any further ones are set aside."""
 
+MOST_ABSENT = 0.1
+"""A protected term is taken to vary among those who have a feature as it does among everyone."""
+
 TOO_FEW = "too few people have it, in all or at some level of a term"
 
 
 @dataclass(frozen=True)
 class ModelSetup:
-    """A study's design, and the people and strata that passed the count rule for it."""
+    """A study's design, without any protected term, and whom rule 1 lets it be fitted on."""
 
     design: Design
     partition: Partition = field(default_factory=Partition)
@@ -62,14 +65,10 @@ class ModelSetup:
         return 0 < len(self.partition.strata) < found
 
 
-def _needed(design: Design, policy: Policy, layers: int = 1) -> int:
-    """The people behind a model. Rule 2 leaves half of its vectors for sites' own estimates."""
+def _needed(design: Design, policy: Policy) -> int:
+    """The people whom rule 2 asks for behind the model's products."""
     columns = len(design.names) + 2
-    return (
-        columns
-        if policy.open
-        else max(policy.min_subjects, PEOPLE_PER_DIMENSION * layers * columns)
-    )
+    return columns if policy.open else max(policy.min_subjects, PEOPLE_PER_DIMENSION * columns)
 
 
 def _check_counts(design: Design, counts: CellCounts, policy: Policy) -> None:
@@ -87,6 +86,8 @@ def _check_counts(design: Design, counts: CellCounts, policy: Policy) -> None:
     columns = zip(design.cell_names, cells, counts.others[1:], counts.changing, strict=True)
     for cell, inside, outside, changing in columns:
         who = " and ".join(f"{name} {level!r}" for name, level in cell.items())
+        if not cell.keys() <= design.codings.keys():
+            outside = changing = 0  # A spline's weights fade out, so only too short a range tells.
         if not policy.allows(inside, outside):
             raise InputError(
                 f"Fewer than {policy.min_subjects} people have {who}"
@@ -123,6 +124,9 @@ async def _patterns(
     for place, feature in enumerate(incomplete):
         nearest = min(accepted, key=apart[place].__getitem__, default=place)
         if not accepted or apart[place, nearest] >= policy.min_subjects:
+            if prepared.study.protected and absent[place] > MOST_ABSENT * everyone[0]:
+                set_aside[names[feature]] = "too many people lack it for protected release"
+                continue
             enough = everyone[0] - absent[place] >= _needed(design, policy)
             if not (enough and policy.allows(*everyone[1:] - absent_cells[place])):
                 set_aside[names[feature]] = TOO_FEW

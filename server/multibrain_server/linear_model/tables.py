@@ -5,12 +5,14 @@ from typing import Self
 
 import numpy as np
 
+from multibrain_core.errors import InputError
 from multibrain_core.federation.plan import Plan
 from multibrain_core.federation.roster import Roster
 from multibrain_core.federation.rounds import Question, ask
 from multibrain_core.numerics.linear.least_squares import Clusters, CrossProducts, LinearFit
 from multibrain_core.numerics.linear.random_intercepts import fit_linear
 from multibrain_core.privacy.policy import PEOPLE_PER_DIMENSION
+from multibrain_core.statistics.linear.counts import MOST_SCANS
 from multibrain_core.statistics.linear.products import DesignProducts, TermProducts
 from multibrain_core.statistics.linear.sites import ClusterMeans, ScannerMeans
 from multibrain_core.values import Indices
@@ -29,6 +31,11 @@ class TableTotals:
         """One round. `means` adds those of the scanners, which random scanners need."""
         partition = setup.partition
         sites = site_rosters(plan).values() if means or len(partition.strata) > 1 else ()
+        if sites and setup.counts and setup.counts.sparse[0, MOST_SCANS]:
+            raise InputError(
+                "A scanner has only a few people in the 'reference', whose mean may not leave; "
+                "use the model 'fixed', or leave that site out."
+            )
         design, features, *by_site = await ask(
             [
                 Question(DesignProducts(partition=partition), plan.everyone),
@@ -52,6 +59,11 @@ class TableTotals:
             )
             parts.append((totals, own))
         return cls(parts)
+
+    @property
+    def fullest(self) -> CrossProducts:
+        """The totals over the most scans."""
+        return max((totals for totals, _ in self.parts), key=lambda totals: totals.scans)
 
     def fit(self, random_scanners: bool = False) -> LinearFit:
         """The fit to the standardised features, in the layout's order."""

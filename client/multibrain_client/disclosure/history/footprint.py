@@ -1,7 +1,7 @@
 """What a site keeps of a study's people, so that later studies can be held against it."""
 
-from collections.abc import Iterable
-from functools import cached_property
+from collections.abc import Iterable, Iterator
+from functools import cached_property, reduce
 from itertools import compress
 from typing import Literal, Self
 
@@ -9,8 +9,10 @@ import numpy as np
 import pandas as pd
 
 from multibrain_client.data.columns import as_levels, is_text
+from multibrain_client.data.observations import in_reference
 from multibrain_client.disclosure.contributing import ContributingSet
 from multibrain_client.disclosure.secret import Secret
+from multibrain_core.data.design import row_products
 from multibrain_core.federation.arrangement import Arrangement
 from multibrain_core.privacy.policy import PEOPLE_PER_DIMENSION, Policy
 from multibrain_core.study.schema import IMAGES
@@ -122,6 +124,7 @@ class Footprint(Value):
         if (reference := study.reference_class) is not None:
             inside = records.y[members.rows, None] == reference
             columns = np.hstack([columns, columns * inside])
+        columns = np.hstack([columns, *_of_terms(members)])
         width = records.scans.geometry.size if records.scans else own.features
         return counted.replace(
             sets=sets,
@@ -170,6 +173,26 @@ def _as_numbers(column: "pd.Series[float] | pd.Series[str]") -> pd.DataFrame:
         f"{column.name} = "
     )
     return levels.where(column.notna(), axis=0)
+
+
+def _of_terms(members: ContributingSet) -> Iterator[Array]:
+    """The weights that a linear model adds: products of terms, reference people, later scans."""
+    study, records = members.study, members.records
+    if not (study.terms and members.labelled):
+        return
+    scans = records.visits or records
+    person = records.target.index[members.rows].get_indexer(scans.target.index)
+    fitted = np.equal.outer(range(len(members)), person) * in_reference(scans, study)
+    numbers = {n: _as_numbers(scans.covariates[n]).fillna(0).to_numpy() for n in study.term_columns}
+    for term in study.parsed_terms:
+        blocks = [numbers[factor.column] for factor in term if factor.column in numbers]
+        if len(blocks) > 1 or study.reference or records.visits:
+            yield fitted @ reduce(row_products, blocks, np.ones((len(person), 1)))
+    if study.reference or records.visits:
+        yield fitted.sum(axis=1, keepdims=True)
+    if records.visits:
+        # A corrected value in any scan changes this column in one person.
+        yield fitted @ np.nansum(scans.features.to_numpy(), axis=1, keepdims=True)
 
 
 def _of_images(members: ContributingSet) -> pd.DataFrame:

@@ -1,0 +1,192 @@
+"""Add a protected term to the exact fit of the other terms, by Frisch and Waugh.
+
+With Z the other terms and R the features' residuals on them, both within scanners, the term Y has
+
+    b = S⁻¹ Y'R,   S = Y'Y − Y'Z (Z'Z)⁻¹ Z'Y,
+
+and the others' coefficients move by −(Z'Z)⁻¹ Z'Y b. Only Y'R, Y'Z and Y'Y need noise. It has a
+known size, and so joins the sampling error in each coefficient's covariance.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from multibrain_core.data.design import Design, Factor
+from multibrain_core.data.sample import Target
+from multibrain_core.errors import InputError
+from multibrain_core.federation.protected.budget import Noisy, ask_noisy
+from multibrain_core.federation.rounds import Question, ask, together
+from multibrain_core.numerics.design import contrasts
+from multibrain_core.numerics.linear.least_squares import CrossProducts, LinearFit
+from multibrain_core.statistics.protected.terms import (
+    FURTHEST,
+    ResidualGain,
+    ResidualProducts,
+    Residuals,
+    ScannerTotals,
+)
+from multibrain_core.study.schema import EXACT
+from multibrain_core.values import Array
+from multibrain_server.linear_model.tables import site_rosters
+from multibrain_server.prepared import Prepared
+
+TOTALS_SHARE = 0.12
+"""Of μ², for the scanners' totals. The products have the rest."""
+
+MARGIN = 1.0
+"""Rows are clipped this far beyond their root mean square length, so that few are."""
+
+DRAWS = 400
+"""Of the noise on Y'Y and Y'Z, which enters the estimates other than linearly."""
+
+CLEAR = 3
+"""S must be this many times its noise, or nothing can be said of the term."""
+
+
+class ProtectedFit(NamedTuple):
+    """A fit with a protected term among its columns."""
+
+    noisy: LinearFit
+    sampling: LinearFit
+    """The same estimates with their sampling error alone, which is the scale of effect sizes."""
+    counts: dict[str, int]
+    """About how many people have each level."""
+
+
+@dataclass(frozen=True)
+class _TermTotals:
+    """Noisy totals of the term's code. Draws of them have a further first axis."""
+
+    target: Target
+    people: Array
+    by_scanner: Noisy
+    with_terms: Noisy
+    """(codes, directions), with directions that are orthonormal within scanners."""
+    square: Noisy
+
+    def drawn(self) -> "_TermTotals":
+        """These totals with as much noise again, and each variance doubled."""
+        rng = np.random.default_rng(0)
+
+        def again(total: Noisy) -> Noisy:
+            noise = rng.normal(0, total.variance**0.5, (DRAWS, *np.shape(total.sums)))
+            return Noisy(total.sums + noise, 2 * total.variance)
+
+        noisy = map(again, (self.by_scanner, self.with_terms, self.square))
+        return _TermTotals(self.target, self.people, *noisy)
+
+    @property
+    def counts(self) -> Array:
+        classes = self.target.width
+        return self.by_scanner.sums.sum(axis=-2) @ contrasts(classes) + self.people.sum() / classes
+
+    @property
+    def scatter(self) -> Array:
+        """S, without the bias that noise gives a square."""
+        (sums, noise), (products, product_noise) = self.by_scanner, self.with_terms
+        if self.target.classes:
+            codes = contrasts(self.target.width)
+            whole = np.einsum("ik,...k,jk->...ij", codes, self.counts, codes)
+        else:
+            whole = (self.square.sums + self.people.sum() * FURTHEST**2 / 2)[..., None, None]
+        between = np.einsum("...si,s,...sj->...ij", sums, 1 / self.people, sums)
+        bias = noise * np.sum(1 / self.people) + product_noise * products.shape[-1]
+        return whole - between - products @ products.mT + bias * np.eye(sums.shape[-1])
+
+
+async def fit_protected(
+    prepared: Prepared, design: Design, known: Design, totals: CrossProducts, fit: LinearFit
+) -> ProtectedFit:
+    """One round of noisy totals. `design` has the protected term, and the rest are without it."""
+    target, directions = prepared.space.target, totals.directions()
+    products, term = await _gather(prepared, directions, fit)
+    draws = term.drawn()
+    spread = np.linalg.eigvalsh(draws.scatter)[:, 0].std()
+    if np.linalg.eigvalsh(term.scatter)[0] < CLEAR * spread:
+        raise InputError(
+            f"Column {design.target!r} varies too little within scanners to show through the "
+            f"noise of protection; add sites where each of its levels is common, or {EXACT}."
+        )
+    columns = np.eye(len(design.names))
+    others = columns[:, [design.names.index(name) for name in known.names]]
+    own = columns[:, design.places((Factor(design.target),))]
+    if target.classes:
+        codes = contrasts(target.width)
+        own = own @ (codes[:, 1:] - codes[:, :1]).T
+
+    def effects(each: _TermTotals) -> Array:
+        """From Y'R to the change in all coefficients."""
+        return (own - others @ directions @ each.with_terms.sums.mT) @ np.linalg.inv(each.scatter)
+
+    share = (fit.people / totals.people)[:, None]
+    values, noise = products.sums / share, products.variance / share[:, 0] ** 2
+    effect, precision = effects(term), np.linalg.inv(term.scatter)
+    explained = np.sum(values @ precision * values, axis=1) - noise * np.trace(precision)
+    left = 1 - (share[:, 0] * explained / fit.freedom).clip(0, 0.95)
+    freedom = fit.freedom - len(precision)
+    variance = fit.variance * left * fit.freedom / freedom
+    sampling = replace(
+        fit,
+        coefficients=fit.coefficients @ others.T + fit.spread[:, None] * values @ effect.T,
+        unscaled=others @ fit.unscaled @ others.T
+        + effect @ term.scatter @ effect.T / share[..., None],
+        variance=variance,
+        freedom=freedom,
+        span=others @ fit.span @ others.T + np.diag(own.any(axis=1)),
+    )
+    errors = effects(draws) - effect
+    moments = np.einsum("dpi,dqj->pqij", errors, errors) / DRAWS
+    added = np.einsum("pqij,fi,fj->fpq", moments, values, values)
+    added += noise[:, None, None] * (effect @ effect.T)
+    unscaled = sampling.unscaled + added * (fit.variance / variance)[:, None, None]
+    counts = zip(target.classes, term.counts.clip(0), strict=True) if target.classes else ()
+    rounded = {level: round(count) for level, count in counts}
+    return ProtectedFit(replace(sampling, unscaled=unscaled), sampling, rounded)
+
+
+async def _gather(
+    prepared: Prepared, directions: Array, fit: LinearFit
+) -> tuple[Noisy, _TermTotals]:
+    """Y'R as (features, codes), with R in its own standard deviations, and the term's totals."""
+    plan, target, budget = prepared.plan, prepared.space.target, prepared.budget
+    people, features = plan.people(plan.everyone), len(fit.variance)
+    residuals = Residuals(
+        slopes=fit.coefficients.T,
+        gains=np.nan_to_num(1 / fit.spread),
+        directions=directions * np.sqrt(people),
+        radius=np.sqrt(features + directions.shape[1]) + MARGIN,
+    )
+    longest, square = (
+        (FURTHEST, FURTHEST**2 / 2) if target.numeric else ((1 - 1 / target.width) ** 0.5, 0)
+    )
+    products = ResidualProducts(
+        mu=budget.share(1 - TOTALS_SHARE).mu,
+        bound=np.hypot(residuals.radius * longest, square),
+        residuals=residuals,
+    )
+    rosters = site_rosters(plan)
+    steps: list[Any] = [
+        ask_noisy(products, [plan.everyone], plan),
+        ask([Question(ResidualGain(residuals=residuals), plan.everyone)]),
+        ask_noisy(
+            ScannerTotals(mu=budget.share(TOTALS_SHARE).mu, bound=longest),
+            [*rosters.values()],
+            plan,
+        ),
+    ]
+    ((sums, noise),), ((kept,),), by_site = await together(steps)
+    rows = sums[:-1].reshape(-1, features + directions.shape[1]) * people / kept
+    variance = noise * (people / kept) ** 2
+    given = {
+        census.site: census.contribution for census in prepared.censuses if census.contribution
+    }
+    sizes = [n for site in rosters for n in given[site].scanners or (given[site].people,)]
+    return Noisy(rows[:, :features].T, variance), _TermTotals(
+        target,
+        np.array(sizes, dtype=float),
+        Noisy(np.vstack([site.sums for site in by_site]), by_site[0].variance),
+        Noisy(rows[:, features:] / np.sqrt(people), variance / people),
+        Noisy(sums[-1], noise),
+    )
