@@ -16,9 +16,9 @@ def predict(
     ] = None,
 ) -> None:
     """Adapt a model to a site and predict its subjects, offline."""
-    from multibrain_client.prediction.offline import predict_folder
+    from multibrain_client.analyses import offline
 
-    for sentence in predict_folder(model, site_dir, out, save_adapted):
+    for sentence in offline("predict", model)(model, site_dir, out, save_adapted):
         typer.echo(sentence)
 
 
@@ -28,9 +28,9 @@ def export(
     out: Annotated[Path, typer.Option(help="The folder to write the tables in.")],
 ) -> None:
     """Write a site's harmonised features or latent coordinates, offline."""
-    from multibrain_client.prediction.offline import export_folder
+    from multibrain_client.analyses import offline
 
-    for sentence in export_folder(model, site_dir, out):
+    for sentence in offline("export", model)(model, site_dir, out):
         typer.echo(sentence)
 
 
@@ -40,6 +40,6 @@ def evaluate(
 ) -> None:
     """Score a frozen model on a site's labels, offline."""
     from multibrain.terminal import show_evaluation
-    from multibrain_client.prediction.offline import evaluate_folder
+    from multibrain_client.analyses import offline
 
-    show_evaluation(evaluate_folder(model, site_dir))
+    show_evaluation(offline("evaluate", model)(model, site_dir))

@@ -1,8 +1,12 @@
 """A model with all that is needed to apply it offline, stored as a NumPy archive."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from io import BytesIO
+from json import dumps, loads
 from pathlib import Path
-from typing import Self
+from pkgutil import resolve_name
+from typing import Any, Self
 
 import numpy as np
 from pydantic import Field
@@ -10,6 +14,7 @@ from pydantic import Field
 from multibrain_core.data.feature_space import Space
 from multibrain_core.errors import InputError
 from multibrain_core.methods.fitted import Fitted
+from multibrain_core.study.analysis_specs import ANALYSES
 from multibrain_core.study.schema import Study
 from multibrain_core.system.files import write_whole
 from multibrain_core.values import Array, Value, VoxelArray
@@ -30,16 +35,12 @@ class Adaptation(Value):
     """For `combat` on images, each scanner's (γ, δ) at every voxel."""
 
 
-class ModelFile(Value):
-    """The content of a model's file: the fit, and the study and columns that it belongs to."""
+class StoredModel(Value):
+    """What the file of any analysis's model holds: the study and columns that it belongs to."""
 
-    method: str
     study: Study
     space: Space
     sources: tuple[str, ...]
-    fitted: Fitted
-    adaptation: Adaptation | None = None
-    """Set once the model has been adapted to a site, where it then stays."""
 
     def save(self, path: Path) -> None:
         """Write the archive whole."""
@@ -54,19 +55,48 @@ class ModelFile(Value):
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        """Read a model's file, or raise `InputError` if it is none that this release reads."""
-        try:
-            with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-                if (found := int(archive["format"])) != FORMAT:
-                    raise InputError(
-                        f"{path} has model format {found}, and this release reads format {FORMAT}; "
-                        "upgrade MULTIBRAIN."
-                    )
-                return cls.decode(str(archive["header"]), archive["numbers"])
-        except (InputError, MemoryError):
-            raise
-        except Exception as error:  # Damage shows as any error of zipfile, zlib or NumPy.
-            raise InputError(
-                f"{path} cannot be read as a MULTIBRAIN model; "
-                "give one of the files in a study's models folder, or copy it from there again."
-            ) from error
+        """Read a file as the model of its study's analysis, or raise `InputError`."""
+        with _opened(path) as archive:
+            analysis = _analysis(archive)
+            kind = resolve_name(f"multibrain_core.{ANALYSES[analysis].model}")
+            if not issubclass(kind, cls):
+                raise InputError(f"{path} is a model of the analysis {analysis!r}; give another.")
+            return kind.decode(str(archive["header"]), archive["numbers"])
+
+
+class ModelFile(StoredModel):
+    """The file of a prediction's model: one method's fit."""
+
+    method: str
+    fitted: Fitted
+    adaptation: Adaptation | None = None
+    """Set once the model has been adapted to a site, where it then stays."""
+
+
+def analysis_of(path: Path) -> str:
+    """The analysis that a model's file comes from."""
+    with _opened(path) as archive:
+        return _analysis(archive)
+
+
+def _analysis(archive: Mapping[str, Any]) -> str:
+    return Study.model_validate_json(dumps(loads(str(archive["header"]))["study"])).analysis
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Mapping[str, Any]]:
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            if (found := int(archive["format"])) != FORMAT:
+                raise InputError(
+                    f"{path} has model format {found}, and this release reads format {FORMAT}; "
+                    "upgrade MULTIBRAIN."
+                )
+            yield archive
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # Damage shows as any error of zipfile, zlib or NumPy.
+        raise InputError(
+            f"{path} cannot be read as a MULTIBRAIN model; "
+            "give one of the files in a study's models folder, or copy it from there again."
+        ) from error

@@ -29,6 +29,8 @@ class AnalysisSpec:
     """What it can send a site to act on, each with a `kind` of its own. Sites decode no others."""
     keys: tuple[str, ...] = ()
     """The keys of `Study` that it takes, beside those that no analysis lists."""
+    model: str = "methods.model_file:ModelFile"
+    """Where in this package the subclass of `StoredModel` is that its models' files hold."""
     repeated_scans: bool = False
     """Whether it takes `visit = "all"`."""
     check: Callable[[Any], None] = lambda study: None

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from multibrain_client.prediction.offline import evaluate_folder, export_folder, predict_folder
 from multibrain_client.prediction.outputs import write_results
 from multibrain_client.prediction.predicting import PredictionRows, blank_predictions
 from multibrain_client.prediction.validating import Turns
@@ -18,6 +19,8 @@ from multibrain_core.privacy.refusal import Refusal, require
 from multibrain_core.system.files import write_whole
 
 log = logging.getLogger(__name__)
+
+OFFLINE = {"predict": predict_folder, "export": export_folder, "evaluate": evaluate_folder}
 
 
 def take(step: HeldOut | FinalModels, state: ScaledState, folder: Path) -> None:
