@@ -53,9 +53,10 @@ class Consortium:
         return Ledger(next(site.state for site in self.sites if site.name == name))
 
 
-def raw_products(recording):
-    """Everyone's cross-products of the columns, the target and 1, in the columns' own units."""
-    space, totals = recording.space, [each.total for each in recording.of(SecondMoments)]
+def raw_products(recording, matrices=None):
+    """Cross-products of the columns, the target and 1 in their own units, of all or some groups."""
+    space = recording.space
+    totals = [each.total for each in matrices or recording.of(SecondMoments)]
     people, sums, products = (sum(fields) for fields in zip(*totals, strict=True))
     kept = len(space.centre) + 1
     standard = np.block([[products[:kept, :kept], sums[:kept, None]], [sums[:kept], people]])

@@ -1,0 +1,152 @@
+"""Ordinary edits and studies that would give a person away. Each does, once its guard is off."""
+
+from contextlib import contextmanager
+from itertools import combinations
+from shutil import rmtree
+
+import numpy as np
+import pandas as pd
+import pytest
+from consortium import AGE, Consortium, features_of, raw_products
+from helpers import age_study
+from scipy.linalg import null_space
+
+from multibrain_client.disclosure.history.auditor import Auditor, DiffersError
+from multibrain_core.privacy import identifying_columns
+from multibrain_core.statistics.sums.moments import SecondMoments
+from multibrain_server.service.state.home import CoordinatorFolder
+from multibrain_simulations.cohort import generate
+
+PERSON = 7
+
+
+@pytest.fixture
+def consortium(tmp_path):
+    return Consortium(tmp_path, generate([40, 36, 44], regions=5).tables)
+
+
+@pytest.fixture
+def unguarded(monkeypatch):
+    """Checks that a study is refused for a reason, and then runs it with no audit."""
+
+    def run(consortium, study, reason):
+        with pytest.raises(DiffersError, match=reason):
+            consortium.record(study)
+        monkeypatch.setattr(Auditor, "check", lambda *_: None)
+        return consortium.record(study)
+
+    return run
+
+
+def prefixed(table):
+    return table.assign(subject="sub-" + table.subject)
+
+
+def renumbered(table):
+    return table.assign(subject=[f"site00-{number:04}" for number in range(len(table))])
+
+
+@pytest.mark.parametrize("renamed", [prefixed, renumbered])
+def test_a_person_dropped_while_the_ids_change(renamed, consortium, unguarded):
+    table, before = consortium.tables["site00"], raw_products(consortium.record())
+    consortium.tables["site00"] = renamed(table.drop(PERSON))
+    after = raw_products(unguarded(consortium, AGE, "differ by ONE PERSON"))
+    np.testing.assert_allclose((before - after)[-1, :5], features_of(table, PERSON))
+
+
+def test_a_person_dropped_while_ids_and_features_both_change(consortium, unguarded):
+    table = consortium.tables["site00"]
+    before = raw_products(consortium.record(AGE.replace(features=("region00[01]*",))))
+    consortium.tables["site00"] = prefixed(table.drop(PERSON))
+    study = AGE.replace(features=("region00[23]*",))
+    after = raw_products(unguarded(consortium, study, "cannot match"))
+    assert (before - after)[-1, -2] == pytest.approx(table.age[PERSON])
+
+
+@pytest.mark.parametrize(("factor", "offset"), [(1, 0), (12, 0), (-1, 2026)])
+def test_a_corrected_copy_of_the_target(factor, offset, consortium, unguarded):
+    before = raw_products(consortium.record())
+    for table in consortium.tables.values():
+        table["copy"] = factor * table.age + offset
+    consortium.tables["site00"].loc[PERSON, "copy"] += 2
+    study = AGE.replace(target="copy", release="exact")
+    after = raw_products(unguarded(consortium, study, "'copy' differs for ONE PERSON"))
+    row = (after[-2] - factor * before[-2] - offset * before[-1]) / 2
+    np.testing.assert_allclose(row[:5], features_of(consortium.tables["site00"], PERSON), 1e-6)
+
+
+def test_a_covariate_that_is_a_corrected_sum_of_two_earlier_columns(consortium, unguarded):
+    for number, table in enumerate(consortium.tables.values()):
+        table["years"] = np.random.default_rng(number).uniform(0, 30, len(table))
+        table["onset"] = table.age - table.years
+    consortium.tables["site00"].loc[PERSON, "onset"] += 1
+    study = age_study(methods="mean", covariates="years", release="exact")
+    before = raw_products(consortium.record(study))
+    after = raw_products(unguarded(consortium, study.replace(covariates=("onset",)), "combine to"))
+    row = after[5] - before[6] + before[5]
+    np.testing.assert_allclose(row[:5], features_of(consortium.tables["site00"], PERSON), 1e-6)
+
+
+@pytest.mark.slow
+def test_overlapping_features_that_piece_together_a_larger_matrix(tmp_path, monkeypatch):
+    """With more dimensions than people, all but one of a person's values give the last."""
+    tables = generate([48] * 3, regions=49).tables
+    names = list(tables["site00"].filter(like="_thickness"))
+    consortium, whole = Consortium(tmp_path, tables), np.zeros((49, 49))
+    pairs = [[*a, *b] for a, b in combinations(np.arange(49).reshape(7, 7), 2)]
+    studies = [AGE.replace(features=tuple(names[i] for i in pair)) for pair in pairs]
+    with pytest.raises(DiffersError, match="more dimensions of the features"):
+        list(map(consortium.run, studies[:3]))
+
+    monkeypatch.setattr(Auditor, "check", lambda *_: None)
+    for pair, study in zip(pairs, studies, strict=True):
+        rmtree(tmp_path / "sites")
+        recording = consortium.record(study)
+        own = [each for each in recording.of(SecondMoments) if each.parts[0].site == "site00"]
+        whole[np.ix_(pair, pair)] = raw_products(recording, own)[:14, :14]
+    row, relation = features_of(tables["site00"], PERSON), null_space(whole, 1e-12)[:, 0]
+    assert -row[1:] @ relation[1:] / relation[0] == pytest.approx(row[0], abs=1e-4)
+
+
+@pytest.mark.parametrize(("parts", "error"), [([2, 9], np.nan), (range(3, 11), 0.2)])
+def test_a_total_with_one_bad_cell_when_all_sites_are_small(parts, error, tmp_path, monkeypatch):
+    tables = generate([23] * 6, regions=12).tables
+    for table in tables.values():
+        table["total_thickness"] = table.filter(like="region").iloc[:, parts].sum(axis=1)
+    truth = features_of(tables["site00"], PERSON)
+    tables["site00"].loc[PERSON, f"region{parts[0]:03}_thickness"] += error
+    assert "total_thickness" in Consortium(tmp_path / "guarded", tables).run().set_aside
+
+    monkeypatch.setattr(identifying_columns, "simple_relations", lambda rows: [])
+    products = raw_products(Consortium(tmp_path, tables).record())
+    row = products[12] - products[parts].sum(axis=0)
+    np.testing.assert_allclose(row[:2] / row[-1], truth[:2], 1e-6)
+
+
+def test_a_site_that_has_lost_its_ledger(consortium, unguarded):
+    table, before = consortium.tables["site00"], raw_products(consortium.record())
+    rmtree(consortium.ledger("site00").path.parent)
+    consortium.tables["site00"] = table.drop(PERSON)
+    assert list(consortium.dry_run().refusals) == ["site00"]
+    after = raw_products(unguarded(consortium, AGE, "this ledger has no record"))
+    np.testing.assert_allclose((before - after)[-1, :5], features_of(table, PERSON))
+
+
+@pytest.mark.parametrize("own_site", ["lead", None])
+def test_a_coordinator_that_is_also_a_site(own_site, tmp_path):
+    """Its own share off its group's matrix leaves that of a site with fewer people than columns."""
+    tables = generate({"lead": 60, "a": 70, "b": 72, "small": 12}, regions=20).tables
+    home = CoordinatorFolder.create(tmp_path / "coordinator", "127.0.0.1", 8443)
+    home.declare(own_site)
+    for site in tables:
+        home.members.invite(site, home.endpoint, tmp_path / "invitation")
+    recording = Consortium(tmp_path, tables).record(home.job(AGE, [], deadline=1).study)
+
+    own = [e for e in recording.of(SecondMoments) if any(p.site == "small" for p in e.parts)]
+    rest = raw_products(recording, own)[:20, :20]
+    if any(part.site == "lead" for part in own[0].parts):
+        lead = tables["lead"].filter(like="_thickness").to_numpy()
+        rest -= lead.T @ lead
+    relations, row = null_space(rest, 1e-12).T, features_of(tables["small"], PERSON)
+    guesses = [-row[1:] @ relation[1:] / relation[0] for relation in relations[:1]]
+    assert guesses == ([] if own_site else [pytest.approx(row[0])])
