@@ -29,7 +29,9 @@ def test_a_sessions_own_age_comes_before_the_participants(read, write):
         "sub-01/sub-01_sessions.tsv": "session_id\tage\nses-1\t30\nses-2\t35\n",
         "t.csv": SCANS,
     }
-    assert_array_equal(read(files, visit="last").y, [35, 40])
+    later = read(files, visit="last")
+    assert_array_equal(later.y, [35, 40])
+    assert "one age for all of a person's sessions" in said(later)
     files["sub-02/sub-02_sessions.tsv"] = "session_id\tage\nses-1\t40\nses-2\tn/a\n"
     assert_array_equal(read(files, visit="last").y, [35, np.nan])
     untimed = read(files | {"t.csv": THICKNESS})
@@ -89,6 +91,18 @@ def test_what_cannot_be_measured_is_missing(read):
     assert "negative age was taken for a missing value ('s1')" in said(records)
     assert "0 or less was taken for a missing value ('s2', 's3')" in said(records)
     assert "89+ was read as its number ('s2')" in said(records)
+
+
+def test_site_toml_has_the_last_word_on_89_plus(read):
+    table = "id,age,a_thickness\ns1,89+,2\n"
+    assert np.isnan(read(table, 'missing = ["89+"]').y[0])
+    assert read(table, '[values.age]\n93 = "89+"').y[0] == 93
+
+
+def test_one_protected_value_does_not_change_how_others_are_read(read):
+    for other in (30, -0.5):
+        table = f"id,age,a_thickness\ns1,-1,2\ns2,{other},2\n"
+        assert np.isnan(read(table, demographic=["sex"]).y[0])
 
 
 def test_centred_columns_and_empty_volumes_are_values(read):

@@ -39,13 +39,17 @@ def unit_in(text: str) -> str:
     return next((unit for unit, sign in _UNITS.items() if sign.search(snake_case(text))), "")
 
 
-def impossible(key: str, numbers: Array) -> Mask:
-    """The cells that can only stand for a missing value: a negative age, or no thickness."""
+def impossible(key: str, numbers: Array, *, each_alone: bool = False) -> Mask:
+    """The cells that can only stand for a missing value: a negative age, or no thickness.
+
+    With `each_alone`, as a protected column needs, no cell's reading depends on another's.
+    """
     cells = numbers <= 0 if _THICKNESS.search(key) else (numbers < 0) & is_age(key)
     if not cells.any():
         return cells
-    codes = np.unique(numbers[cells])
-    return cells & (len(codes) <= MOST_CODES and bool(np.isin(codes, range(-99, 1)).all()))
+    codes = cells & np.isin(numbers, range(-99, 1))
+    only_codes = np.array_equal(codes, cells) and len(np.unique(numbers[codes])) <= MOST_CODES
+    return codes & (each_alone or only_codes)
 
 
 def parcellation(title: str, keys: Collection[str], used: Collection[str]) -> str:

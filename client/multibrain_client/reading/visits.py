@@ -31,7 +31,15 @@ def by_level(parts: list[TablePart], choice: Choice) -> tuple[list[TablePart], l
             for each in once
         ]
         arranged += [_without(rows, keys), *once]
-    return [_overridden(part, parts) for part in arranged if part.columns], notes
+    arranged = [_overridden(part, parts) for part in arranged if part.columns]
+    if len(scanned) > 1 and choice.study.visit != "first":
+        columns = (column for part in arranged if not part.scans for column in part.columns)
+        notes += [
+            f"{column.place} gives one age for all of a person's sessions."
+            for column in columns
+            if is_age(column.key) and column.filled.any()
+        ]
+    return arranged, notes
 
 
 def _is_sessions_file(part: TablePart) -> bool:
@@ -62,6 +70,8 @@ def _asked_once(part: TablePart, scanned: set[str], choice: Choice) -> Iterator[
     if part.sessions is None or len(set(part.sessions)) < 2:
         return
     for column in (column for column in part.columns if column.key in choice.named):
+        if choice.study.protected and column.key == choice.target:
+            continue  # One person's cell must not decide how the others' are read.
         sessions = set(part.sessions[rows := column.filled])
         changes = is_age(column.key) or column.key == choice.target
         if len(sessions) == 1 and not (changes and sessions <= scanned):

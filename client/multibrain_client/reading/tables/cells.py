@@ -76,12 +76,13 @@ def as_numbers(choice: Choice, remarks: Remarks, column: Column, subjects: Cells
             remarks.setdefault(text, set()).update(subjects[cells])
 
     if is_age(column.key) and column.cells.dtype == object:
-        capped = {c: found[1] for c in set(column.cells) if (found := _CAPPED_AGE.fullmatch(c))}
+        capped = _capped_ages(choice, column)
         cells = np.array([capped.get(cell, cell) for cell in column.cells], dtype=object)
         remark("An age such as 89+ was read as its number", cells != column.cells)
         column = column.holding(cells)
     numbers = _as_written(choice, column, subjects)
-    if (absent := impossible(column.key, numbers)).any():
+    protected = choice.study.protected and column.key == choice.target
+    if (absent := impossible(column.key, numbers, each_alone=protected)).any():
         what = "A negative age" if is_age(column.key) else "A thickness of 0 or less"
         remark(f"{what} was taken for a missing value", absent)
         numbers = np.where(absent, np.nan, numbers)
@@ -89,6 +90,14 @@ def as_numbers(choice: Choice, remarks: Remarks, column: Column, subjects: Cells
         remarks[f"{column.place} is in {own}, and was converted to {wanted}"] = set()
         numbers = numbers * YEARS_IN[own] / YEARS_IN[wanted]
     return numbers
+
+
+def _capped_ages(choice: Choice, column: Column) -> dict[str, str]:
+    """The number in each cell such as 89+, unless site.toml says what that cell means."""
+    key, spelling = column.key, column.spelling
+    declared = {*choice.missing(key, spelling), *choice.recoding(key, spelling)}
+    cells = (cell for cell in set(column.cells) if cell.strip() not in declared)
+    return {cell: found[1] for cell in cells if (found := _CAPPED_AGE.fullmatch(cell.strip()))}
 
 
 def _unit(choice: Choice, column: Column) -> str:
