@@ -19,7 +19,7 @@ from scipy.linalg import block_diag, null_space
 from multibrain_core.data.sample import Sample
 from multibrain_core.errors import FitError
 from multibrain_core.federation.sources import Sources
-from multibrain_core.models.base import Model
+from multibrain_core.models.base import Model, ModelMap
 from multibrain_core.models.calibration import SiteMeans, source_moments
 from multibrain_core.models.generative.classes import GenerativeClasses
 from multibrain_core.models.generative.numbers import GenerativeNumbers
@@ -85,6 +85,14 @@ class BayesianCCA(Model):
 
     def remarks(self, sample: Sample) -> list[str]:
         return self.predictor.remarks(sample)
+
+    def maps(self) -> list[ModelMap]:
+        image, target = self.loadings["image"].mean, self.loadings["target"].mean
+        contrasts = target[1:] - target[0] if len(target) > 1 else target
+        maps = [ModelMap("target-factors", contrasts @ image.T, by_class=True)]
+        if site := self.loadings.get("site"):
+            maps.append(ModelMap("site-factors", site.mean @ image.T, by_class=False))
+        return maps
 
     def summary(self) -> dict[str, float | str]:
         return {

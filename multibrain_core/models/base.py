@@ -1,7 +1,7 @@
 """What a method returns."""
 
 from abc import abstractmethod
-from typing import Self
+from typing import NamedTuple, Self
 
 from multibrain_core.data.sample import Sample
 from multibrain_core.values import Array, Value
@@ -10,11 +10,22 @@ COVERAGE = 0.9
 """The probability of a prediction interval."""
 
 
+class ModelMap(NamedTuple):
+    """Something that a model has learned about each predictor, to be taken back to the brain."""
+
+    kind: str
+    rows: Array
+    """(any, predictors), as covariances with the standardised predictors."""
+    by_class: bool
+    """Whether each row is a signed map: the target's, or a class's against the first. If not, the
+    map is the root of their squares' sum."""
+
+
 class Model(Value):
     """A fitted predictor, which a site applies to its own data alone.
 
     It holds nothing about single subjects. Its subclasses' `adapt`, `predict`, `inputs`,
-    `coordinates`, `summary` and `remarks` mean what they mean here.
+    `coordinates`, `summary`, `maps` and `remarks` mean what they mean here.
     """
 
     kind: str
@@ -45,6 +56,10 @@ class Model(Value):
     def summary(self) -> dict[str, float | str]:
         """The settings and findings worth a line in the results."""
         return {}
+
+    def maps(self) -> list[ModelMap]:
+        """Its own maps, beside the weights and the pattern that follow from `predict`."""
+        return []
 
     def remarks(self, sample: Sample) -> list[str]:
         """What the site should know about the predictions of this adapted model."""

@@ -1,37 +1,77 @@
-"""Read a study file, with the mask or atlas that it names."""
+"""Read a study file, with the mask, atlas and anatomy that it names."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
 from multibrain_core.errors import InputError, within
+from multibrain_core.images.anatomy import Anatomy, label_names, parse_names, read_mesh
 from multibrain_core.images.formats.image import ReadOptions
 from multibrain_core.images.geometry import Geometry
 from multibrain_core.images.mask_atlas import LABEL, Template
 from multibrain_core.images.read import file_and_map, maps_of, open_image, several_maps
-from multibrain_core.study.schema import Study
-from multibrain_core.study.toml import read_settings
+from multibrain_core.study.schema import AnatomyFiles, Study
+from multibrain_core.study.toml import read_settings, read_text
 
 MOST_REGIONS = 10_000
+MOST_NAMES_BYTES = 10**7
 
 
 def read_study(path: Path) -> Study:
-    """The study in a TOML file, with the content of its mask or atlas in place of their names."""
+    """The study in a TOML file, with the content of the files that it names in their place."""
     study = read_settings(path, Study)
     for key in ("mask", "atlas"):
         if (names := getattr(study, key)) is not None and not isinstance(names, Template):
             with within(f"{path}, {key!r}"):
                 study = study.replace(**{key: _template(key, path.parent, names)})
+    if isinstance(study.anatomy, AnatomyFiles):
+        with within(f"{path}, [anatomy]"):
+            study = study.replace(anatomy=_anatomy(study.anatomy, path.parent))
     return study
+
+
+@contextmanager
+def _file(folder: Path, name: str) -> Iterator[Path]:
+    """A file that the study names. Errors in reading it get its name."""
+    file = folder / name.replace("\\", "/")
+    with within(file.name):
+        if not file.is_file():
+            raise InputError("there is no such file; give its path from the study's folder.")
+        yield file
+
+
+def _anatomy(files: AnatomyFiles, folder: Path) -> Anatomy:
+    meshes = []
+    for name in files.mesh or ():
+        with _file(folder, name) as file:
+            meshes.append(read_mesh(file))
+    if not files.labels:
+        if files.names:
+            raise InputError("'names' are those of regions; give the regions too, as 'labels'.")
+        return Anatomy(meshes=tuple(meshes))
+    labels = _template("labels", folder, files.labels)
+    sizes = [grid.size for grid in labels.geometry.grids if not grid.affine]
+    if sizes and len(labels.geometry.grids) != 2:
+        raise InputError("'labels' must be one volume, or a left and a right hemisphere.")
+    if sizes and meshes and sizes != [mesh.vertices for mesh in meshes]:
+        raise InputError(
+            "'labels' and 'mesh' differ in their vertices; give those of one template."
+        )
+    names = dict(labels.regions)
+    for sign, name in zip((1, -1), files.labels, strict=False):
+        with _file(folder, files.names or file_and_map(name)[0]) as file:
+            inside = label_names(file) if file.suffix == ".gii" else {}
+            own = parse_names(read_text(file, MOST_NAMES_BYTES)) if files.names else inside
+        names |= {sign * number: region for number, region in own.items()}
+    return Anatomy(regions=labels.replace(regions=names), meshes=tuple(meshes))
 
 
 def _template(key: str, folder: Path, names: tuple[str, ...]) -> Template:
     grids, pieces, regions = [], [], dict[int, str]()
     for sign, (name, wanted) in zip((1, -1), map(file_and_map, names), strict=False):
-        file = folder / name.replace("\\", "/")
-        with within(file.name):
-            if not file.is_file():
-                raise InputError("there is no such file; give its path from the study's folder.")
+        with _file(folder, name) as file:
             image = open_image(file, ReadOptions(map=wanted))
             if image.count > 1:
                 raise InputError(f"{several_maps(image.count, image.names)}.")

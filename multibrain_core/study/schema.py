@@ -17,6 +17,7 @@ from multibrain_core.data.design import Design, Factor, Term
 from multibrain_core.data.feature_space import Space
 from multibrain_core.data.sample import Target
 from multibrain_core.errors import listed
+from multibrain_core.images.anatomy import Anatomy
 from multibrain_core.images.mask_atlas import Template
 from multibrain_core.privacy.policy import DEMOGRAPHIC, Epsilon
 from multibrain_core.study.analysis_specs import ANALYSES
@@ -69,6 +70,17 @@ class Range(Value):
         return self
 
 
+class AnatomyFiles(Value):
+    """The files with which a study's findings are drawn, where the standard brain does not suit."""
+
+    labels: Files | None = None
+    """Numbered regions: a volume, or the left and the right hemisphere."""
+    names: Name | None = None
+    """A table of the regions' numbers and names."""
+    mesh: Annotated[Names, Field(min_length=2, max_length=2)] | None = None
+    """The left and the right hemisphere's surface."""
+
+
 class Study(Value):
     """A study file's settings: the target, the columns, who is included, and what is fitted."""
 
@@ -81,6 +93,8 @@ class Study(Value):
     """The voxels that may be used. `read_study` puts the content in place of the files' names."""
     atlas: Template | Files | None = None
     """Regions whose means are the features, in place of the voxels."""
+    anatomy: AnatomyFiles | Anatomy | None = None
+    """Regions and meshes for the pictures and the peaks' names. No fit depends on them."""
     components: Annotated[int, Field(ge=1, strict=True)] | None = None
     """The most that features are reduced to, if fewer are wanted than the rules allow."""
     own_features: bool = False

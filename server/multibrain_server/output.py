@@ -1,11 +1,11 @@
 """Write what the coordinator keeps of a study."""
 
-from base64 import b64encode
 from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from multibrain_core.brain.pictures import Drawing, Picture
 from multibrain_core.images import basis_file
 from multibrain_core.study.schema import Study
 from multibrain_core.system import unlisted
@@ -13,18 +13,18 @@ from multibrain_core.system.files import files_in, write_table, write_whole
 from multibrain_core.system.manifest import Destination
 from multibrain_server.analyses import analysis_named
 from multibrain_server.report.tables import TABLES
-from multibrain_server.results import Outcome
+from multibrain_server.results import BrainMap, Outcome
 
 
 def write_outcome(outcome: Outcome[Any], folder: Path, more: Path | None = None) -> None:
     """Write a study's output, with the files below `more`. Files are moved, so do this once."""
     large = [Path(outcome.files.name)] if outcome.files else []
-    drawn = [each.picture for each in outcome.results.maps if each.picture]
-    pictures = {name: b64encode((large[0] / name).read_bytes()).decode() for name in drawn}
-    report = analysis_named(outcome.results.study.analysis).report.render(outcome.results, pictures)
+    maps = {m.picture or m.files[0]: _drawing(m, large[0]) for m in outcome.results.maps}
+    report = analysis_named(outcome.results.study.analysis).report.render(outcome.results, maps)
     files = {
         **{f"models/{name}.npz": model.archive() for name, model in outcome.models.items()},
         **{f"figures/{name}.svg": svg.encode() for name, svg in report.figures.items() if svg},
+        **report.brains,
         "report.html": report.page.encode(),
         "results.json": outcome.results.model_dump_json(indent=2).encode(),
     }
@@ -37,6 +37,12 @@ def write_outcome(outcome: Outcome[Any], folder: Path, more: Path | None = None)
                 write_table(path, rows[0], (row.values() for row in rows))
         sources = filter(None, (*large, Path(temporary), more))
         publish({name: path for each in sources for name, path in files_in(each).items()}, folder)
+
+
+def _drawing(brain_map: BrainMap, folder: Path) -> Drawing:
+    paths = [brain_map.picture] if brain_map.picture else []
+    pictures = tuple(Picture((folder / path).read_bytes(), path=path) for path in paths)
+    return Drawing(pictures, brain_map.note)
 
 
 def destination(folder: Path) -> Destination:
@@ -59,7 +65,7 @@ def check_free(study: Study, folder: Path, *more: str) -> None:
     """
     report = analysis_named(study.analysis).report
     patterns = [
-        *("report.html", "results.json", *more),
+        *("report.html", "results.json", "figures/brain-[0-9]*.png", *more),
         *(f"tables/{rows.__name__}.csv" for rows in (*TABLES, *report.tables)),
         *(f"figures/{draw.__name__}.svg" for draw in report.figures),
         *(f"models/{method}.npz" for method in study.all_methods),

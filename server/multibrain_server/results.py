@@ -60,6 +60,10 @@ class BrainMap(Value):
     files: tuple[str, ...]
     picture: str | None = None
     """Paths from the output folder."""
+    threshold: float | None = None
+    """The size from which its picture colours a value."""
+    note: str = ""
+    """What could not be drawn, and how to have it."""
 
 
 class Protection(Value):

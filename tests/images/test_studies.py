@@ -71,7 +71,9 @@ def test_the_pattern_is_each_voxels_correlation_and_finds_the_planted_region(don
 
 def test_maps_are_floats_on_the_input_grid_and_zero_outside(done):
     listed = json.loads((done / "out/results.json").read_text())["maps"]
-    assert {each["kind"] for each in listed} >= {"weights-sd", "site-factors", "target-factors-sd"}
+    assert {each["kind"] for each in listed} == {
+        *("mask", "mean", "pattern", "weights", "target-factors", "site-factors")
+    }
     for each in listed:
         image = nib.load(done / "out" / each["files"][0])
         assert (image.shape, image.get_data_dtype()) == (SMALL.shape, np.float32)
@@ -81,7 +83,7 @@ def test_maps_are_floats_on_the_input_grid_and_zero_outside(done):
         assert values.any()
         assert not values[~SMALL.inside].any()
     page = (done / "out/report.html").read_text()
-    assert page.count("data:image/png") == sum(bool(each["picture"]) for each in listed) >= 6
+    assert page.count("data:image/png") == sum(bool(each["picture"]) for each in listed) == 1
 
 
 def test_a_later_subject_is_predicted_as_in_the_batch(done, tmp_path):
@@ -188,7 +190,7 @@ def test_surfaces_go_from_the_files_to_maps_and_harmonised_copies(tmp_path):
     out = run_folders(image_study(methods="combat", export="harmonised"), data).folder
     pattern = nib.freesurfer.read_morph_data(out / "maps/combat-pattern")
     assert roc_auc_score(SMALL.planted[SMALL.inside], -pattern) > 0.9
-    assert "no mesh" in (out / "report.html").read_text()
+    assert "name their `mesh`" in (out / "report.html").read_text()
 
     copies = out / "sites/site1/harmonised"
     written = [nib.freesurfer.read_morph_data(copies / str(number)) for number in range(50)]

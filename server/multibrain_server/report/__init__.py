@@ -3,17 +3,21 @@
 Here are the frame, the look and the sections of any study. An analysis adds its `ReportContents`.
 """
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple
 
 from matplotlib.figure import Figure
 
+from multibrain_core.brain.pictures import Drawing
 from multibrain_server.report.caveats import caveats
 from multibrain_server.report.drawing import as_svg
 from multibrain_server.report.page import page
 from multibrain_server.report.tables import TABLES, Row
 from multibrain_server.results import AnyResults
+
+LONGEST_NAME = 60
 
 
 class Report(NamedTuple):
@@ -22,6 +26,8 @@ class Report(NamedTuple):
     page: str
     figures: dict[str, str]
     tables: dict[str, list[Row]]
+    brains: dict[str, bytes]
+    """The pictures of regions as PNG, by their paths in the output."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,8 @@ class ReportContents(Generic[AnyResults]):
     """The one that holds its `templates/report.html`."""
     figures: Sequence[Callable[[AnyResults], Figure | None]] = ()
     tables: Sequence[Callable[[AnyResults], Iterable[Row]]] = ()
+    regions: Callable[[AnyResults], Mapping[str, Drawing]] = lambda results: {}
+    """Values of regions drawn on the brain. Templates find them in `drawings`, by these names."""
     caveats: Callable[[AnyResults], Iterable[str]] = lambda results: ()
     helpers: Callable[[AnyResults], Mapping[str, Any]] = lambda results: {}
     """Further names for its templates."""
@@ -40,13 +48,19 @@ class ReportContents(Generic[AnyResults]):
         """What a reader must be told, of the preparation and of the analysis."""
         return list(caveats(results, self.caveats(results)))
 
-    def render(self, results: AnyResults, pictures: Mapping[str, str] | None = None) -> Report:
-        """Make the report. `pictures` are the maps' slices, as PNG in base 64."""
+    def render(self, results: AnyResults, maps: Mapping[str, Drawing] | None = None) -> Report:
+        """Make the report. `maps` are the drawings of the results' maps, by their paths."""
         figures = {draw.__name__: as_svg(draw, results) for draw in self.figures}
         tables = {rows.__name__: list(rows(results)) for rows in (*TABLES, *self.tables)}
-        shown = {
-            "figures": figures,
-            "pictures": pictures or {},
-            "caveats": self.all_caveats(results),
-        }
-        return Report(page(results, self.package, self.helpers(results), **shown), figures, tables)
+        drawings, brains = dict(maps or {}), dict[str, bytes]()
+        for name, drawing in self.regions(results).items():
+            pictures = []
+            for picture in drawing.pictures:
+                words = "-".join(re.findall("[a-z0-9]+", f"{name} {picture.measure}".lower()))
+                path = f"figures/brain-{len(brains) + 1}-{words[:LONGEST_NAME]}.png"
+                brains[path] = picture.png
+                pictures.append(picture._replace(path=path))
+            drawings[name] = drawing._replace(pictures=tuple(pictures))
+        shown = {"figures": figures, "drawings": drawings, "caveats": self.all_caveats(results)}
+        text = page(results, self.package, self.helpers(results), **shown)
+        return Report(text, figures, tables, brains)

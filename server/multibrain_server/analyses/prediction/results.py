@@ -8,17 +8,6 @@ from multibrain_core.models.metrics import Scores
 from multibrain_core.values import Value
 from multibrain_server.results import Interval, StudyResults
 
-MapKind = Literal[
-    "mask",
-    "mean",
-    "pattern",
-    "weights",
-    "weights-sd",
-    "target-factors",
-    "target-factors-sd",
-    "site-factors",
-]
-
 
 class Roc(Value):
     """An ROC curve, averaged within sites and scanners, in steps that each pass rule 1."""

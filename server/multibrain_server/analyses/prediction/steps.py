@@ -16,6 +16,7 @@ from multibrain_core.statistics.sums.moments import SecondMoments
 from multibrain_server.analyses.prediction import site_differences
 from multibrain_server.analyses.prediction.effects import effect_terms, effects
 from multibrain_server.analyses.prediction.fitting import fit_all
+from multibrain_server.analyses.prediction.maps.choice import informative
 from multibrain_server.analyses.prediction.maps.readings import readings
 from multibrain_server.analyses.prediction.maps.write import write_maps
 from multibrain_server.analyses.prediction.protected.effects import class_counts, noisy_effects
@@ -70,9 +71,9 @@ async def run(prepared: Prepared) -> Outcome[PredictionResults]:
         aggregator.announce("Making maps")
         questions = [Question(SecondMoments(), Roster(groups=(g,))) for g in plan.groups]
         groups = await (noisy.answer(questions, plan.groups) if noisy else ask(questions))
-        order = sorted(final, key=lambda name: (name != verdict.method, scored.methods[name].loss))
-        shown = readings(fits, order, space, images.basis, Moments.pool(groups))
-        common = common.replace(maps=write_maps(shown, images))
+        mapped = {name: final[name] for name in informative(scored.methods, verdict, differences)}
+        shown = readings(mapped, space, images.basis, Moments.pool(groups))
+        common = common.replace(maps=write_maps(shown, images, study))
 
     aggregator.step = "Predicting at every site"
     aggregator.tell(AnalysisStep(step=FinalModels(models=final, method=verdict.method)))

@@ -7,29 +7,33 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from multibrain_core.brain.pictures import draw_map
 from multibrain_core.images.basis_file import basis_name, read_basis
 from multibrain_core.images.blocks import BasisBlock, places
 from multibrain_core.images.geometry import Geometry
 from multibrain_core.images.write import MapFile, file_names
+from multibrain_core.study.schema import Study
 from multibrain_core.system.files import folder_name, write_whole, writing
 from multibrain_core.system.threads import in_parallel, one_behind
 from multibrain_core.values import Indices, VoxelArray
 from multibrain_server.analyses.prediction.maps.readings import ComponentMap
-from multibrain_server.analyses.prediction.maps.slices import Slicer
 from multibrain_server.planning.voxel_basis import ReducedImages
 from multibrain_server.results import BrainMap
 
 MAPS = "maps"
+QUANTITY = "Correlation with the model's score"
+SHOWN = 0.5
+"""The share of a pattern's peak from which it is coloured."""
 
 
-def write_maps(readings: Iterable[ComponentMap], images: ReducedImages) -> tuple[BrainMap, ...]:
-    """Write the maps beside the basis, and draw the leading ones."""
+def write_maps(
+    readings: Iterable[ComponentMap], images: ReducedImages, study: Study
+) -> tuple[BrainMap, ...]:
+    """Write the maps beside the basis, and draw the first method's patterns."""
     geometry, folder = images.geometry, Path(images.files.name)
     named = {"-".join(filter(None, map(folder_name, each[:3]))): each for each in readings}
     first = next((reading.method for reading in named.values()), None)
-    drawn = [name for name, r in named.items() if r.method == first or "factors" in r.kind]
-    if not geometry.grids[0].affine or len(geometry.grids) > 1:
-        drawn = []
+    drawn = [name for name, r in named.items() if (r.method, r.kind) == (first, "pattern")]
     rows = [(r.rows @ images.basis.mixing.T).astype(np.float32) for r in named.values()]
     with writing(folder / MAPS), TemporaryDirectory(dir=folder) as temporary, threadpool_limits(1):
         files = {
@@ -44,13 +48,17 @@ def write_maps(readings: Iterable[ComponentMap], images: ReducedImages) -> tuple
             for basis_block in read_basis(folder / "models" / basis_name(images.basis.digest)):
                 append_meanwhile(list(_block(basis_block, rows)))
         (folder / MAPS).mkdir()
-        if drawn:
-            slicer = Slicer.of(geometry.grids[0], files["mean"].read(), files[drawn[0]].read())
-            for name in drawn:
-                picture = slicer.draw(files[name].read(), signed=named[name].rows.ndim == 1)
-                write_whole(folder / MAPS / f"{name}.png", picture)
+        maps = {name: _described(name, named.get(name), geometry) for name in files}
+        for name in drawn:
+            values, mean = files[name].read(), files["mean"].read()
+            threshold = SHOWN * float(max(values.max(), -values.min()))
+            drawing = draw_map(values, geometry, study, QUANTITY, threshold, mean)
+            maps[name] = maps[name].replace(note=drawing.note)
+            for picture in drawing.pictures:
+                write_whole(folder / (path := f"{MAPS}/{name}.png"), picture.png)
+                maps[name] = maps[name].replace(picture=path, threshold=threshold)
         in_parallel(lambda name: files[name].finish(folder / MAPS, name), files)
-    return tuple(_described(name, named.get(name), geometry, name in drawn) for name in files)
+    return tuple(maps.values())
 
 
 def _block(basis_block: BasisBlock, rows: list[VoxelArray]) -> Iterable[VoxelArray]:
@@ -76,14 +84,11 @@ def _spread(values: VoxelArray, order: Indices, moved: Indices, size: int) -> Vo
     return block
 
 
-def _described(
-    name: str, reading: ComponentMap | None, geometry: Geometry, drawn: bool
-) -> BrainMap:
+def _described(name: str, reading: ComponentMap | None, geometry: Geometry) -> BrainMap:
     return BrainMap.model_validate(
         {
             "kind": name,
             "files": [f"{MAPS}/{file}" for file in file_names(name, geometry)],
-            "picture": f"{MAPS}/{name}.png" if drawn else None,
             **({key: getattr(reading, key) for key in reading._fields[:3]} if reading else {}),
         }
     )

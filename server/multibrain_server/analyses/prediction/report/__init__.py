@@ -45,5 +45,10 @@ def _helpers(results: PredictionResults) -> dict[str, Any]:
 
 
 CONTENTS = ReportContents(
-    __name__, figures=FIGURES, tables=TABLES, caveats=caveats, helpers=_helpers
+    __name__,
+    figures=FIGURES,
+    tables=TABLES,
+    regions=effects.regions,
+    caveats=caveats,
+    helpers=_helpers,
 )

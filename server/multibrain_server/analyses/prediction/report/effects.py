@@ -2,6 +2,7 @@
 
 from heapq import nsmallest
 
+from multibrain_core.brain.pictures import Drawing, draw_regions
 from multibrain_server.analyses.prediction.results import Effect, PredictionResults
 from multibrain_server.results import Interval
 
@@ -27,6 +28,18 @@ def discoveries(results: PredictionResults) -> dict[str, tuple[int, int]]:
         found, tested = counts.get(effect.term, (0, 0))
         counts[effect.term] = found + discovered(effect), tested + 1
     return counts
+
+
+def regions(results: PredictionResults) -> dict[str, Drawing]:
+    """For each term with a discovery, the sizes of those on the brain."""
+    quantity = "Effect, in residual standard deviations"
+    drawings = {}
+    for term in (term for term, (found, _) in discoveries(results).items() if found):
+        own = [effect for effect in results.effects if effect.term == term]
+        sizes = {effect.feature: effect.size if discovered(effect) else 0 for effect in own}
+        least = min(abs(effect.size) for effect in own if discovered(effect))
+        drawings[term] = draw_regions(sizes, results.study, quantity, least)
+    return drawings
 
 
 def class_of(effect: Effect, results: PredictionResults) -> str:
