@@ -8,6 +8,7 @@ import numpy as np
 from multibrain_core.data.confounds import Adjustment
 from multibrain_core.data.feature_space import Space
 from multibrain_core.data.sample import Target
+from multibrain_core.federation.protected.budget import Budget
 from multibrain_core.federation.protected.target import NoisyTarget
 from multibrain_core.federation.roster import Part, Roster
 from multibrain_core.federation.rounds import Question, ask
@@ -55,6 +56,8 @@ class Sources:
     """For the methods that look behind the predictors, at the columns that they were made from."""
     noisy: NoisyTarget | None = None
     """Under protected release. It fills the target into the sites' sums and the groups' moments."""
+    budget: Budget | None = None
+    """The study's, of which a method may spend its `noise_share`."""
 
     def per_scanner(self) -> "Sources":
         """The same sources, where each of a site's scanners counts as a site."""
@@ -105,6 +108,13 @@ class Sources:
             if self.policy.open
             else VECTORS_PER_TARGET_PERSON * target_site.people / hosts
         )
+
+    @property
+    def adjusting(self) -> Array:
+        """(the space's predictors, this fit's): the linear map that the adjustment is."""
+        assert self.space is not None
+        identity = np.eye(self.space.dimensions)
+        return self.adjustment.predictors(identity) if self.adjustment else identity
 
     async def ask(self, statistic: Statistic[Total], rosters: list[Roster]) -> list[Total]:
         questions = [Question(statistic, roster, self.adjustment) for roster in rosters]

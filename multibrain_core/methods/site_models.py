@@ -19,6 +19,7 @@ from scipy.special import softmax
 
 from multibrain_core.data.sample import Sample
 from multibrain_core.errors import FitError
+from multibrain_core.federation.protected.budget import ask_noisy
 from multibrain_core.federation.roster import Part, Roster
 from multibrain_core.federation.sources import Sources
 from multibrain_core.models.base import Model
@@ -31,6 +32,7 @@ from multibrain_core.models.calibration import (
 from multibrain_core.models.linear import Linear
 from multibrain_core.numerics.moments import Moments
 from multibrain_core.privacy.policy import PEOPLE_PER_DEGREE_OF_FREEDOM
+from multibrain_core.statistics.protected.methods import SummedSiteModels
 from multibrain_core.statistics.sums.moments import SecondMoments, SiteSums
 from multibrain_core.statistics.sums.site_model import SiteModel
 from multibrain_core.study.method_specs import MethodSpec
@@ -149,12 +151,9 @@ async def fit(sources: Sources) -> SiteModels:
     """Gather the sites' models, score each on other site groups, and weigh them."""
     groups, sites = await source_moments(sources)
     pooled, d = Moments.pool(groups), sources.dimensions
-    # Asked group by group, a site that was split releases the same models for every fold.
-    rosters = [Roster(groups=(p.group,), site=p.site) for p in sources.parts if p.group is not None]
-    released = await sources.ask(SiteModel(), rosters)
-    slopes, means = map(np.array, zip(*released, strict=True))
+    slopes, means, parts = await (_summed(sources, groups) if sources.noisy else _own(sources))
     kept = [model.any() for model in slopes]
-    slopes, means, parts = slopes[kept], means[kept], list(compress(sources.parts, kept))
+    slopes, means, parts = slopes[kept], means[kept], list(compress(parts, kept))
 
     *sizes, variance = np.diag(_products(slopes, pooled.scatter))
     if not variance > 0:
@@ -180,6 +179,34 @@ async def fit(sources: Sources) -> SiteModels:
         units=units,
         means=means,
     )
+
+
+async def _own(sources: Sources) -> tuple[Array, Array, tuple[Part, ...]]:
+    """Each site's model and mean. Asked by group, a split site gives the same for every fold."""
+    rosters = [Roster(groups=(p.group,), site=p.site) for p in sources.parts if p.group is not None]
+    slopes, means = map(np.array, zip(*await sources.ask(SiteModel(), rosters), strict=True))
+    return slopes, means, sources.parts
+
+
+async def _summed(sources: Sources, groups: list[Moments]) -> tuple[Array, Array, tuple[Part, ...]]:
+    """Under protection, each group's sum of its sites' models, which counts as one site's.
+
+    They are fitted with the confounds as predictors, so that one release serves every fold.
+    """
+    noisy, budget, adjustment = sources.noisy, sources.budget, sources.adjustment
+    assert noisy is not None
+    assert budget is not None
+    settings = dict(noisy.statistic) | {"mu": budget.share(METHOD.noise_share).mu}
+    statistic = SummedSiteModels(**{k: v for k, v in settings.items() if k != "kind"})
+    totals = await ask_noisy(statistic, [Roster(groups=(g,)) for g in sources.groups], noisy.plan)
+    slopes = np.array([noisy.columns(noisy.transform @ total.sums) for total in totals])
+    if adjustment:
+        slopes = slopes[:, [*range(noisy.components), *adjustment.covariates]]
+    parts = tuple(
+        Part(site=f"group {number + 1}", group=number, people=round(group.people))
+        for number, group in zip(sources.groups, groups, strict=True)
+    )
+    return slopes, np.array([group.mean[: sources.dimensions] for group in groups]), parts
 
 
 def _trials(groups: dict[int, Moments], parts: list[Part], d: int) -> tuple[list[_Trial], Array]:
@@ -238,5 +265,7 @@ METHOD = MethodSpec(
     description="a stack of the sites' own models",
     fit=fit,
     models=(SiteModels,),
-    statistics=(SecondMoments, SiteSums, SiteModel),
+    statistics=(SecondMoments, SiteSums, SiteModel, SummedSiteModels),
+    protected=True,
+    noise_share=0.25,
 )

@@ -72,6 +72,8 @@ class MethodSpec:
     """Whether the site that it adapts to adds to gradient vectors."""
     protected: bool = False
     """Whether it works under protected release, from the totals that `Sources` then assembles."""
+    noise_share: float = 0
+    """The share of μ² that it takes from the others, for noisy totals of its own."""
     latent: bool = False
     """Whether its model gives latent coordinates."""
 

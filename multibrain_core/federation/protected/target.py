@@ -11,12 +11,14 @@ import numpy as np
 from scipy.linalg import block_diag, pinvh
 
 from multibrain_core.data.sample import Target
+from multibrain_core.federation.plan import Plan
 from multibrain_core.federation.protected.budget import Noisy
 from multibrain_core.federation.protected.shrinkage import calibrating_factors, shrunk_means
 from multibrain_core.federation.roster import Roster
 from multibrain_core.federation.rounds import Question, ask, together
 from multibrain_core.numerics.design import contrasts
 from multibrain_core.numerics.moments import Moments
+from multibrain_core.statistics.protected.target import TargetProducts
 from multibrain_core.statistics.sums.moments import SecondMoments, SiteSums, Sums
 from multibrain_core.statistics.sums.spread import Deviations, TargetSpread
 from multibrain_core.values import Array
@@ -51,13 +53,18 @@ class NoisyTarget:
     within: dict[int, Array]
     """For each group, the predictors' exact moments, and their scatter within cells."""
     cells: list[Cell]
-    transform: Array
+    plan: Plan
+    statistic: TargetProducts
     products: dict[int, Noisy]
     """For each group, (predictors, codes), with the loss from clipping undone."""
     variance: float
     variance_error: float
     """Of a numeric target within cells, and the relative variance of that estimate."""
     _folds: dict[tuple[int, ...], dict[int, tuple[Array, Array]]] = field(default_factory=dict)
+
+    @property
+    def transform(self) -> Array:
+        return self.statistic.transform
 
     @property
     def by_cell(self) -> tuple[Array, Array, Array]:

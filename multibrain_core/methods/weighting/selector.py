@@ -23,6 +23,7 @@ from multibrain_core.federation.roster import Part
 from multibrain_core.federation.rounds import together
 from multibrain_core.federation.sources import Sources
 from multibrain_core.methods.baselines import pooled
+from multibrain_core.methods.weighting.noisy_step import noisy_steps
 from multibrain_core.methods.weighting.objective import Objective, Predictor, safe_bound
 from multibrain_core.models.linear import Linear
 from multibrain_core.models.per_site import FitPerSite, SiteFit
@@ -33,6 +34,7 @@ from multibrain_core.statistics.gradients.selector import (
     WeightedGradient,
     WeightedResiduals,
 )
+from multibrain_core.statistics.protected.methods import ReweightedProducts
 from multibrain_core.statistics.sums.moments import SecondMoments
 from multibrain_core.study.method_specs import MethodSpec
 from multibrain_core.values import Array
@@ -88,6 +90,8 @@ async def fit(sources: Sources) -> Selector:
     """Start from the pooled fit, and refit it with a selector for each target site."""
     start = await pooled.fit(sources)
     moments = Moments.pool(await sources.by_group(SecondMoments()))
+    if sources.noisy:
+        return Selector(linear=start, fits=await _protected(sources, moments, start))
     found = await together(
         _reweight(sources, target_site, moments, start) for target_site in sources.target_sites
     )
@@ -99,10 +103,8 @@ async def fit(sources: Sources) -> Selector:
     return Selector(linear=start, fits=fits)
 
 
-async def _reweight(
-    sources: Sources, target_site: Part, moments: Moments, start: Linear
-) -> Reweighted | None:
-    """The fit for one target site, or None if the disclosure rules leave no room to move."""
+def _steps(sources: Sources, target_site: Part, start: Linear) -> Steps | None:
+    """The steps for one target site, or None if the disclosure rules leave no room to move."""
     steps = Steps.within(
         sources.vector_allowance(METHOD.vectors) / len(sources.target_sites),
         sources.target_site_allowance(target_site),
@@ -112,6 +114,40 @@ async def _reweight(
         return None
     if {part.site for part in sources.parts} == {sources.coordinator} != {target_site.site}:
         return None  # The target site's gradients would be readable alone.
+    return steps
+
+
+async def _protected(sources: Sources, moments: Moments, start: Linear) -> dict[str, Reweighted]:
+    """Under protection: the first stage, which reads no label, and one noisy step of the second."""
+    predictor = Predictor.of(start, moments, sources)
+
+    async def selector(target_site: Part, steps: Steps) -> Array:
+        objective = await Objective.of(sources, target_site, moments, predictor)
+        inverse = objective.prior.inverse_hessian
+        zero = np.zeros(len(inverse))
+        return (await minimise(objective.selection, zero, inverse.__matmul__, steps.selector))[0]
+
+    able = {part: s for part in sources.target_sites if (s := _steps(sources, part, start))}
+    if not able:
+        return {}
+    selectors = np.transpose(await together(map(selector, able, able.values())))
+    stepped = await noisy_steps(sources, selectors, predictor, moments, METHOD.noise_share)
+    return {
+        part.site: Reweighted(
+            linear=Predictor.linear(coefficients, start, sources.target),
+            effective_size=size,
+            joint=False,
+        )
+        for part, (coefficients, size) in zip(able, stepped, strict=True)
+    }
+
+
+async def _reweight(
+    sources: Sources, target_site: Part, moments: Moments, start: Linear
+) -> Reweighted | None:
+    """The fit for one target site, or None if the disclosure rules leave no room to move."""
+    if not (steps := _steps(sources, target_site, start)):
+        return None
     objective = await Objective.of(
         sources, target_site, moments, Predictor.of(start, moments, sources)
     )
@@ -148,7 +184,15 @@ METHOD = MethodSpec(
     description="weighting by a discriminative selector (Bickel et al. 2009)",
     fit=fit,
     models=(Selector,),
-    statistics=(*pooled.METHOD.statistics, SelectorGradient, WeightedResiduals, WeightedGradient),
+    statistics=(
+        *pooled.METHOD.statistics,
+        SelectorGradient,
+        WeightedResiduals,
+        WeightedGradient,
+        ReweightedProducts,
+    ),
     vectors=0.5,
+    protected=True,
+    noise_share=0.15,
     target_sites=True,
 )

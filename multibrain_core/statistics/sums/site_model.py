@@ -56,13 +56,15 @@ class SiteModel(Statistic[Slopes]):
         centre[used] = sample.x[:, used].mean(axis=0)
         used &= np.ptp(sample.x, axis=0) > 0
         left, singular, right = np.linalg.svd((sample.x - centre)[:, used], full_matrices=False)
-        penalty = _penalty(singular**2, len(sample) / PEOPLE_PER_DEGREE_OF_FREEDOM / regressions)
+        penalty = ridge_penalty(
+            singular**2, len(sample) / PEOPLE_PER_DEGREE_OF_FREEDOM / regressions
+        )
         gains = singular / (singular**2 + penalty)
         weights[used] = (right.T * gains) @ left.T @ (outcomes - outcomes.mean(axis=0))
         return Slopes(weights, centre)
 
 
-def _penalty(eigenvalues: Array, freedom: float) -> float:
+def ridge_penalty(eigenvalues: Array, freedom: float) -> float:
     """The least penalty at which Σ λ/(λ + penalty) is within `freedom`."""
 
     def excess(penalty: float) -> float:

@@ -10,6 +10,7 @@ from multibrain_core.data.confounds import Adjustment
 from multibrain_core.data.feature_space import Space
 from multibrain_core.errors import FitError, InputError
 from multibrain_core.federation.plan import Plan
+from multibrain_core.federation.protected.budget import Budget
 from multibrain_core.federation.protected.target import NoisyTarget
 from multibrain_core.federation.rounds import together
 from multibrain_core.federation.sources import Sources
@@ -40,6 +41,7 @@ async def fit_all(
     policy: Policy,
     censuses: list[Census],
     noisy: NoisyTarget | None,
+    budget: Budget,
 ) -> Fits:
     """Fit the study's methods in every fold."""
     classes = {c.site: c.contribution.classes for c in censuses if c.contribution}
@@ -64,6 +66,7 @@ async def fit_all(
             study=study,
             space=space,
             noisy=noisy,
+            budget=budget,
         )
 
     folds = {fold: sources(fold) for fold in (*plan.groups, None)}

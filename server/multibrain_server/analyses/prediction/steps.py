@@ -13,6 +13,7 @@ from multibrain_core.methods.model_file import ModelFile
 from multibrain_core.numerics.moments import Moments
 from multibrain_core.protocol.messages import AnalysisStep
 from multibrain_core.statistics.sums.moments import SecondMoments
+from multibrain_core.study.method_specs import METHODS
 from multibrain_server.analyses.prediction import site_differences
 from multibrain_server.analyses.prediction.effects import effect_terms, effects
 from multibrain_server.analyses.prediction.fitting import fit_all
@@ -37,9 +38,10 @@ async def run(prepared: Prepared) -> Outcome[PredictionResults]:
     aggregator.step = "Fitting"
     noisy = None
     if study.protected:
-        noisy = await gather_target(plan, space, prepared.budget.share(1 - SCORES_SHARE))
+        taken = SCORES_SHARE + sum(METHODS[name].noise_share for name in study.all_methods)
+        noisy = await gather_target(plan, space, prepared.budget.share(1 - taken))
     steps: list[Coroutine[Any, Any, Any]] = [
-        fit_all(study, plan, space, policy, censuses, noisy),
+        fit_all(study, plan, space, policy, censuses, noisy, prepared.budget),
         prepared.describe(),
         noisy_effects(study.target, space, noisy) if noisy else effects(study, plan, space),
         site_differences.embed(study, plan, space),
