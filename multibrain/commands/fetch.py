@@ -12,6 +12,7 @@ class DataName(StrEnum):
 
     ABIDE = "abide"
     FCON1000 = "fcon1000"
+    IXI_OASIS = "ixi-oasis"
 
 
 def fetch(

@@ -39,6 +39,9 @@ M = 1
 F = 2
 """
 
+THICKEST = 10
+"""Millimetres. ANTsXNet's few failed scans have values up to 3e16."""
+
 Contents = dict[str, dict[str, str]]
 """For each site, the text of each of its files."""
 
@@ -63,6 +66,35 @@ def _abide(downloads: dict[str, Path]) -> Contents:
 def _fcon1000(downloads: dict[str, Path]) -> Contents:
     sites = _cells(downloads["fcon1000.csv"], ",").groupby("site")
     return {str(site): {"subjects.csv": people.to_csv(index=False)} for site, people in sites}
+
+
+def _ixi_oasis(downloads: dict[str, Path]) -> Contents:
+    """IXI's three hospitals, of healthy adults, and OASIS-1, where a CDR above 0 is dementia."""
+    ixi = pd.read_csv(downloads["ixi.csv"]).drop_duplicates(["Subject", "Gender", "Age"])
+    ixi = ixi.drop_duplicates("Subject", keep=False)  # A few IDs have two people's ages.
+    ixi = ixi.assign(
+        Subject=ixi["Subject"].map("IXI{:03}".format), Gender=ixi["Gender"].map({1: "M", 2: "F"})
+    )
+    people = pd.concat([ixi, pd.read_csv(downloads["oasis.csv"])]).rename(columns=str.lower)
+    people = people.rename(columns={"gender": "sex"}).dropna(subset="age")
+    people["diagnosis"] = people["cdr"].gt(0).map({False: "control", True: "dementia"})
+    scans = pd.concat(
+        pd.read_csv(downloads[f"{name}-thickness.csv"], index_col="Subject")
+        for name in ("ixi", "oasis")
+    )
+    scans = scans[scans.max(axis=1) < THICKEST].round(4).rename(columns=_region)
+    names = scans.index.str.extract(r"^(?P<subject>IXI\d+|OAS1_\d+_MR1)(?:-(?P<hospital>\w+))?")
+    table = people[["subject", "age", "sex", "diagnosis", "cdr", "mmse"]].merge(
+        names.join(scans.reset_index(drop=True)), on="subject"
+    )
+    sites = table.groupby(("IXI_" + table.pop("hospital")).fillna("OASIS1"))
+    return {str(site): {"subjects.csv": own.to_csv(index=False)} for site, own in sites}
+
+
+def _region(name: str) -> str:
+    """FreeSurfer's spelling of a name such as `left.pars.orbitalis`."""
+    side, *words = name.split(".")
+    return f"{side[0]}h_{''.join(words)}_thickness"
 
 
 def _cells(path: Path, separator: str) -> pd.DataFrame:
@@ -91,6 +123,13 @@ DATA_SETS = {
         "PCNtoolkit-demo. The table states no terms: credit both, and treat it as non-commercial.",
         _fcon1000,
     ),
+    "ixi-oasis": DataSet(
+        "IXI and OASIS-1",
+        "IXI, licensed CC BY-SA, and OASIS-1 (Marcus et al. 2007), with ANTsXNet's cortical "
+        "thickness from Tustison et al. 2021. Credit all three, share IXI's part alike, and do "
+        "not try to identify anyone.",
+        _ixi_oasis,
+    ),
 }
 
 
@@ -101,7 +140,7 @@ def fetch(name: str, folder: Path, mirror: str) -> int:
     pinned = tomllib.loads(files(__package__).joinpath("public_files.toml").read_text("utf-8"))
     destination = Destination(folder, "fetch")
     destination.check(["TERMS.txt"])
-    paths = [_download(mirror, file["place"], file["sha256"], folder) for file in pinned[name]]
+    paths = [_download(mirror, folder, **file) for file in pinned[name]]
     sites = DATA_SETS[name].split({path.name: path for path in paths})
     with destination.staging() as stage:
         for site, contents in sites.items():
@@ -112,8 +151,8 @@ def fetch(name: str, folder: Path, mirror: str) -> int:
     return len(sites)
 
 
-def _download(mirror: str, place: str, sha256: str, folder: Path) -> Path:
-    url, name = f"{mirror.rstrip('/')}/{place}", place.rpartition("/")[2]
+def _download(mirror: str, folder: Path, place: str, sha256: str, name: str = "") -> Path:
+    url, name = f"{mirror.rstrip('/')}/{place}", name or place.rpartition("/")[2]
     if (path := folder / "downloads" / name).exists() and pooch.file_hash(path) != sha256:
         raise InputError(f"The download would overwrite your {path}; move it away.")
     try:
