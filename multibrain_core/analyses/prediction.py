@@ -4,6 +4,7 @@ from typing import Literal
 
 from multibrain_core.errors import listed
 from multibrain_core.methods.fitted import Fitted
+from multibrain_core.statistics.linear.products import DesignProducts, TermProducts
 from multibrain_core.statistics.protected.scores import ExpectedScores, NoisyScores
 from multibrain_core.statistics.protected.target import (
     ClippingGain,
@@ -12,7 +13,6 @@ from multibrain_core.statistics.protected.target import (
     TargetVariation,
 )
 from multibrain_core.statistics.reporting import validation
-from multibrain_core.statistics.reporting.demographics import WithinScanners
 from multibrain_core.statistics.reporting.embedding import EmbeddingDistance, MeanEmbedding
 from multibrain_core.statistics.sums.confounds import ConfoundProducts
 from multibrain_core.statistics.sums.moments import SecondMoments
@@ -62,7 +62,8 @@ SPEC = AnalysisSpec(
     description="predict the target, and validate each method at held-out sites",
     statistics=(
         ConfoundProducts,
-        WithinScanners,
+        DesignProducts,
+        TermProducts,
         SecondMoments,
         MeanEmbedding,
         EmbeddingDistance,

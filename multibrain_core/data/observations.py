@@ -83,10 +83,13 @@ class Observations:
 
     def by_pattern(self, partition: Partition, fewest: int) -> Iterator[tuple[Self, Indices]]:
         """For each pattern, the scans that it keeps with its features alone, and their places."""
-        absent = self.absent(fewest) if partition.like else None
+        if not partition.like:
+            yield self, np.arange(self.features.shape[1])
+            return
+        absent = self.absent(fewest)
         for pattern, columns in partition.patterns(self.features.shape[1]):
             own = replace(self, features=self.features[:, columns])
-            if absent is not None and pattern != COMPLETE:
+            if pattern != COMPLETE:
                 own = own.only(~absent[self._people[1], pattern])
             yield own, columns
 

@@ -50,7 +50,7 @@ STATISTICS: tuple[type[Statistic[Any]], ...] = (
     validation.Losses, validation.PairedLosses, validation.RegressionScores,
     validation.ClassScores, validation.ProbabilitySums, validation.RocCurve,
     confounds.ConfoundProducts,
-    demographics.Demographics, demographics.WithinScanners,
+    demographics.Demographics,
     embedding.MeanEmbedding, embedding.EmbeddingDistance,
     target.TargetHistogram, target.TargetTotal, target.TargetVariation, target.TargetProducts,
     target.ClippingGain, scores.ExpectedScores, scores.NoisyScores,

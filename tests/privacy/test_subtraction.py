@@ -1,11 +1,9 @@
 """Ordinary edits and studies that would give a person away. Each does, once its guard is off."""
 
-from contextlib import contextmanager
 from itertools import combinations
 from shutil import rmtree
 
 import numpy as np
-import pandas as pd
 import pytest
 from consortium import AGE, Consortium, features_of, raw_products
 from helpers import age_study

@@ -2,7 +2,14 @@
 
 import numpy as np
 
-from multibrain_client.data.columns import arrange, as_levels, filled, typical, usable
+from multibrain_client.data.columns import (
+    arrange,
+    as_levels,
+    covariate_columns,
+    filled,
+    typical,
+    usable,
+)
 from multibrain_client.data.records import Records
 from multibrain_core.data.feature_space import Space
 from multibrain_core.data.observations import Observations
@@ -24,24 +31,34 @@ def in_reference(records: Records, study: Study) -> Mask:
 
 
 def observe(
-    records: Records, study: Study, space: Space, rows: Mask, y: Array, scanner: Indices
+    records: Records,
+    study: Study,
+    space: Space,
+    rows: Mask,
+    y: Array,
+    scanner: Indices,
+    features: Array | None = None,
 ) -> Observations:
-    """The usable scans of the people in `rows`, given their labels and scanners' numbers."""
+    """The usable scans of the people in `rows`, given their labels and scanners' numbers.
+
+    Standardised `features`, if given, stand in place of those that were read.
+    """
     scans = records.visits or records
     person = records.target.index[rows].get_indexer(scans.target.index)
     used = (person >= 0) & usable(scans) & scans.having(study.term_columns)
     person, first = person[used], len(space.layout.features)
-    columns = arrange(scans, space.layout)[used]
-    design, covariates = study.design(space), columns[:, first:]
+    if features is None:
+        features = space.standard(arrange(scans, space.layout)[used])[:, :first]
+    design, covariates = study.design(space), covariate_columns(scans, space.layout)[used]
     # Only a covariate that is not a term can be missing here.
-    covariates = filled(covariates, typical(columns, space.layout)[first:])
+    covariates = filled(covariates, typical(covariates, space.layout.replace(features=())))
     values = design.values(filled(covariates, space.centre[first:]), y[person])
     same_scanner = scans.scanner[used] == records.scanner[rows][person]
     # A prediction's reference class is for its confounds alone, and a protected one is secret.
     reference = in_reference(scans, study.concealed)[used] | (not study.terms)
     return Observations(
         design=design.matrix(values),
-        features=space.standard(columns)[:, :first],
+        features=features,
         cells=design.cells(values),
         person=person,
         scanner=scanner[person],

@@ -117,7 +117,10 @@ class ScaledState:
     def observations(self) -> Observations:
         """The members' scans as rows of the study's linear model."""
         members = self.placement.members
-        return observe(self.records, self.study, self.space, members.rows, self.y, members.scanner)
+        # Prediction fills its gaps once: totals of two fillings would differ by the few with gaps.
+        filled_in = self.members.columns[:, : len(self.space.layout.features)]
+        given = members.rows, self.y, members.scanner, None if self.study.terms else filled_in
+        return observe(self.records, self.study, self.space, *given)
 
     def sample(self, stage: Stage) -> Subjects:
         """All contributing people, as a statistic of this stage sees them."""

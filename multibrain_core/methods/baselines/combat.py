@@ -16,6 +16,7 @@ import numpy as np
 from scipy.linalg import pinvh
 
 from multibrain_core.data.feature_space import Space
+from multibrain_core.data.observations import Partition
 from multibrain_core.data.sample import Sample
 from multibrain_core.federation.roster import Roster
 from multibrain_core.federation.rounds import Question, ask
@@ -29,11 +30,11 @@ from multibrain_core.numerics.bfgs import minimise
 from multibrain_core.numerics.combat_model import DEGENERATE, FEWEST, Reference, ScannerEffect
 from multibrain_core.numerics.moments import Moments
 from multibrain_core.statistics.gradients.harmonised import HarmonisedGradient, HarmonisedResiduals
+from multibrain_core.statistics.linear.products import DesignProducts, TermProducts
 from multibrain_core.statistics.preparation.voxels import (
     CovariatesWithinScanners,
     VoxelsWithinScanners,
 )
-from multibrain_core.statistics.reporting.demographics import WithinScanners
 from multibrain_core.statistics.sums.moments import SecondMoments, SiteSums
 from multibrain_core.study.method_specs import MethodSpec
 from multibrain_core.study.schema import Study
@@ -114,10 +115,12 @@ async def references(
     The table of effects asks for the same totals.
     """
     first = 0 if study.protected else max(len(space.target.classes) - 1, 1)
-    statistic = WithinScanners(
-        features=len(space.layout.features), terms=first + space.layout.covariate_width
-    )
-    ((_, design, products, squares),) = await ask([Question(statistic, everyone)])
+    statistics = DesignProducts(partition=Partition()), TermProducts(partition=Partition())
+    terms, ((products,), (squares,)) = await ask([Question(each, everyone) for each in statistics])
+    # A reference works on the standardised columns, and a design has indicators of 0 and 1.
+    gains, indicators = np.ones(len(products)), list(space.layout.indicators())
+    gains[[first + place for place in space.layout.indicators(0)]] = 1 / space.scale[indicators]
+    design, products = terms.products[0, 0] * np.outer(gains, gains), products * gains[:, None]
     return (
         Reference.of(people, design[first:, first:], products[first:], squares),
         Reference.of(people, design, products, squares),
@@ -207,7 +210,8 @@ METHOD = MethodSpec(
     statistics=(
         SecondMoments,
         SiteSums,
-        WithinScanners,
+        DesignProducts,
+        TermProducts,
         VoxelsWithinScanners,
         CovariatesWithinScanners,
         HarmonisedResiduals,

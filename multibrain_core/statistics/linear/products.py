@@ -8,7 +8,7 @@ from multibrain_core.data.observations import Partition
 from multibrain_core.data.sample import MemberSample
 from multibrain_core.statistics.base import ALL_COLUMNS
 from multibrain_core.statistics.linear.counts import OverDesign
-from multibrain_core.statistics.releases import Counts, Releases, Scalars, Sizes, Vectors
+from multibrain_core.statistics.releases import Counts, PerColumn, Releases, Scalars, Sizes, Vectors
 from multibrain_core.values import Array
 
 
@@ -59,7 +59,8 @@ class TermProducts(OverDesign[FeatureTotals]):
 
     def releases(self, sizes: Sizes) -> Releases:
         layers = len(self.partition.strata) + 1
-        return {"products": Vectors(layers * sizes.terms), "squares": Vectors(layers)}
+        squares = Vectors(layers) if self.partition.strata else PerColumn()
+        return {"products": Vectors(layers * sizes.terms), "squares": squares}
 
     def compute(self, sample: MemberSample) -> FeatureTotals:
         fitted, strata = sample.fitted, self.partition.strata

@@ -170,7 +170,7 @@ class ScoreProducts(OverImages[ScoreTotals]):
 class VoxelsWithinScanners(OverBlock):
     """Each voxel's products with the covariates and with itself, around each scanner's mean.
 
-    The study's `within-scanners` follows from these for the covariates, and bears their charge.
+    The study's `term-products` follows from these for the covariates, and bears their charge.
     """
 
     kind: Literal["voxels-within-scanners"] = "voxels-within-scanners"

@@ -1,4 +1,4 @@
-"""Totals for the tables of a paper: who the people are, and how the features differ among them."""
+"""Totals for a paper's table of who the people are."""
 
 from typing import Literal, NamedTuple
 
@@ -7,19 +7,15 @@ from pydantic import NonNegativeInt
 
 from multibrain_core.data.sample import MemberSample, Reads
 from multibrain_core.statistics.base import (
-    ALL_COLUMNS,
     Reach,
-    Stage,
     Statistic,
 )
 from multibrain_core.statistics.releases import (
     Counts,
     Flags,
-    PerColumn,
     Releases,
     Scalars,
     Sizes,
-    Vectors,
 )
 from multibrain_core.statistics.sums.moments import about_a_few
 from multibrain_core.values import Array
@@ -72,49 +68,3 @@ class Demographics(Statistic[Profile]):
         rows[~shown] = 0
         people = shown.sum(axis=0).astype(float)
         return Profile(people, rows.sum(axis=0), np.sum(rows**2, axis=0), withheld.astype(float))
-
-
-class Within(NamedTuple):
-    """Cross-products of terms and features, around each scanner's mean."""
-
-    scanners: float
-    design: Array
-    """(terms, terms)."""
-    products: Array
-    """(terms, features)."""
-    squares: Array
-    """(features,)."""
-
-
-class WithinScanners(Statistic[Within]):
-    """Cross-products of each feature with the target and covariates, around each scanner's mean."""
-
-    kind: Literal["within-scanners"] = "within-scanners"
-    total = Within
-    reach = Reach.EVERYONE
-    stage = Stage.DESCRIBING
-    reads = ALL_COLUMNS
-    target_optional = True
-
-    features: NonNegativeInt
-    terms: NonNegativeInt
-    """The target's terms, a class but the first or its value, and then the covariates' columns."""
-
-    def releases(self, sizes: Sizes) -> Releases:
-        return {
-            "scanners": Counts(),
-            "design": PerColumn(self.terms),
-            "products": Vectors(self.terms),
-            "squares": PerColumn(),
-        }
-
-    def compute(self, sample: MemberSample) -> Within:
-        target = sample.outcomes[:, 1:] if sample.target.classes else sample.outcomes[:, :1]
-        rows = np.hstack([target, _covariates(sample, self.features)])[:, : self.terms]
-        rows = np.hstack([rows, sample.columns[:, : self.features]])
-        scanners = np.unique(sample.scanner)
-        for scanner in scanners:
-            rows[sample.scanner == scanner] -= rows[sample.scanner == scanner].mean(axis=0)
-        design, features = np.hsplit(rows, [self.terms])
-        squares = np.sum(features**2, axis=0)
-        return Within(len(scanners), design.T @ design, design.T @ features, squares)

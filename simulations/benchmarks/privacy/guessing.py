@@ -19,8 +19,8 @@ from sklearn.preprocessing import StandardScaler
 from benchmarks.privacy.observed import Observed
 from benchmarks.studies import Tables
 from multibrain_core.numerics.moments import Moments
+from multibrain_core.statistics.linear.products import TermProducts
 from multibrain_core.statistics.preparation.basis import Sketch
-from multibrain_core.statistics.reporting.demographics import WithinScanners
 from multibrain_core.statistics.sums.moments import SecondMoments, SiteSums
 from multibrain_core.statistics.sums.site_model import SiteModel
 from multibrain_core.values import Array, Mask
@@ -115,7 +115,7 @@ def _clues_in_features(observed: Observed, features: Array) -> Iterator[tuple[st
     inside = np.column_stack([np.sum((own @ span) ** 2, axis=1) for span in spans])
     yield "the shared basis", Clues(inside, np.zeros((len(own), 1)))
 
-    effects = own @ recording.of(WithinScanners)[0].total.products[:1].T
+    effects = own @ recording.of(TermProducts)[0].total.products[0, :1].T
     yield "each feature's effect", Clues(np.abs(effects), effects)
 
 

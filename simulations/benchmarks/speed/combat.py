@@ -11,11 +11,9 @@ import pandas as pd
 from neuroCombat import neuroCombat
 from neuroHarmonize import harmonizationLearn
 
-from benchmarks.samples import sample_of
 from benchmarks.studies import public, row
-from multibrain_core.data.sample import Target
+from multibrain_core.data.observations import Observations
 from multibrain_core.numerics.combat_model import Reference
-from multibrain_core.statistics.reporting.demographics import Within, WithinScanners
 from multibrain_core.values import Array, Indices
 
 PEOPLE, FEATURES, SITES = 200, 100_000, 4
@@ -24,7 +22,6 @@ PEOPLE, FEATURES, SITES = 200, 100_000, 4
 def harmonise(features: list[Array], ages: list[Array], males: list[Array]) -> list[Array]:
     """A study's arithmetic at all sites, from raw columns to raw columns, without its messages."""
     age, width = np.concatenate(ages), features[0].shape[1]
-    target = Target(centre=age.mean(), scale=age.std())
     sites = [np.column_stack(own) for own in zip(features, ages, males, strict=True)]
     centre = np.sum([rows.sum(axis=0) for rows in sites], axis=0) / len(age)
     for rows in sites:
@@ -33,12 +30,13 @@ def harmonise(features: list[Array], ages: list[Array], males: list[Array]) -> l
     for rows in sites:
         rows /= spread
 
-    # Age serves as the target too, whose term comes first and is left out of the reference.
-    statistic, totals = WithinScanners(features=width, terms=3), []
-    for rows, y in zip(sites, ages, strict=True):
-        totals.append(statistic.compute(sample_of("", target, rows, y)))
-    _, design, products, squares = Within._make(map(sum, zip(*totals, strict=True)))
-    reference = Reference.of(len(age), design[1:, 1:], products[1:], squares)
+    totals = []
+    for rows in sites:
+        person, everyone = np.arange(len(rows)), np.ones(len(rows), bool)
+        x, design = np.hsplit(rows, [width])
+        scans = Observations(design, x, everyone[:, None], person, 0 * person, everyone).totals(x)
+        totals.append((scans.design[0], scans.products[0], scans.squares[0]))
+    reference = Reference.of(len(age), *(np.sum(each, 0) for each in zip(*totals, strict=True)))
 
     harmonised = [reference.harmonise(rows, reference.effect(rows)) for rows in sites]
     for rows in harmonised:
