@@ -14,6 +14,7 @@ from multibrain_core.values import Value
 
 _NAMES = [
     "prediction",
+    "association",
 ]
 
 
