@@ -86,7 +86,7 @@ class Study(Value):
 
     analysis: Annotated[Name, AfterValidator(_known_analysis)] = "prediction"
     target: Annotated[str, StringConstraints(strip_whitespace=True)] = ""
-    """The column to predict. Empty in an analysis that predicts nothing."""
+    """The column to predict, or the clinical term to protect. Else empty."""
     features: Annotated[Names, Field(min_length=1)]
     """Column names or shell-style patterns, or "images"."""
     mask: Template | Files | None = None
@@ -193,11 +193,21 @@ class Study(Value):
             key = "terms" if self.terms else "covariates"
             raise ValueError(f"'levels' names {listed(strays)}; add it to {key!r} too")
         self._check_terms()
+        self._adopt_clinical_term()
         self._check_reference()
         self._check_images()
         self._check_protection()
         self._check_analysis()
         return self
+
+    def _adopt_clinical_term(self) -> None:
+        """Make a clinical term the target, which is the one column that can be protected."""
+        columns = [factor.column for term in self.parsed_terms for factor in term]
+        name = next((name for name in columns if name in self.clinical), None)
+        if name and not self.target and self.release == "protected":
+            levels = dict(self.levels)
+            # A validator of a frozen model can change it in no other way.
+            vars(self).update(target=name, classes=levels.pop(name, ()), levels=levels)
 
     def _check_terms(self) -> None:
         terms = self.parsed_terms

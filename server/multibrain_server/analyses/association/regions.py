@@ -14,7 +14,7 @@ from multibrain_core.statistics.linear.sites import Estimates
 from multibrain_core.study.schema import ModelName
 from multibrain_core.study.terms import spelled
 from multibrain_core.values import Array
-from multibrain_server.analyses.association.results import Association, Finding, SiteEstimate
+from multibrain_server.analyses.association.results import Association, TermFinding, SiteEstimate
 from multibrain_server.linear_model.hypotheses import Hypothesis
 from multibrain_server.linear_model.inference import FALSE_DISCOVERY_RATE, NORMAL, Inference
 from multibrain_server.prepared import Prepared
@@ -51,11 +51,11 @@ class RegionalTest:
                 rows += self._rows(model, pooled_inference(pooled), people, pooled)
         return rows
 
-    def finding(self, rows: list[Association]) -> Finding:
+    def finding(self, rows: list[Association]) -> TermFinding:
         """The summary of the rows of the first model that has any."""
         rows = [row for row in rows if row.model == rows[0].model]
         found = [row.statistic for row in rows if row.q < FALSE_DISCOVERY_RATE]
-        return Finding(
+        return TermFinding(
             term=self.hypothesis.name,
             subject=spelled(self.hypothesis.term),
             measure=self.hypothesis.measure,

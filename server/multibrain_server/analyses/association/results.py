@@ -53,7 +53,7 @@ class TermPeak(Value):
     family_wise: bool
 
 
-class Finding(Value):
+class TermFinding(Value):
     """One hypothesis over all features or voxels, under the study's first model."""
 
     term: str
@@ -95,7 +95,7 @@ class Participants(Value):
 class AssociationResults(StudyResults):
     """The content of results.json for a study of association."""
 
-    findings: tuple[Finding, ...]
+    findings: tuple[TermFinding, ...]
     associations: tuple[Association, ...] = ()
     site_estimates: tuple[SiteEstimate, ...] = ()
     """For the strongest few features of each finding."""

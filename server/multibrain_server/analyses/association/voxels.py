@@ -28,7 +28,7 @@ from multibrain_core.values import VoxelArray
 from multibrain_server.analyses.association.regions import pooled_inference
 from multibrain_server.analyses.association.remarks import check_pooled
 from multibrain_server.analyses.association.report.wording import statistic_name
-from multibrain_server.analyses.association.results import AssociationResults, Finding, TermPeak
+from multibrain_server.analyses.association.results import AssociationResults, TermFinding, TermPeak
 from multibrain_server.linear_model.hypotheses import Hypothesis
 from multibrain_server.linear_model.inference import FALSE_DISCOVERY_RATE, Inference, tail
 from multibrain_server.linear_model.tables import estimating_sites
@@ -126,7 +126,7 @@ class VoxelTests:
         file = MapFile(Path(self._gathering, name), self.voxels.geometry)
         self._files.setdefault(name, file).append(values)
 
-    def _finding(self, hypothesis: Hypothesis) -> tuple[Finding, list[TermPeak]]:
+    def _finding(self, hypothesis: Hypothesis) -> tuple[TermFinding, list[TermPeak]]:
         prepared, name, geometry = self.voxels.prepared, hypothesis.name, self.voxels.geometry
         if self._model == "meta":
             check_pooled(hypothesis, sorted(self._sites[name]), prepared.policy.min_subjects)
@@ -150,7 +150,7 @@ class VoxelTests:
             )
             for peak in find_peaks(values, geometry, prepared.study, threshold, MOST_PEAKS)
         ]
-        finding = Finding(
+        finding = TermFinding(
             term=name,
             subject=spelled(hypothesis.term),
             measure=hypothesis.measure,

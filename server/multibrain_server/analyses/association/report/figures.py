@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from multibrain_core.brain.pictures import Drawing, draw_regions
 from multibrain_server.analyses.association.regions import strongest
 from multibrain_server.analyses.association.report.wording import MEASURES, rows_of
-from multibrain_server.analyses.association.results import Association, AssociationResults, Finding
+from multibrain_server.analyses.association.results import Association, AssociationResults, TermFinding
 from multibrain_server.linear_model.inference import FALSE_DISCOVERY_RATE
 from multibrain_server.report import drawing
 from multibrain_server.report.drawing import BLUE, GREY, INK, with_legend
@@ -33,7 +33,7 @@ def on_the_brain(results: AssociationResults) -> dict[str, Drawing]:
     }
 
 
-def leading(results: AssociationResults) -> Finding | None:
+def leading(results: AssociationResults) -> TermFinding | None:
     """The first finding that has intervals, in a study of a table."""
     single = (finding for finding in results.findings if finding.measure != "R")
     return next(single, None) if results.associations else None

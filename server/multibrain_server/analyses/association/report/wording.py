@@ -6,7 +6,7 @@ from statistics import median
 from multibrain_core.brain.peaks import Peak
 from multibrain_core.study.terms import parse_term
 from multibrain_server.analyses.association.regions import strongest
-from multibrain_server.analyses.association.results import Association, AssociationResults, Finding
+from multibrain_server.analyses.association.results import Association, AssociationResults, TermFinding
 from multibrain_server.linear_model.inference import FALSE_DISCOVERY_RATE
 from multibrain_server.report.cells import counted, fixed, percent, prose, span
 
@@ -22,20 +22,20 @@ FEW_SITES = 5
 """With fewer, a meta-analysis knows little of how sites vary, and its intervals are too narrow."""
 
 
-def rows_of(finding: Finding, results: AssociationResults) -> list[Association]:
+def rows_of(finding: TermFinding, results: AssociationResults) -> list[Association]:
     """A finding's rows, under the first model that has any."""
     rows = [row for row in results.associations if row.term == finding.term]
     return [row for row in rows if row.model == rows[0].model]
 
 
-def heading(finding: Finding) -> str:
+def heading(finding: TermFinding) -> str:
     """What was compared."""
     if finding.levels:
         return f"{finding.subject}: {' against '.join(finding.levels)}"
     return f"{finding.term}, jointly" if finding.measure == "R" else finding.term
 
 
-def statistic_name(finding: Finding) -> str:
+def statistic_name(finding: TermFinding) -> str:
     """The letter of a map's statistic."""
     return "F" if finding.measure == "R" else "t" if finding.freedom else "z"
 
@@ -47,7 +47,7 @@ def places(results: AssociationResults, count: int) -> str:
     return counted(count, *(("vertex", "vertices") if results.on_surface else ("voxel",)))
 
 
-def sentence(finding: Finding, results: AssociationResults) -> str:
+def sentence(finding: TermFinding, results: AssociationResults) -> str:
     """The finding in one sentence, which claims nothing beyond the false discovery rate."""
     among, factors = places(results, finding.tested), parse_term(finding.subject)
     columns = [factor.column for factor in factors]
@@ -75,7 +75,7 @@ def sentence(finding: Finding, results: AssociationResults) -> str:
     return f"{count} differed between {own} and {base}{detail}."
 
 
-def details(finding: Finding, results: AssociationResults) -> Iterator[str]:
+def details(finding: TermFinding, results: AssociationResults) -> Iterator[str]:
     """Where the effect is largest, or how large it could still be, and how sites agree."""
     if peak := next((each.peak for each in results.peaks if each.term == finding.term), None):
         where = f" at {place}" if (place := position(peak)) else ""
