@@ -16,7 +16,7 @@ from multibrain_core.statistics.gradients import (
 from multibrain_core.statistics.linear import counts, products, sites
 from multibrain_core.statistics.linear import voxels as linear_voxels
 from multibrain_core.statistics.preparation import basis, screening, voxels
-from multibrain_core.statistics.protected import methods, scores, target
+from multibrain_core.statistics.protected import methods, scores, target, terms
 from multibrain_core.statistics.reporting import demographics, embedding, validation
 from multibrain_core.statistics.sums import (
     confounds,
@@ -55,6 +55,7 @@ STATISTICS: tuple[type[Statistic[Any]], ...] = (
     target.TargetHistogram, target.TargetTotal, target.TargetVariation, target.TargetProducts,
     target.ClippingGain, scores.ExpectedScores, scores.NoisyScores,
     methods.SummedSiteModels, methods.ReweightedProducts,
+    terms.ResidualProducts, terms.ScannerTotals, terms.ResidualGain,
 )  # fmt: skip
 
 DESCRIPTIONS = {each.name(): str(each.__doc__).splitlines()[0] for each in STATISTICS}

@@ -239,7 +239,7 @@ def test_the_ledger_refuses_a_study_that_differs_in_one_later_scan(tables, tmp_p
     for _ in range(2):
         federate(study, make_sites(study, tables, tmp_path))
     tables["site01"] = tables["site01"].drop(index=tables["site01"].query("session == 2").index[0])
-    with pytest.raises(MultibrainError, match="site01"):
+    with pytest.raises(MultibrainError, match="single out ONE PERSON"):
         federate(study, make_sites(study, tables, tmp_path))
 
 

@@ -14,7 +14,7 @@ from multibrain_core.statistics.linear.sites import Estimates
 from multibrain_core.study.schema import ModelName
 from multibrain_core.study.terms import spelled
 from multibrain_core.values import Array
-from multibrain_server.analyses.association.results import Association, TermFinding, SiteEstimate
+from multibrain_server.analyses.association.results import Association, SiteEstimate, TermFinding
 from multibrain_server.linear_model.hypotheses import Hypothesis
 from multibrain_server.linear_model.inference import FALSE_DISCOVERY_RATE, NORMAL, Inference
 from multibrain_server.prepared import Prepared

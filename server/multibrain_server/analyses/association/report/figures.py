@@ -7,7 +7,11 @@ from matplotlib.figure import Figure
 from multibrain_core.brain.pictures import Drawing, draw_regions
 from multibrain_server.analyses.association.regions import strongest
 from multibrain_server.analyses.association.report.wording import MEASURES, rows_of
-from multibrain_server.analyses.association.results import Association, AssociationResults, TermFinding
+from multibrain_server.analyses.association.results import (
+    Association,
+    AssociationResults,
+    TermFinding,
+)
 from multibrain_server.linear_model.inference import FALSE_DISCOVERY_RATE
 from multibrain_server.report import drawing
 from multibrain_server.report.drawing import BLUE, GREY, INK, with_legend

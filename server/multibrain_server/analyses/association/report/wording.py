@@ -6,7 +6,11 @@ from statistics import median
 from multibrain_core.brain.peaks import Peak
 from multibrain_core.study.terms import parse_term
 from multibrain_server.analyses.association.regions import strongest
-from multibrain_server.analyses.association.results import Association, AssociationResults, TermFinding
+from multibrain_server.analyses.association.results import (
+    Association,
+    AssociationResults,
+    TermFinding,
+)
 from multibrain_server.linear_model.inference import FALSE_DISCOVERY_RATE
 from multibrain_server.report.cells import counted, fixed, percent, prose, span
 
