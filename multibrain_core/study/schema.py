@@ -28,6 +28,8 @@ from multibrain_core.values import Value
 
 METHOD_NAMES = tuple(METHODS)
 IMAGES = "images"
+OTHER = "other"
+"""The class of everyone outside a protected reference, if the study lists no levels."""
 EXACT = 'set release = "exact", to which each site must consent'
 
 
@@ -201,11 +203,11 @@ class Study(Value):
         return self
 
     def _adopt_clinical_term(self) -> None:
-        """Make a clinical term the target, which is the one column that can be protected."""
-        columns = [factor.column for term in self.parsed_terms for factor in term]
-        name = next((name for name in columns if name in self.clinical), None)
-        if name and not self.target and self.release == "protected":
-            levels = dict(self.levels)
+        """Make a clinical term or reference the target, the one column that can be protected."""
+        name = next((name for name in self.term_columns if name in self.clinical), None)
+        if name and self.terms and not self.target and self.release == "protected":
+            inside = self.reference_levels.get(name)
+            levels = ({name: (*inside, OTHER)} if inside else {}) | self.levels
             # A validator of a frozen model can change it in no other way.
             vars(self).update(target=name, classes=levels.pop(name, ()), levels=levels)
 
@@ -229,7 +231,14 @@ class Study(Value):
             raise ValueError(f"'reference' needs its column; write it as {example}")
         for name, levels in self.reference_levels.items():
             if name == self.target:
-                if len(levels) > 1 or levels[0] not in self.classes:
+                if self.terms and len(levels) > 1:
+                    raise ValueError(
+                        f"a protected 'reference' is one level; have sites merge {listed(levels)} "
+                        f"under [values.{name}], or {EXACT}"
+                    )
+                if self.terms and self.reference_class is None:
+                    raise ValueError(f"'reference' has {listed(levels)}; add it under [levels]")
+                if len(levels) > 1 or self.reference_class is None:
                     raise ValueError(
                         f"'reference' is {listed(levels)}; choose one of the 'classes'"
                     )
@@ -375,8 +384,9 @@ class Study(Value):
     @property
     def reference_class(self) -> int | None:
         """The index of the class on which confounds are fitted, if there is one."""
-        levels = self.reference_levels.get(self.target)
-        return self.classes.index(levels[0]) if levels else None
+        wanted = map(canonical_level, self.reference_levels.get(self.target, ()))
+        classes = list(map(canonical_level, self.classes))
+        return next((classes.index(level) for level in wanted if level in classes), None)
 
     @property
     def named_methods(self) -> tuple[str, ...]:

@@ -33,11 +33,11 @@ class Residuals(Value):
         """The rows around each scanner's mean and within the radius, and the sum of their gains."""
         scans = sample.observations
         left = (scans.features - scans.design @ self.slopes) * self.gains
-        rows = np.hstack([left, scans.design @ self.directions])
+        rows = scans.per_person(np.hstack([left, scans.design @ self.directions]))
         present, rows, gains = ~np.isnan(rows), np.nan_to_num(rows), np.ones(len(rows))
-        share = means(present, scans.scanner).clip(1e-9)
+        share = means(present, sample.scanner).clip(1e-9)
         for _ in range(CENTRINGS):
-            rows -= present * (means(rows, scans.scanner) / share)[scans.scanner]
+            rows -= present * (means(rows, sample.scanner) / share)[sample.scanner]
             factors = self.radius / np.maximum(np.linalg.norm(rows, axis=1), self.radius)
             rows, gains = rows * factors[:, None], gains * factors
         return rows, float(gains @ np.where(gains < 0.99, 1 - 1 / rows.shape[1], 1))

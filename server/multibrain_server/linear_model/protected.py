@@ -16,7 +16,7 @@ import numpy as np
 from multibrain_core.data.design import Design, Factor
 from multibrain_core.data.sample import Target
 from multibrain_core.errors import InputError
-from multibrain_core.federation.protected.budget import Noisy, ask_noisy
+from multibrain_core.federation.protected.budget import Budget, Noisy, ask_noisy
 from multibrain_core.federation.rounds import Question, ask, together
 from multibrain_core.numerics.design import contrasts
 from multibrain_core.numerics.linear.least_squares import CrossProducts, LinearFit
@@ -29,7 +29,7 @@ from multibrain_core.statistics.protected.terms import (
 )
 from multibrain_core.study.schema import EXACT
 from multibrain_core.values import Array
-from multibrain_server.linear_model.tables import site_rosters
+from multibrain_server.linear_model.tables import TableTotals, site_rosters
 from multibrain_server.prepared import Prepared
 
 TOTALS_SHARE = 0.12
@@ -55,6 +55,16 @@ class ProtectedFit(NamedTuple):
     """About how many people have each level."""
 
 
+class ReferenceFit(NamedTuple):
+    """The fit for the reference people, of whom a protected study knows only noisy totals."""
+
+    fit: LinearFit
+    shifts: Array
+    """(scanners, features): how far each scanner's mean lies above that of its reference people."""
+    share: float = 1
+    """About what share of the people behind the totals are reference people."""
+
+
 @dataclass(frozen=True)
 class _TermTotals:
     """Noisy totals of the term's code. Draws of them have a further first axis."""
@@ -76,6 +86,12 @@ class _TermTotals:
 
         noisy = map(again, (self.by_scanner, self.with_terms, self.square))
         return _TermTotals(self.target, self.people, *noisy)
+
+    @property
+    def is_clear(self) -> bool:
+        """Whether the term's variation within scanners shows through the noise."""
+        spread = np.linalg.eigvalsh(self.drawn().scatter)[:, 0].std()
+        return bool(np.linalg.eigvalsh(self.scatter)[0] >= CLEAR * spread)
 
     @property
     def counts(self) -> Array:
@@ -101,10 +117,8 @@ async def fit_protected(
 ) -> ProtectedFit:
     """One round of noisy totals. `design` has the protected term, and the rest are without it."""
     target, directions = prepared.space.target, totals.directions()
-    products, term = await _gather(prepared, directions, fit)
-    draws = term.drawn()
-    spread = np.linalg.eigvalsh(draws.scatter)[:, 0].std()
-    if np.linalg.eigvalsh(term.scatter)[0] < CLEAR * spread:
+    products, term = await _gather(prepared, directions, fit, prepared.budget)
+    if not term.is_clear:
         raise InputError(
             f"Column {design.target!r} varies too little within scanners to show through the "
             f"noise of protection; add sites where each of its levels is common, or {EXACT}."
@@ -136,7 +150,7 @@ async def fit_protected(
         freedom=freedom,
         span=others @ fit.span @ others.T + np.diag(own.any(axis=1)),
     )
-    errors = effects(draws) - effect
+    errors = effects(term.drawn()) - effect
     moments = np.einsum("dpi,dqj->pqij", errors, errors) / DRAWS
     added = np.einsum("pqij,fi,fj->fpq", moments, values, values)
     added += noise[:, None, None] * (effect @ effect.T)
@@ -146,11 +160,46 @@ async def fit_protected(
     return ProtectedFit(replace(sampling, unscaled=unscaled), sampling, rounded)
 
 
+async def fit_reference(prepared: Prepared, totals: TableTotals, budget: Budget) -> ReferenceFit:
+    """The fit at the study's `reference` level. If that is protected, it takes one noisy round.
+
+    The exact totals are then everyone's, and each other level is taken to shift each feature by a
+    constant. Others who are too few to show through the noise are too few to bend the fit.
+    """
+    fit, whole, level = totals.fit(), totals.fullest, prepared.study.reference_class
+    unmoved = np.zeros((round(whole.scanners), len(fit.variance)))
+    if level is None or not prepared.study.protected:
+        return ReferenceFit(fit, unmoved)
+    # With repeated scans the term varies between people only, as do the layers after the first.
+    directions = whole._replace(design=whole.design[int(whole.repeated) :]).directions()
+    products, term = await _gather(prepared, directions, fit, budget)
+    share = float(np.clip(term.counts[level] / term.people.sum(), 0, 1))
+    if not term.is_clear:
+        return ReferenceFit(fit, unmoved, share)
+    present, precision = fit.people / whole.people, np.linalg.inv(term.scatter)
+    effects = products.sums @ precision / present[:, None]
+    noise = products.variance * precision @ precision
+    explained = np.sum(effects @ term.scatter * effects, axis=1) - np.vdot(noise, term.scatter)
+    left = 1 - (explained / whole.people).clip(0, 0.95)
+    effects *= np.nan_to_num(fit.spread)[:, None]
+    follows = directions @ term.with_terms.sums.T
+    ratio = (left * (1 + fit.person_ratio) - 1).clip(0) if whole.repeated else fit.person_ratio
+    fit = replace(
+        fit,
+        coefficients=fit.coefficients - effects @ follows.T,
+        unscaled=fit.unscaled + follows @ (precision + noise) @ follows.T,
+        variance=left * fit.spread**2 / (1 + ratio),
+        person_ratio=ratio,
+    )
+    codes = term.by_scanner.sums / term.people[:, None] - contrasts(term.target.width)[:, level]
+    return ReferenceFit(fit, codes @ effects.T, share)
+
+
 async def _gather(
-    prepared: Prepared, directions: Array, fit: LinearFit
+    prepared: Prepared, directions: Array, fit: LinearFit, budget: Budget
 ) -> tuple[Noisy, _TermTotals]:
     """Y'R as (features, codes), with R in its own standard deviations, and the term's totals."""
-    plan, target, budget = prepared.plan, prepared.space.target, prepared.budget
+    plan, target = prepared.plan, prepared.space.target
     people, features = plan.people(plan.everyone), len(fit.variance)
     residuals = Residuals(
         slopes=fit.coefficients.T,

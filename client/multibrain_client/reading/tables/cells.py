@@ -13,6 +13,7 @@ from multibrain_client.reading.tables.choice import SCANNER_KEY, Choice
 from multibrain_client.reading.tables.parts import Column
 from multibrain_core.errors import InputError, listed
 from multibrain_core.study.column_names import canonical_level, matches, respelled
+from multibrain_core.study.schema import OTHER
 from multibrain_core.values import Array, Mask
 
 ALWAYS_MISSING = frozenset({"", ".", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "#null!"})
@@ -43,6 +44,8 @@ def interpret(choice: Choice, remarks: Remarks, column: Column, subjects: Cells)
         return as_words(choice, column, subjects)
     if levels := choice.levels.get(column.key):
         words = as_words(choice, column, subjects)
+        if column.key == choice.target and choice.study.terms and levels[1:] == (OTHER,):
+            words[~pd.isna(words) & (words != canonical_level(levels[0]))] = OTHER
         indices = _indices(words, levels, choice.names[column.key])
         values = np.arange(len(levels)) if column.key == choice.target else np.array(levels, object)
         return np.append(values, np.nan)[indices]
