@@ -59,7 +59,7 @@ def on_tables(data: Path) -> Iterator["pd.Series[float]"]:
 def on_images(data: Path) -> Iterator["pd.Series[float]"]:
     """The same for images."""
     brains = Brains((14, 16, 12))
-    study = study_of("age", features="images", methods="all", components=15)
+    study = study_of("age", features="images", methods="all")
     brains.write(data, SIZES)
     people = brains.people(0, SIZES[0])
     clean = next(brains.images(0, people))
