@@ -23,6 +23,19 @@ def count_varying(rows: Array) -> Array:
     return np.sum(rows != np.quantile(rows, 0.5, axis=0, method="lower"), axis=0).astype(float)
 
 
+def count_apart(indicators: Array) -> Array:
+    """`count_varying` of the difference of each pair of 0/1 columns, without forming those."""
+    people = len(indicators)
+    ones = indicators.sum(axis=0)[:, None] - indicators.T @ indicators
+    minus_ones, middle = ones.T, (people - 1) // 2
+    at_median = np.select(
+        [minus_ones > middle, people - ones > middle],
+        [minus_ones, people - ones - minus_ones],
+        ones,
+    )
+    return np.asarray(people - at_median, dtype=float)
+
+
 def is_flat(rows: Array, a_few: float) -> Mask:
     """Which columns are constant in all but a few rows, if there are enough rows to judge."""
     return (count_varying(rows) < a_few) & (len(rows) >= FEWEST_TO_JUDGE)

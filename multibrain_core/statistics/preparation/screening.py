@@ -8,6 +8,7 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from multibrain_core.data.sample import RawSample
 from multibrain_core.privacy.identifying_columns import (
+    count_apart,
     count_varying,
     has_outlier,
     is_flat,
@@ -106,12 +107,9 @@ class Screening(Statistic[Screen]):
         rows, policy = measured(sample), sample.policy
         classes = sample.outcomes if sample.target.classes else np.zeros((len(sample), 0))
         levels, both = np.hstack([classes, *self._levels(sample)]), np.hstack([rows, classes])
-        differences = (levels[:, :, None] - levels[:, None]).reshape(len(sample), -1)
         scanners = [sample.scanner == scanner for scanner in np.unique(sample.scanner)]
-        apart, varying = (
-            np.sum([count_varying(each[s]) for s in scanners], axis=0)
-            for each in (differences, both)
-        )
+        apart = sum(count_apart(levels[scanner]) for scanner in scanners)
+        varying = sum(count_varying(both[scanner]) for scanner in scanners)
         in_reference = sample.y == (np.nan if self.reference is None else self.reference)
         among_reference = np.zeros(both.shape[1])
         for own in filter(np.any, (scanner & in_reference for scanner in scanners)):
@@ -122,7 +120,7 @@ class Screening(Statistic[Screen]):
             classes=classes.sum(axis=0),
             levels=levels.sum(axis=0),
             reference_levels=levels[in_reference].sum(axis=0),
-            apart=np.minimum(apart, policy.min_subjects).reshape(2 * levels.shape[1:]),
+            apart=np.minimum(apart, policy.min_subjects),
             varying=np.minimum(
                 [count_varying(both), varying, among_reference], policy.min_subjects
             ),
