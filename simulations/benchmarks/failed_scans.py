@@ -5,6 +5,7 @@ python -m benchmarks.failed_scans
 
 import os
 from collections.abc import Callable, Iterator
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.studies import row, study_of
-from multibrain_client.data.failed_scans import is_blank, is_gross
+from multibrain_client.data.failed_scans import is_blank, unlike_the_rest
 from multibrain_core.images.write import save_map
 from multibrain_core.study.schema import Study
 from multibrain_core.values import Array
@@ -28,13 +29,39 @@ FAILURES: dict[str, Callable[[Array], Array]] = {
     "10¹⁶ times too large": lambda scan: 1e16 * scan,
     "half of it a tenth": lambda scan: scan * np.repeat([0.1, 1], len(scan) // 2),
 }
+DOUBTFUL: dict[str, Callable[[Array], Array]] = {
+    "half its size, which is named but kept": lambda scan: scan / 2
+}
 
 
-def flagged(name: str) -> tuple[int, int]:
-    """How many scans a public table has, and how many of them count as failed at their sites."""
-    frame = pd.read_csv(next(Path(os.environ["MULTIBRAIN_DATA"]).glob(f"{name}.csv*")))
-    sites = (rows.filter(regex="thickness$|^fc_").to_numpy() for _, rows in frame.groupby("site"))
-    return len(frame), sum(int(np.sum(is_blank(values) | is_gross(values))) for values in sites)
+def public(name: str) -> pd.DataFrame:
+    """A table in the folder that MULTIBRAIN_DATA names."""
+    return pd.read_csv(next(Path(os.environ["MULTIBRAIN_DATA"]).glob(f"{name}.csv*")))
+
+
+def judged(rows: pd.DataFrame) -> Array:
+    """Whether each of a site's scans counts as failed, and whether as doubtful."""
+    values = rows.filter(regex="thickness$|^fc_").to_numpy()
+    gross, doubtful = unlike_the_rest(values)
+    return np.column_stack([is_blank(values) | gross, doubtful])
+
+
+def flagged(name: str) -> tuple[int, ...]:
+    """A public table's scans, and how many count as failed and as doubtful at their sites."""
+    found = np.vstack([judged(rows) for _, rows in public(name).groupby("site")])
+    return len(found), *found.sum(axis=0).tolist()
+
+
+def among_the_young(who: str, others: int) -> tuple[int, ...]:
+    """The same for some people of the lifespan table, each alone at a site of young adults."""
+    frame = public("antsxnet_lifespan")
+    young = frame.query("site == 'OASIS1' and 20 <= age < 30")
+    sites = (
+        pd.concat([young.sample(others, random_state=seed), frame.loc[[seed]]])
+        for seed in frame.query(who).index
+    )
+    found = np.array([judged(rows)[-1] for rows in sites])
+    return len(found), *found.sum(axis=0).tolist()
 
 
 def losses(study: Study, data: Path) -> "pd.Series[float]":
@@ -50,7 +77,7 @@ def on_tables(data: Path) -> Iterator["pd.Series[float]"]:
     cohort, study = generate(SIZES, regions=20), study_of("age", methods="all")
     table = cohort.tables["site00"]
     clean = table.filter(like="_thickness").iloc[0]
-    for fail in (_as_it_is, *FAILURES.values()):
+    for fail in (_as_it_is, *(FAILURES | DOUBTFUL).values()):
         table.loc[:0, clean.index] = fail(clean.to_numpy())
         cohort.write(data)
         yield losses(study, data)
@@ -63,7 +90,7 @@ def on_images(data: Path) -> Iterator["pd.Series[float]"]:
     brains.write(data, SIZES)
     people = brains.people(0, SIZES[0])
     clean = next(brains.images(0, people))
-    for fail in (_as_it_is, *FAILURES.values()):
+    for fail in (_as_it_is, *(FAILURES | DOUBTFUL).values()):
         save_map(fail(clean), brains.geometry, data / "site00" / "maps", people.subject[0])
         yield losses(study, data)
 
@@ -74,14 +101,16 @@ def _as_it_is(scan: Array) -> Array:
 
 def main() -> None:
     """Print both tables."""
-    row("Table", "Scans", "Flagged")
+    row("Table", "Scans", "Left out", "Named but kept")
     for name in TABLES.split():
         row(name, *flagged(name))
+    for who, others in product(("cdr > 0", "age > 85", "age < 10"), (10, 100)):
+        row(f"{who}, each among {others} young adults", *among_the_young(who, others))
     row("Data", "One scan", "Methods", "Largest change in error, %", "Of")
     for kind, studies in ("tables", on_tables), ("images", on_images):
         with TemporaryDirectory() as folder:
             clean, *others = studies(Path(folder))
-        for failure, found in zip(FAILURES, others, strict=True):
+        for failure, found in zip(FAILURES | DOUBTFUL, others, strict=True):
             change = (100 * (found / clean - 1)).abs().fillna(np.inf)
             row(kind, failure, len(change), change.max(), change.idxmax())
 

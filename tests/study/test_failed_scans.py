@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 from helpers import multibrain
 
-from benchmarks.failed_scans import FAILURES, flagged
-from multibrain_client.data.failed_scans import is_blank, is_gross
+from benchmarks.failed_scans import FAILURES, among_the_young, flagged
+from multibrain_client.data.failed_scans import is_blank, unlike_the_rest
 from multibrain_client.reading import read_frame, read_site
 from multibrain_core.errors import InputError
 from multibrain_core.images.write import save_map
@@ -59,17 +59,26 @@ def test_unusual_people_stay():
     rng = np.random.default_rng(0)
     thickness = rng.normal(2.5, 0.08, (60, 30))
     thickness[0] *= 1.35  # A small child among adults.
-    thickness[1] *= 0.72  # Advanced dementia.
+    thickness[1] *= 0.5  # Advanced dementia, as ANTs measures it.
     lesions = rng.lognormal(0, 1.5, (200, 2)) * (rng.random((200, 2)) < 0.6)
     ventricles = rng.lognormal(9, 0.5, (100, 1)) * rng.lognormal(0, 0.1, (100, 4))
-    ventricles[0] = 8 * np.median(ventricles)
+    ventricles[0] = 20 * np.median(ventricles)  # Hydrocephalus.
     for values in thickness, lesions, ventricles, rng.standard_normal((12, 4)):
-        assert not (is_blank(values) | is_gross(values)).any()
+        assert not (is_blank(values) | unlike_the_rest(values)[0]).any()
 
 
 def test_nobody_is_flagged_among_children_and_people_with_dementia(data):
-    assert flagged("antsxnet_lifespan") == (1170, 0)
-    assert flagged("abide_thickness") == (1035, 0)
+    assert flagged("antsxnet_lifespan")[:2] == (1170, 0)
+    assert flagged("abide_thickness") == (1035, 0, 0)
+    assert among_the_young("cdr > 0", 30)[:2] == (99, 0)
+
+
+def test_a_scan_that_may_be_a_patients_is_kept_and_named():
+    table = volumes(0)
+    table.loc[3, FEATURES] *= 0.45
+    found = read_frame(table, STUDY, "a")
+    assert len(found.target) == 40
+    assert "may have failed: 's0-03'." in found.notes[-1]
 
 
 def test_many_unlike_scans_are_asked_about_and_both_remedies_work(tmp_path):

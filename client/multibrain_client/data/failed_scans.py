@@ -1,8 +1,8 @@
 """Find the scans whose processing failed, from a site's own features and never from a label.
 
 A failure must be both rare at the site and beyond what people differ by: a child among adults is
-only the first, and someone's large ventricles only the second. The constants were set on the public
-tables, so that neither dementia nor age trips them.
+only the first, and someone's large ventricles only the second. The constants were tuned on the
+public tables, so that no one old, young or with dementia trips them even among young adults.
 """
 
 import numpy as np
@@ -12,17 +12,18 @@ from multibrain_core.values import Array, Mask
 FEWEST = 8
 """Among fewer scans, only a blank one can be told."""
 
-RARE = 4
-"""Robust standard deviations from the site's median."""
-FACTOR = 5 / 3
-"""A rare value is gross if it is also this many times the median, or as much smaller."""
-SHARE = 1 / 4
-"""A scan has failed if this share of its values are gross..."""
-TOGETHER = 15
-"""...and together this many standard deviations out, which matters where features are few."""
+FACTOR, RARE = 3, 15
+"""A scan has failed if a quarter of its values are that many times smaller or larger than usual,
+and the factor's logarithm is this many robust standard deviations from the other scans'."""
+FEW_FEATURES = 8
+"""Under this many, the factor is doubled: disease can shrink one region more than a whole brain."""
+DOUBTFUL_FACTOR, DOUBTFUL_RARE = 5 / 3, 6
+"""From here on, a failure cannot be told from advanced dementia."""
+SMALLEST = 1 / 50
+"""A smaller ratio counts as this, since a measure that varies widely can truly be 0."""
 
-ABSURD = 100
-"""One value is enough if it is twice as rare and this many times the upper quartile."""
+ABSURD, FAR = 100, 8
+"""One value is enough at that many times the upper quartile, and this many deviations out."""
 
 QUARTILE_DEVIATION = 1.15
 """Three quarters of a normal distribution lie within this many standard deviations."""
@@ -37,22 +38,21 @@ def is_blank(values: Array) -> Mask:
     return np.asarray(empty & (np.count_nonzero(values[:, seldom] == 0, axis=1) > 1))
 
 
-def is_gross(values: Array) -> Mask:
-    """Which rows of (scans, features) are no measurements of a brain like the others."""
+def unlike_the_rest(values: Array) -> tuple[Mask, Mask]:
+    """Which rows of (scans, features) are no brain like the others, and which may be none."""
     if len(values) < FEWEST or not (values := values[:, _mostly_measured(values)]).size:
-        return np.zeros(len(values), dtype=bool)
+        return np.zeros(len(values), dtype=bool), np.zeros(len(values), dtype=bool)
+    sizes = np.abs(values)
     with np.errstate(all="ignore"):
-        median, distance = _quantile(values, 0.5), _distance(values)
+        logs = np.log(np.maximum(sizes / _quantile(sizes, 0.5), SMALLEST))
+        quartiles = np.column_stack([_quantile(logs.T, share) for share in (0.25, 0.75)])
+        factor, rarity = np.exp(np.abs(quartiles - _quantile(quartiles, 0.5))), _distance(quartiles)
         # Positive measures have long upper tails, which their logarithms have not.
-        above = (values > median) & (_quantile(values, 0.1) > 0)
-        logarithms = np.log(np.maximum(values, np.finfo(float).tiny))
-        distance = np.where(above, np.minimum(distance, _distance(logarithms)), distance)
-        rare, ratio = distance > RARE, values / median
-        gross = rare & ((ratio > FACTOR) | (ratio < 1 / FACTOR))
-        together = np.sqrt(np.sum(distance**2, axis=1, where=gross))
-    widespread = gross.sum(axis=1) >= SHARE * np.count_nonzero(~np.isnan(values), axis=1)
-    absurd = (distance > 2 * RARE) & (np.abs(values) > ABSURD * _quantile(np.abs(values), 0.75))
-    return np.asarray((widespread & (together > TOGETHER)) | absurd.any(axis=1))
+        distance = _distance(np.where(_quantile(values, 0.1) > 0, logs, values))
+    absurd = (distance > FAR) & (sizes > ABSURD * _quantile(sizes, 0.75))
+    limit = FACTOR if values.shape[1] >= FEW_FEATURES else 2 * FACTOR
+    gross = absurd.any(axis=1) | ((factor > limit) & (rarity > RARE)).any(axis=1)
+    return gross, ~gross & ((factor > DOUBTFUL_FACTOR) & (rarity > DOUBTFUL_RARE)).any(axis=1)
 
 
 def _mostly_measured(values: Array) -> Mask:

@@ -6,7 +6,7 @@ from itertools import compress
 import numpy as np
 
 from multibrain_client.data.columns import usable
-from multibrain_client.data.failed_scans import FEWEST, is_blank, is_gross
+from multibrain_client.data.failed_scans import FEWEST, is_blank, unlike_the_rest
 from multibrain_client.data.records import Records
 from multibrain_client.reading.images.attach import mask_of
 from multibrain_client.scans.index import Scans
@@ -26,20 +26,15 @@ RUNS, RUN = 48, 128
 
 def without_failed(records: Records, study: Study) -> Records:
     """The records without the scans that are blank, or grossly unlike the site's others."""
-    table, vouched = records.visits or records, (*study.same_units, *records.same_units)
-    if table.scans:
-        blank = np.array([not all(each.size for each in scan.maps) for scan in table.scans.scans])
-        values = np.empty((len(blank), 0)) if IMAGES in vouched else _sample(table.scans, study)
-    else:
-        blank = is_blank(table.features.to_numpy())
-        judged = [c for c in table.features if not any(matches(str(c), each) for each in vouched)]
-        values = table.features[[] if IMAGES in vouched and study.atlas else judged].to_numpy()
-    gross, rows = np.zeros_like(blank), usable(table) & ~blank
-    gross[rows], scanner = is_gross(values[rows]), table.scanner
-    # A scanner with enough scans is its own measure, since it may have its own scale.
-    for own in (rows & (scanner == name) for name in np.unique(scanner)):
-        if FEWEST <= own.sum() < rows.sum():
-            gross[own] = is_gross(values[own])
+    table = records.visits or records
+    blank, gross, doubtful = _judged(table, study)
+    if doubtful.any():
+        note = (
+            f"Kept, but so unlike the site's others that they may have failed: "
+            f"{_names(table, doubtful)}. Look at them, and list any that has under 'exclude' in "
+            "site.toml."
+        )
+        records = replace(records, notes=(*records.notes, note))
     if not (failed := blank | gross).any():
         return records
     if failed.all():
@@ -64,6 +59,25 @@ def without_failed(records: Records, study: Study) -> Records:
     if records.visits:
         kept = replace(_first_visits(kept), visits=kept)
     return replace(kept, notes=tuple(notes), dropped={**records.dropped, STEP: int(failed.sum())})
+
+
+def _judged(table: Records, study: Study) -> tuple[Mask, Mask, Mask]:
+    """Which scans are blank, which are grossly unlike the others, and which are in doubt."""
+    vouched = (*study.same_units, *table.same_units)
+    if table.scans:
+        blank = np.array([not all(each.size for each in scan.maps) for scan in table.scans.scans])
+        values = np.empty((len(blank), 0)) if IMAGES in vouched else _sample(table.scans, study)
+    else:
+        blank = is_blank(table.features.to_numpy())
+        judged = [c for c in table.features if not any(matches(str(c), each) for each in vouched)]
+        values = table.features[[] if IMAGES in vouched and study.atlas else judged].to_numpy()
+    gross, doubtful = np.zeros((2, len(blank)), dtype=bool)
+    rows, scanner = usable(table) & ~blank, table.scanner
+    # A scanner with enough scans is its own measure, since it may have its own scale.
+    scanners = (rows & (scanner == name) for name in np.unique(scanner))
+    for own in rows, *(each for each in scanners if FEWEST <= each.sum() < rows.sum()):
+        gross[own], doubtful[own] = unlike_the_rest(values[own])
+    return blank, gross, doubtful
 
 
 def _sample(scans: Scans, study: Study) -> Array:
