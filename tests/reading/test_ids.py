@@ -49,12 +49,33 @@ def test_oasis_scans_are_not_people(read):
     assert values(read(table(*ids))) == {"OAS31": 2, "OAS32": 4}
 
 
-@pytest.mark.parametrize("endings", [("_2", "_1"), ("-20240105", "-20190630"), ("_2", "")])
-def test_ids_that_may_hide_scans_are_asked_about(read, refusal, endings):
-    text = table(*(f"P{person}{ending}" for person in (1, 2, 3) for ending in endings))
+@pytest.mark.parametrize(
+    "names",
+    [
+        "P{0}_2 P{0}_1",
+        "P{0}_2 P{0}",
+        "P{0}-20240105 P{0}-20190630",
+        "P{0}_2024-0{0}-05 P{0}_2019-06-1{0}",
+        "P{0}_I9{0}234 P{0}_I1{0}234",
+        "P{0}_20252_3_0 P{0}_20252_2_0",
+        "P{0}_V2_MR P{0}_V1_MR",
+        "P{0}v2 P{0}v1",
+        "post_P{0} pre_P{0}",
+    ],
+)
+def test_ids_that_may_hide_scans_are_asked_about(read, refusal, names):
+    text = table(*(name.format(person) for person in (1, 2, 3) for name in names.split()))
     as_scans, as_people = offered(refusal(text))
-    assert values(read(text, as_scans)) == {"P1": 2, "P2": 4, "P3": 6}
+    assert list(values(read(text, as_scans)).values()) == [2, 4, 6]
     assert len(values(read(text, as_people))) == 6
+
+
+@pytest.mark.parametrize("last", ["Mittelwert", "fsaverage"])
+def test_a_last_row_unlike_the_others_is_asked_about(read, refusal, last):
+    message = refusal(text := table(*(f"s{number}" for number in range(9)), last))
+    assert f"it ends with {last!r}" in message
+    assert len(values(read(text, *offered(message)))) == 10
+    assert len(values(read(text, f"exclude = [{last!r}]"))) == 9
 
 
 def test_numbered_people_of_several_centres_are_not_asked_about(read):

@@ -93,6 +93,24 @@ def test_what_cannot_be_measured_is_missing(read):
     assert "89+ was read as its number ('s2')" in said(records)
 
 
+@pytest.mark.parametrize("cell", [">89", "89 +", "≥ 89", "89 or older"])
+def test_other_ways_to_cap_an_age(read, cell):
+    assert read(f"id,age,a_thickness\ns1,{cell},2\n").y[0] == 89
+
+
+def test_an_age_that_nobody_reaches_is_asked_about(read, refusal):
+    table = "id,age,a_thickness\ns1,30,2\ns2,360,2\ns3,42,2\n"
+    assert "360 (subject 's2') is no age in years" in refusal(table)
+    assert_array_equal(read(table, "missing = [360]").y, [30, np.nan, 42])
+    assert_allclose(read(table, '[units]\nage = "months"').y, [2.5, 30, 3.5])
+
+
+def test_an_unknown_unit_of_age_is_asked_about(read, refusal):
+    files = {"p.json": '{"age": {"Units": "M"}}', "p.tsv": PEOPLE, "t.csv": THICKNESS}
+    assert "the unit 'M'" in refusal(files)
+    assert_allclose(read(files, '[units]\nage = "months"').y, [30 / 12, 40 / 12])
+
+
 def test_site_toml_has_the_last_word_on_89_plus(read):
     table = "id,age,a_thickness\ns1,89+,2\n"
     assert np.isnan(read(table, 'missing = ["89+"]').y[0])
@@ -102,7 +120,7 @@ def test_site_toml_has_the_last_word_on_89_plus(read):
 def test_one_protected_value_does_not_change_how_others_are_read(read):
     for other in (30, -0.5):
         table = f"id,age,a_thickness\ns1,-1,2\ns2,{other},2\n"
-        assert np.isnan(read(table, demographic=["sex"]).y[0])
+        assert np.isnan(read(table, demographic=["sex"], release="protected").y[0])
 
 
 def test_centred_columns_and_empty_volumes_are_values(read):

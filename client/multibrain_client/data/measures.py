@@ -9,6 +9,7 @@ from multibrain_core.study.column_names import snake_case
 from multibrain_core.values import Array, Mask
 
 YEARS_IN = {"years": 1.0, "months": 1 / 12, "weeks": 7 / 365.25, "days": 1 / 365.25}
+OLDEST_PERSON = 125
 MOST_CODES = 3
 """Impossible values are codes if they are this few and whole. A centred column has many."""
 
@@ -18,7 +19,7 @@ FEWEST_DKT_REGIONS = 31
 _AGE = re.compile(r"(interview_)?age(_.*)?|age(years?|months?|mos?|weeks?|days?)")
 _NO_AGE = re.compile(r".*_(gap|delta|diff|z|cent(er|r)ed|demeaned|group)(_.*)?")
 _UNITS = {
-    "years": re.compile(r"(^|_|\(|age)(years?|yrs?)(_|\)|$)"),
+    "years": re.compile(r"(^|_|\(|age)(years?|yrs?)(_|\)|$)|^[ay]$"),
     "months": re.compile(r"(^|_|\(|age)(months?|mos?)(_|\)|$)|^interview_age$"),  # The NDA's.
     "weeks": re.compile(r"(^|_|\(|age)(weeks?|wks?)(_|\)|$)"),
     "days": re.compile(r"(^|_|\(|age)days?(_|\)|$)"),

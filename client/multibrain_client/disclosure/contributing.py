@@ -84,11 +84,12 @@ class ContributingSet:
         records, has_values = self.records, usable(self.records)
         other_level = has_values & records.among(records.predicted_only)
         lacking = "no value for a term" if self.study.terms else "no label"
+        why = lacking if len(self) else "too few people at the site"
         return {
             **records.dropped,
             "most features missing": int(np.sum(~has_values)),
             "predicted only": int(other_level.sum()),
-            lacking: int(np.sum(has_values & ~other_level & ~self.rows)),
+            why: int(np.sum(has_values & ~other_level & ~self.rows)),
         }
 
     def labels(self, rows: Mask, group_people: int) -> Array:

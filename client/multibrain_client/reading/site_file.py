@@ -59,6 +59,8 @@ def _codec(name: str) -> str:
 def id_expression(pattern: str) -> re.Pattern[str]:
     """The regular expression for an entry of `ids`."""
     meanings = {"{subject}": "(?P<subject>.+)", "{session}": "(?P<session>.+)", "*": ".*"}
+    if "{subject}{session}" in pattern:  # They part after a digit, before the last letters.
+        meanings |= {"{subject}": r"(?P<subject>.*\d)", "{session}": r"(?P<session>[^\W\d_]+\d*)"}
     pieces = re.split(r"(\{subject\}|\{session\}|\*)", re.sub(r"\*+", "*", pattern))
     return re.compile("".join(meanings.get(piece, re.escape(piece)) for piece in pieces))
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 
-from multibrain_client.data.measures import YEARS_IN, impossible, is_age, unit_in
+from multibrain_client.data.measures import OLDEST_PERSON, YEARS_IN, impossible, is_age, unit_in
 from multibrain_client.reading.formats.table import Cells, as_texts
 from multibrain_client.reading.tables.choice import SCANNER_KEY, Choice
 from multibrain_client.reading.tables.parts import Column
@@ -28,7 +28,7 @@ _SMALLEST_CODE = np.abs(_CODES).min()
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*(e[+-]\d+)?|inf|infinity)")
 
 
-_CAPPED_AGE = re.compile(r"(?:>= ?)?(89|90)\+?")
+_CAPPED_AGE = re.compile(r"(?:>=?|≥)? ?(89|90)(?: ?\+| (?:or|and) (?:older|over|above))?")
 _RUN_TOGETHER = re.compile(r"(\d+\.\d{6})\d+\.\d{6}")
 
 Remarks = dict[str, set[str]]
@@ -89,10 +89,25 @@ def as_numbers(choice: Choice, remarks: Remarks, column: Column, subjects: Cells
         what = "A negative age" if is_age(column.key) else "A thickness of 0 or less"
         remark(f"{what} was taken for a missing value", absent)
         numbers = np.where(absent, np.nan, numbers)
-    if (own := _unit(choice, column)) and own != (wanted := unit_in(column.key) or "years"):
+    wanted = unit_in(column.key) or "years"
+    if (own := _unit(choice, column)) and own != wanted:
         remarks[f"{column.place} is in {own}, and was converted to {wanted}"] = set()
         numbers = numbers * YEARS_IN[own] / YEARS_IN[wanted]
+    if is_age(column.key) and wanted == "years" and not (protected or _vouched(choice, column)):
+        _check_lifespan(numbers, subjects)
     return numbers
+
+
+def _check_lifespan(ages: Array, subjects: Cells) -> None:
+    """Refuse a stray age that nobody reaches. A whole column in months is for the study to see."""
+    if not (ages > OLDEST_PERSON).any():
+        return
+    oldest = np.nanargmax(ages)
+    if 0 < np.nanmedian(ages) < min(ages[oldest] / 2, OLDEST_PERSON):
+        raise InputError(
+            f"{ages[oldest]:g} (subject {subjects[oldest]!r}) is no age in years; correct it, list "
+            "it under 'missing' in site.toml, or give the column's unit under [units] there."
+        )
 
 
 def _capped_ages(choice: Choice, column: Column) -> dict[str, str]:
@@ -108,10 +123,19 @@ def _unit(choice: Choice, column: Column) -> str:
     for name, unit in choice.settings.units.items():
         if matches(column.key, name) or matches(column.spelling, name):
             return unit
-    vouched = (*choice.study.same_units, *choice.settings.same_units)
-    if not is_age(column.key) or any(matches(column.key, name) for name in vouched):
+    if not is_age(column.key) or _vouched(choice, column):
         return ""
+    if column.unit.casefold() not in ALWAYS_MISSING and not unit_in(column.unit):
+        raise InputError(
+            f"its sidecar gives the unit {column.unit!r:.40}, which is not known; state it under "
+            f'[units] in site.toml, as in {column.key} = "years" or "months".'
+        )
     return unit_in(column.unit) or unit_in(column.spelling)
+
+
+def _vouched(choice: Choice, column: Column) -> bool:
+    names = (*choice.study.same_units, *choice.settings.same_units)
+    return any(matches(column.key, name) for name in names)
 
 
 def _as_written(choice: Choice, column: Column, subjects: Cells) -> Array:

@@ -1,9 +1,11 @@
 """Who each row is: site.toml's patterns, the names of files, and IDs that may be one person's."""
 
+import os
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Self
 
 import numpy as np
@@ -13,12 +15,16 @@ from multibrain_client.reading.tables.choice import SESSION, Choice
 from multibrain_client.reading.tables.parts import TablePart
 from multibrain_client.reading.tables.sessions import (
     LONGITUDINAL,
+    SESSION_WORD,
     Scan,
     bids_scan,
     scans_in,
     session_name,
 )
 from multibrain_core.errors import InputError, listed
+
+FEWEST_NUMBERED = 8
+"""Below so many IDs with digits, a last row without one is more likely a summary than a person."""
 
 MOST_ENDINGS = 5
 """IDs that share their start and have more endings than this are numbered people of a site."""
@@ -27,7 +33,16 @@ _IMAGE_NAME = re.compile(
     r"(?:.*/)?([^/]+?)((?:_[a-z]+-[^\W_]+)*)(?:_(?:T1w|T2w|FLAIR|dwi|bold))?(?:\.nii(?:\.gz)?|\.mgz)?"
 )
 _RUN = re.compile(r"_run-\d+")
-_ENDING = re.compile(r"(.*\d.*?)[_. -]((?P<date>(?:19|20)\d\d-?[01]\d-?[0-3]\d)|[^\W_]+)")
+_PERSON = r"(?P<subject>.*\d.*?)"
+_ANY_SCAN = re.compile(rf"{_PERSON}[_. -](?P<session>(19|20)\d\d-?[01]\d-?[0-3]\d|I\d{{4,}})")
+"""A date or ADNI's image number, of which there are as many as scans."""
+_SCANS = (
+    _ANY_SCAN,
+    re.compile(rf"{_PERSON}[_. -](?P<session>[^\W_]+)"),
+    re.compile(r"(?P<subject>.*\d)(?P<session>[^\W\d_]+\d*)"),
+    re.compile(rf"(?P<session>{SESSION_WORD})[_. -]{_PERSON}", re.IGNORECASE),
+)
+_TAIL = re.compile(r"[_. -].*")
 _EACH_A_PERSON = 'if each is a person, put ids = "{subject}" in site.toml'
 
 
@@ -55,8 +70,10 @@ class Identities:
         parts = [part.by_person(scans, choice) for part in parts]
         if not choice.settings.ids:
             _check_case(parts)
-            for part in parts if choice.has(SESSION) else ():
-                _check_endings(part)
+            for part in (part for part in parts if part.answers):
+                _check_foot(part, choice.settings.exclude)
+                if choice.has(SESSION) and part.sessions is None:
+                    _check_scans(part)
         return cls(parts, renamed, scans, notes)
 
     def meant(self, name: str, choice: Choice) -> str | Scan:
@@ -127,21 +144,41 @@ def _check_case(parts: list[TablePart]) -> None:
                 )
 
 
-def _check_endings(part: TablePart) -> None:
-    """P01_1 and P01_2 may be two scans or two siblings, and nothing in the table tells."""
-    if not part.answers or part.sessions is not None:
+def _check_foot(part: TablePart, excluded: Collection[str]) -> None:
+    """A summary may be called anything, in any language, but it is last and has no number."""
+    ids = [name for name in part.subjects.cells if name not in excluded]
+    numbered = list(takewhile(lambda name: any(map(str.isdigit, name)), ids))
+    foot, start = ids[len(numbered) :], os.path.commonprefix(numbered)  # noqa: RUF071
+    if len(numbered) < FEWEST_NUMBERED or any(map(str.isdigit, "".join(foot))):
         return
-    ids, alike, endings = set(part.subjects.cells), defaultdict(list), Counter[str]()
-    for found in filter(None, map(_ENDING.fullmatch, sorted(ids))):
-        alike[found[1]].append(found)
-        endings["date" if found["date"] else found[2]] += 1
-    shared = [own for stem, own in alike.items() if len(own) + (stem in ids) > 1]
-    few = len(endings) <= min(MOST_ENDINGS, len(alike))
-    if shared and few and (len(ids) - sum(map(len, shared)) + len(shared) > 2):
-        found = shared[0][0]
-        names = [found[1]] * (found[1] in ids) + [each[0] for each in shared[0]]
+    if foot := [name for name in foot if not (start and name.startswith(start))]:
         raise InputError(
-            f"{part.subjects.place}: {listed(names[:2])} may be scans of one person; if they are, "
-            f'put ids = "{{subject}}{found[0][found.end(1)]}{{session}}" in site.toml, and '
-            f"{_EACH_A_PERSON}."
+            f"{part.subjects.place}: it ends with {listed(foot)}, unlike its other IDs; list any "
+            f"summary or template under 'exclude' in site.toml, and {_EACH_A_PERSON}."
         )
+
+
+def _check_scans(part: TablePart) -> None:
+    """P01_1 and P01_2 may be two scans or two siblings, and nothing in the table tells."""
+    whole = sorted(set(part.subjects.cells))
+    common = _TAIL.search(os.path.commonprefix([name[::-1] for name in whole])[::-1])  # noqa: RUF071
+    tail = common[0] if common else ""  # As in P01_V1_MR and P01_V2_MR.
+    ids = dict.fromkeys(name.removesuffix(tail) for name in whole)
+    for expression in _SCANS:
+        alike = defaultdict(list)
+        for found in filter(None, map(expression.fullmatch, ids)):
+            alike[found["subject"]].append(found)
+        sessions = {found["session"] for own in alike.values() for found in own}
+        few = expression is _ANY_SCAN or len(sessions) <= min(MOST_ENDINGS, len(alike))
+        shared = [own for person, own in alike.items() if len(own) + (person in ids) > 1]
+        if shared and few and (len(ids) - sum(map(len, shared)) + len(shared) > 2):
+            found = shared[0][0]
+            names = [each[0] for each in shared[0]]
+            names = [found["subject"], *names] if found["subject"] in ids else names
+            first, second = sorted(("subject", "session"), key=found.start)
+            between = found[0][found.end(first) : found.start(second)]
+            raise InputError(
+                f"{part.subjects.place}: {listed([name + tail for name in names[:2]])} may be "
+                f'scans of one person; if they are, put ids = "{{{first}}}{between}{{{second}}}'
+                f'{tail}" in site.toml, and {_EACH_A_PERSON}.'
+            )

@@ -26,8 +26,8 @@ BLANK = frozenset({"", "n/a", "NA"})
 
 _STATISTIC = r"totals?|sum|means?|averages?|avg|median|sd|std|stdev|standard deviation"
 _SUMMARY = re.compile(
-    rf"((grand|group|site|overall|sample) |sub)?({_STATISTIC})([ .±/:,+-]+[^\W\d]+)*[ .:,]*"
-    r"(\(.*\)|n ?= ?\d+)?|min(imum)?|max(imum)?|count|n( ?= ?\d+)?|\d\d%"
+    rf"((grand|group|site|overall|sample) |sub)?({_STATISTIC})([ .±/:,+_-]+[^\W\d_]+)*[ .:,]*"
+    r"(\(.*\)\D*|n ?= ?\d+)?|min(imum)?|max(imum)?|count|n( ?= ?\d+)?|\d\d%"
 )
 
 

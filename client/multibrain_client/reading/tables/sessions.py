@@ -15,12 +15,12 @@ BASELINE = "baseline"
 
 _BIDS = re.compile(r"(.+?)_ses-([^\W_]+)(?:[_.].*)?")
 LONGITUDINAL = re.compile(r"(.+)\.long\.(.+)")
-_SUFFIXED = re.compile(
-    r"(.+?)[_. -](bl|baseline|sc|screening|pre|post|retest|rescan|(?:fu|follow[_-]?up)\d*"
+SESSION_WORD = (
+    r"bl|baseline|sc|screening|pre|post|retest|rescan|(?:fu|follow[_-]?up)\d*"
     r"|(?:[mtvwy]|tp|mr|ses|session|visit|scan|run|time|timepoint|wave|month|year)[_-]?\d{1,3}"
-    r"|(?:(?:mr|freesurfer\d*)_)?d\d{4})",  # OASIS-3's days from entry
-    re.IGNORECASE,
+    r"|(?:(?:mr|freesurfer\d*)_)?d\d{4}"  # OASIS-3's days from entry
 )
+_SUFFIXED = re.compile(rf"(.+?)[_. -]({SESSION_WORD})", re.IGNORECASE)
 
 _EARLY = (re.compile(r"sc|scmri|screening"), re.compile(r"bl|base|baseline.*|pre|test"))
 _LATE = re.compile(r"post|retest|rescan|fu|follow[ _-]?up")
