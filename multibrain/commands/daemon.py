@@ -61,17 +61,23 @@ def approve(
 ) -> None:
     """See what a waiting study would use and release, and approve it."""
     from multibrain_client.daemon.home import SiteFolder
+    from multibrain_client.disclosure.history.ledger import Ledger
     from multibrain_client.review.check import check_study
     from multibrain_client.review.offer import describe
     from multibrain_core.protocol.enrolment import study_id
 
     home = SiteFolder.open(site_dir)
     offer = home.approvals.waiting(study)
-    show_check(check_study(offer.study, site_dir, home.name))
+    show_check(found := check_study(offer.study, site_dir, home.name))
     typer.echo("\n".join(describe(offer, home.name, home.approvals.pins)))
     if offer.study.release == "exact" and not exact:
         home.approvals.approve(offer)  # It refuses, before the operator is asked in vain.
-    if yes or typer.confirm("Take part in this study?", abort=True):
+    # A script that approves studies must not accept exposures that nobody has read.
+    exposures = () if yes else found.exposures
+    also = ", and accept what it would expose beside earlier ones" if exposures else ""
+    if yes or typer.confirm(f"Take part in this study{also}?", abort=True):
+        if exposures:
+            Ledger(home.state).accept(exposures)
         home.approvals.approve(offer, exact)
         typer.echo(f"Approved. Predictions will be in {home.output(study_id(offer.study))}.")
 

@@ -91,5 +91,15 @@ class Plan(Value):
         others = self.unknown(self.everyone).groups
         return min(map(self.group_people, others if len(others) > 1 else self.groups))
 
+    @cached_property
+    def behind_mixtures(self) -> int:
+        """The people left in a total over everyone for the largest site, once it subtracts its own.
+
+        Every site receives the mixtures of images. A lone site has only the coordinator to fear.
+        """
+        sites = self.sites(self.everyone)
+        sizes = [self.people(self.everyone.replace(site=site)) for site in sites]
+        return sum(sizes) - max(sizes) or sum(sizes)
+
     def group_people(self, group: int) -> int:
         return self.people(Roster(groups=(group,)))

@@ -16,8 +16,8 @@ from multibrain_client.data.records import Records
 from multibrain_client.disclosure.history.auditor import DiffersError
 from multibrain_client.disclosure.history.ledger import Ledger
 from multibrain_client.disclosure.secret import Secret
-from multibrain_client.reading import read_site, read_split
-from multibrain_client.reading.frozen import STATE, data_folder
+from multibrain_client.reading import read_split
+from multibrain_client.reading.frozen import STATE, read_for_study
 from multibrain_core.errors import InputError
 from multibrain_core.privacy.policy import Policy
 from multibrain_core.privacy.refusal import Refusal, RefusedError
@@ -50,7 +50,7 @@ def read_sites(data: Path, study: Study, site_column: str | None = None) -> list
     folders = [folder for folder in folders if not is_study_output(folder)]
     if not folders:
         raise InputError(f"{data} holds no folders; put each site's tables in a folder of its own.")
-    sites = [read_site(data_folder(folder), study, folder.name) for folder in folders]
+    sites = [read_for_study(folder, study, folder.name) for folder in folders]
     check_distinct(sites)
     return sites
 

@@ -13,6 +13,7 @@ from multibrain_client.answering.app import client_app
 from multibrain_client.disclosure.voxel_screening import Screened
 from multibrain_client.preparation import voxel_stream
 from multibrain_core.errors import FitError, MultibrainError
+from multibrain_core.federation.plan import Plan
 from multibrain_core.federation.roster import Roster
 from multibrain_core.images.basis_file import read_basis
 from multibrain_core.images.blocks import BasisBlock, VoxelBlock, VoxelRange
@@ -84,16 +85,49 @@ def test_screening_a_block_agrees_with_the_rules_for_columns(people):
 
 
 def test_voxels_about_a_few_people_are_left_out(tmp_path):
-    cohort = Imaged.of()
-    lone, wild = np.flatnonzero(~SMALL.inside)[0], np.flatnonzero(SMALL.inside)[0]
+    cohort, lone = Imaged.of(), np.flatnonzero(~SMALL.inside)[0]
     for rows in cohort.rows.values():
         rows[:3, lone] = 0.5
-    cohort.rows["site1"][4, wild] = 5
     used = volume(
         run_folders(image_study(), cohort.write(tmp_path / "data")).folder / "maps/mask.nii"
     )
-    assert not used[[lone, wild]].any()
+    assert not used[lone]
     assert used.sum() > 0.99 * SMALL.inside.sum()
+
+
+def test_one_persons_lesion_leaves_no_hole_in_the_mask(tmp_path, monkeypatch):
+    cohort, lesion = Imaged.of(), np.flatnonzero(SMALL.inside)[300:320]
+    cohort.rows["site1"][4, lesion] = 5
+    data = cohort.write(tmp_path / "data")
+
+    def holes():
+        used = volume(run_folders(image_study(), data).folder / "maps/mask.nii")
+        return np.flatnonzero(SMALL.inside & (used == 0)).tolist()
+
+    assert holes() == []
+    monkeypatch.setattr(voxel_stream, "tamed", lambda wild: (wild.argmax(axis=0), wild.max(axis=0)))
+    assert holes() == lesion.tolist()
+
+
+@pytest.mark.slow
+def test_one_of_two_sites_cannot_span_the_images_of_the_other(tmp_path, monkeypatch):
+    """Less its own, the mixtures that it is sent would hold each of the other's images exactly."""
+    cohort, study = Imaged.of(sizes=(130, 20)), image_study(methods=["mean"])
+    own, other = (rows[:, SMALL.inside] for rows in cohort.rows.values())
+
+    def spanned(folder):
+        recording = record(study, sites_of(cohort, study, tmp_path / folder))
+        updates = (u for each in recording.exchanges for u in each.round.updates)
+        sent = [u.basis_block for u in updates if isinstance(u, NextBlock)]
+        first, second = sent[0], sent[-1]
+        standard = [(rows - first.block.centre) / first.block.scale for rows in (own, other)]
+        known = np.vstack([standard[0], first.directions, second.directions]).T
+        unexplained = standard[1].T - known @ np.linalg.lstsq(known, standard[1].T)[0]
+        return np.sum(unexplained.std(axis=0) < 0.1 * standard[1].std(axis=1))
+
+    assert spanned("guarded") == 0
+    monkeypatch.setattr(Plan, "behind_mixtures", 10**6)
+    assert spanned("unguarded") == len(other)
 
 
 def test_a_sites_share_looks_random_and_only_the_total_is_its_sum(begun):

@@ -6,9 +6,12 @@ import pytest
 from consortium import AGE, Consortium
 from helpers import age_study, diagnosis_study, multibrain
 
+from multibrain_client.answering.site import Site
 from multibrain_client.disclosure.history import auditor
 from multibrain_client.disclosure.history.auditor import DiffersError
 from multibrain_client.disclosure.history.ledger import Closed, Opened, Released
+from multibrain_client.reading import read_site
+from multibrain_client.reading.frozen import data_folder, freeze
 from multibrain_core.errors import MultibrainError
 from multibrain_core.protocol.enrolment import study_name
 from multibrain_simulations.cohort import generate
@@ -255,3 +258,14 @@ def test_a_simulation_keeps_one_state_for_studies_with_their_own_output(tmp_path
     assert log.startswith("Began Study People Role Numbers released Accepted End")
     assert log.count(" finished ") == 2
     assert " yes finished " in log
+
+
+def test_withdrawn_consent_applies_to_a_frozen_copy_at_once(tmp_path):
+    generate([20], regions=4).write(tmp_path)
+    freeze(folder := tmp_path / "site00", "spring")
+    site = Site.in_folder(folder, "site00", folder / ".multibrain", tmp_path / "out")
+    stamp = site.stamp()
+    (folder / "site.toml").write_text('exclude = ["site00-0003"]')
+    assert "site00-0003" in read_site(data_folder(folder), AGE).target
+    assert "site00-0003" not in site.read(AGE).target
+    assert site.stamp() != stamp

@@ -16,8 +16,8 @@ from multibrain_client.disclosure.history.auditor import DiffersError
 from multibrain_client.disclosure.history.ledger import Ledger, Refused
 from multibrain_client.disclosure.rank import Spending
 from multibrain_client.disclosure.secret import Secret
-from multibrain_client.reading import read_site, site_files
-from multibrain_client.reading.frozen import data_folder
+from multibrain_client.reading import site_files
+from multibrain_client.reading.frozen import data_folder, read_for_study, withdrawn
 from multibrain_client.voxels.projection import RunningSums
 from multibrain_core import __version__
 from multibrain_core.errors import DamagedError, InputError, StorageError
@@ -74,11 +74,12 @@ class Site:
     @classmethod
     def in_folder(cls, folder: Path, name: str, state: Path, output: Path) -> Self:
         def read(study: Study) -> Records:
-            return read_site(data_folder(folder), study, name, state / "images")
+            return read_for_study(folder, study, name, state / "images")
 
         def stamp() -> str:
             files = site_files(data_folder(folder))
-            return repr([(path, path.stat().st_size, path.stat().st_mtime_ns) for path in files])
+            stats = [(path, path.stat().st_size, path.stat().st_mtime_ns) for path in files]
+            return repr((stats, withdrawn(folder)))
 
         secret = Secret.kept_in(state / "secret")
         return cls(name, read, secret, state, output, stamp)

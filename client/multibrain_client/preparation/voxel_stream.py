@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from multibrain_client.disclosure.contributing import ContributingSet
-from multibrain_client.disclosure.voxel_screening import TILE, Screened
+from multibrain_client.disclosure.voxel_screening import TILE, Screened, tamed
 from multibrain_client.reading.images.attach import mask_of
 from multibrain_client.voxels.correction import rows_of
 from multibrain_client.voxels.harmonised import write_harmonised
@@ -26,7 +26,7 @@ from multibrain_core.privacy.refusal import Refusal, require
 from multibrain_core.protocol.enrolment import study_id
 from multibrain_core.study.schema import IMAGES
 from multibrain_core.system.files import writing
-from multibrain_core.values import Array, Mask, VoxelArray
+from multibrain_core.values import Array, Indices, Mask, VoxelArray
 
 SAMPLED, WINDOW = 16_000, 256
 """Whether an image is unlike all others is judged on this many voxels, in runs of that many."""
@@ -47,6 +47,7 @@ class VoxelStream:
         self._inside = mask_of(members.study, self._scans)
         self._projector = Projector.of(records, space, members.rows, members.scanner)
         self._unsafe: dict[VoxelRange, VoxelArray] = {}
+        self._tamed: dict[VoxelRange, tuple[tuple[Indices, Indices], VoxelArray]] = {}
         self._raw: tuple[VoxelRange, VoxelArray, Screened] | None = None
         self._standard: tuple[VoxelBlock, VoxelArray] | None = None
 
@@ -153,13 +154,24 @@ class VoxelStream:
             Refusal.OUTSIDE,
             "voxels beyond the image",
         )
-        return self._scans.filled(block or voxel_range, self._members.rows)
+        values = self._scans.filled(block or voxel_range, self._members.rows)
+        if cells := self._tamed.get(voxel_range):
+            values[cells[0]] = cells[1]
+        return values
 
     def _screened(self, voxel_range: VoxelRange) -> Screened:
         if self._raw is None or self._raw[0] != voxel_range:
             self._raw = self._standard = None
-            values, policy = self._read(voxel_range), self._members.records.policy
-            screened = Screened.of(values[self._rows], policy, self._group_people, self._unit)
+            values, members = self._read(voxel_range), self._members
+            terms = members.records.policy, self._group_people, self._unit
+            screened = Screened.of(values[self._rows], *terms)
+            if voxel_range not in self._tamed:
+                rows, voxels = np.flatnonzero(members.rows), np.flatnonzero(screened.wild)
+                wildest, replacements = tamed(values[np.ix_(rows, voxels)])
+                values[cells := (rows[wildest], voxels)] = replacements
+                self._tamed[voxel_range] = cells, replacements
+                again = Screened.of(values[np.ix_(rows, voxels)], *terms)
+                screened.unsafe[voxels], screened.moments[:, voxels] = again.unsafe, again.moments
             self._raw = voxel_range, values, screened
         return self._raw[2]
 
@@ -168,6 +180,8 @@ class VoxelStream:
         if not block.kept.any():
             return np.empty((len(self._scans), 0), np.float32)
         if self._standard is None or not self._standard[0].standardises_like(block):
+            if self._group_people and block.voxel_range not in self._tamed:
+                self._screened(block.voxel_range)
             raw, self._raw, self._standard = self._raw, None, None
             values = (
                 raw[1]

@@ -4,8 +4,11 @@ import re
 import shutil
 from pathlib import Path
 
-from multibrain_client.reading import site_files, site_images
-from multibrain_core.errors import InputError
+from multibrain_client.data.records import Records
+from multibrain_client.reading import read_site, site_files, site_images
+from multibrain_client.reading.folder import site_settings, with_ids_read
+from multibrain_core.errors import InputError, within
+from multibrain_core.study.schema import Study
 from multibrain_core.system.files import write_whole
 
 STATE = ".multibrain"
@@ -16,6 +19,19 @@ def data_folder(folder: Path) -> Path:
     """Where studies read this site's data: the frozen copy in use, or else the folder itself."""
     name = frozen_name(folder)
     return _frozen(folder) / name if name else folder
+
+
+def read_for_study(folder: Path, study: Study, name: str, cache: Path | None = None) -> Records:
+    """A site's records as studies see them: perhaps frozen, but without anyone now excluded."""
+    return read_site(data_folder(folder), study, name, cache, withdrawn(folder))
+
+
+def withdrawn(folder: Path) -> tuple[str, ...]:
+    """While a frozen copy is in use, the IDs that the site's own site.toml excludes today."""
+    if not frozen_name(folder):
+        return ()
+    with within(f"Site {folder.resolve().name!r}", ", "):
+        return tuple(with_ids_read(folder, site_settings(folder)).exclude)
 
 
 def frozen_name(folder: Path) -> str | None:

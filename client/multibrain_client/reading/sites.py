@@ -35,15 +35,20 @@ from multibrain_core.study.schema import Study
 
 
 def read_site(
-    folder: Path, study: Study, name: str | None = None, cache: Path | None = None
+    folder: Path,
+    study: Study,
+    name: str | None = None,
+    cache: Path | None = None,
+    exclude: tuple[str, ...] = (),
 ) -> Records:
     """Read a site's folder, or a single table. The name defaults to the folder's or table's.
 
     Decompressed images stay in `cache` for later studies, or else last as long as the records.
+    The IDs in `exclude` are left out too, beside those that site.toml lists.
     """
     name = name or _name(folder)
     with _reading(folder, f"Site {name!r}"):
-        contents, sources = _contents(folder, study)
+        contents, sources = _contents(folder, study, exclude=exclude)
         records = contents.records(name)
         if sources:
             records = with_images(records, sources, study, Cache(cache))
@@ -110,10 +115,11 @@ def _name(source: Path) -> str:
 
 
 def _contents(
-    source: Path, study: Study, site_column: str | None = None
+    source: Path, study: Study, site_column: str | None = None, exclude: tuple[str, ...] = ()
 ) -> tuple[Contents, list[ScanFiles]]:
     settings = site_settings(source)
-    choice = Choice(study, with_ids_read(source, settings), site_column)
+    read = with_ids_read(source, settings)
+    choice = Choice(study, read.replace(exclude=(*read.exclude, *exclude)), site_column)
     paths = table_files(source, settings)
     if study.has_images:
         images = set(_images(source, settings))

@@ -12,8 +12,7 @@ from multibrain_client.disclosure.protection.guard import Guard
 from multibrain_client.disclosure.secret import Secret
 from multibrain_client.pages import render
 from multibrain_client.prediction.outputs import reading_notes
-from multibrain_client.reading import read_site
-from multibrain_client.reading.frozen import STATE, data_folder, frozen_name
+from multibrain_client.reading.frozen import STATE, frozen_name, read_for_study
 from multibrain_client.review.protection import balance, promise
 from multibrain_core.errors import listed
 from multibrain_core.privacy.identifying_columns import has_outlier, is_flat
@@ -46,7 +45,7 @@ class Check:
 def check_study(study: Study, folder: Path, name: str | None = None) -> Check:
     """Work out what a study would use and release at a site. Nothing there changes."""
     name = name or folder.resolve().name
-    members = ContributingSet.of(study, read_site(data_folder(folder), study, name))
+    members = ContributingSet.of(study, read_for_study(folder, study, name))
     ledger = Ledger(folder / STATE)
     released = ledger.path.exists()
     # A site that has released nothing may have no secret yet, and must not get one from a check.

@@ -13,7 +13,7 @@ import numpy as np
 from multibrain_core.data.feature_space import Space, least_penalty, total_variance
 from multibrain_core.federation.plan import Plan
 from multibrain_core.federation.rounds import Question, ask
-from multibrain_core.privacy.policy import PEOPLE_PER_DIMENSION, Policy
+from multibrain_core.privacy.policy import PEOPLE_PER_DIMENSION, VECTORS_PER_PERSON, Policy
 from multibrain_core.protocol.messages import Scaled
 from multibrain_core.statistics.preparation.basis import FeatureProducts, ProductsAlong, Sketch
 from multibrain_core.study.schema import Study
@@ -66,6 +66,8 @@ def budget_dimensions(
     if not policy.open:
         unknown = plan.people(plan.unknown(plan.everyone))
         vectors = min(vectors, unknown // PEOPLE_PER_DIMENSION - reserved_vectors)
+        if study.voxelwise:
+            vectors = min(vectors, int(plan.behind_mixtures * VECTORS_PER_PERSON))
     components, sketch = _spare_dimensions(space, plan, policy), min(vectors // 2, people)
     components = min(components, study.components or components)
     if study.components or space.layout.width > LARGE:

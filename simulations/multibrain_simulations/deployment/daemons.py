@@ -18,8 +18,8 @@ from multibrain_client.daemon.node import Daemon
 from multibrain_client.data.records import Records
 from multibrain_client.disclosure.history.auditor import DiffersError
 from multibrain_client.disclosure.history.ledger import Ledger, Refused
-from multibrain_client.reading import read_site, read_split
-from multibrain_client.reading.frozen import data_folder
+from multibrain_client.reading import read_split
+from multibrain_client.reading.frozen import read_for_study
 from multibrain_core.errors import InputError, MultibrainError
 from multibrain_core.methods.model_file import ModelFile
 from multibrain_core.privacy.policy import Policy
@@ -48,7 +48,7 @@ class Role(Stored):
 
     def read(self, name: str, study: Study, cache: Path) -> Records:
         if self.site_column is None:
-            records = read_site(data_folder(self.data / name), study, name, cache)
+            records = read_for_study(self.data / name, study, name, cache)
         else:
             sites = read_split(self.data, self.site_column, study)
             records = next(each for each in sites if each.site == name)
