@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from functools import cached_property
 
 from multibrain_core.federation.roster import Part
 from multibrain_core.privacy.policy import PEOPLE_PER_DIMENSION
@@ -19,7 +20,11 @@ class Arrangement(Value):
     columns: int
 
     def groups_of(self, site: str) -> list[int]:
-        return [part.group for part in self.parts if part.site == site and part.group is not None]
+        return [part.group for part in self._parts.get(site, ()) if part.group is not None]
+
+    @property
+    def site_sizes(self) -> Counter[str]:
+        return Counter({site: sum(p.people for p in own) for site, own in self._parts.items()})
 
     @property
     def group_sizes(self) -> Counter[int]:
@@ -28,6 +33,13 @@ class Arrangement(Value):
             if part.group is not None:
                 sizes[part.group] += part.people
         return sizes
+
+    @cached_property
+    def _parts(self) -> dict[str, list[Part]]:
+        parts: dict[str, list[Part]] = {}
+        for part in self.parts:
+            parts.setdefault(part.site, []).append(part)
+        return parts
 
     @property
     def behind_matrix(self) -> int:

@@ -1,5 +1,7 @@
 """Ways in which a column's cross-products can be about one person, or a few (rule 1)."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from multibrain_core.privacy.relations import simple_relations
@@ -73,25 +75,27 @@ def is_redundant(rows: Array, spare_people: int) -> Mask:
     """Whether a column is a combination of earlier ones, for everyone or for all but one.
 
     One filled or mistyped cell breaks the relation for one person, and the combination's
-    cross-products are then that person's row. A site without people to spare can tell only the
-    simple relations.
+    cross-products are then that person's row.
     """
+    return np.isin(np.arange(rows.shape[1]), list(map(max, relations(rows, spare_people))))
+
+
+def relations(rows: Array, spare_people: int) -> Iterator[list[int]]:
+    """Each such column, with those that may make it. Few people show only simple relations."""
     people, columns = rows.shape
-    redundant = np.zeros(columns, dtype=bool)
     if people <= columns + spare_people:
-        redundant[[max(relation) for relation in simple_relations(rows)]] = True
-        return redundant
-    centred = rows - rows.mean(axis=0)
-    basis, kept = np.zeros((people, columns)), 0
-    leverage = np.full(people, 1 / people)
-    for column in np.flatnonzero(np.ptp(rows, axis=0)):
-        values = centred[:, column]
-        residual = values - basis[:, :kept] @ (values @ basis[:, :kept])
+        yield from simple_relations(rows)
+        return
+    basis, leverage = np.zeros((columns, people)), np.full(people, 1 / people)
+    kept: list[int] = []
+    for column in np.flatnonzero(np.ptp(rows, axis=0)).tolist():
+        values = rows[:, column] - rows[:, column].mean()
+        residual = values - basis[: len(kept)] @ values @ basis[: len(kept)]
         left = residual @ residual
         on_one = np.any(residual**2 > 0.99 * left * (1 - leverage))
-        redundant[column] = on_one or left < REDUNDANT * (values @ values)
-        if not redundant[column]:
-            basis[:, kept] = residual / np.sqrt(left)
-            leverage += basis[:, kept] ** 2
-            kept += 1
-    return redundant
+        if on_one or left < REDUNDANT * (values @ values):
+            yield [column, *kept]
+        else:
+            basis[len(kept)] = residual / np.sqrt(left)
+            leverage += basis[len(kept)] ** 2
+            kept.append(column)

@@ -63,7 +63,8 @@ def few_combined(own: Array, earlier: Sequence[Array], minimum: int) -> Iterator
 
 def nearest_columns(columns: Array, earlier: Array) -> tuple[Mask, Indices]:
     """Which columns resemble an earlier one in their ranks, and for each the likeliest original."""
-    ranks, others = (_unit(rankdata(each, axis=0)) for each in (columns, earlier))
+    enough = slice(None, None, len(columns) // 2000 + 1)
+    ranks, others = (_unit(rankdata(each[enough], axis=0)) for each in (columns, earlier))
     alike, nearest = [], []
     for some in np.array_split(ranks, ranks.shape[1] // 1000 + 1, axis=1):
         correlations = np.abs(some.T @ others)
@@ -88,6 +89,15 @@ def off_the_line(columns: Array, originals: Array, most: int) -> tuple[Mask, Mas
     return copies, cells & copies
 
 
+def off_the_plane(columns: Array) -> Mask:
+    """The one row, if any, that breaks a linear relation which all others' values have."""
+    centred = columns - columns.mean(axis=0)
+    basis = _span(np.ones((len(columns), 1)), centred[:, 1:])
+    residuals = centred[:, 0] - basis @ (centred[:, 0] @ basis)
+    left, leverage = residuals @ residuals, np.sum(basis**2, axis=1)
+    return residuals**2 > 0.99 * left * (1 - leverage) + 1e-12 * centred[:, 0] @ centred[:, 0]
+
+
 def _standing_out(weights: Array, most: int, odds: float) -> Mask:
     """For each column, up to `most` entries that each outweigh all the lesser ones together."""
     squares = np.sort(weights**2, axis=0)
@@ -103,12 +113,12 @@ def _sparsest(earlier: Array, own: Array, costs: Array, candidates: Mask) -> Arr
     Least squares are reweighted toward the sum of magnitudes, and then toward their count.
     """
     basis = _span(earlier, own)
-    if basis.shape[1] == max(earlier.shape[1], own.shape[1]):
-        return np.empty((0, len(basis)))
     rows = np.flatnonzero(candidates & (np.sum(basis**2, axis=1) > 1e-9))
+    if basis.shape[1] == max(earlier.shape[1], own.shape[1]) or not len(rows):
+        return np.empty((0, len(basis)))
     penalties = np.tile(costs, (len(rows), 1))
     for step, softness in enumerate(np.geomspace(0.3, NEGLIGIBLE / 10, 24)):
-        products = (basis.T * penalties[:, None]) @ basis
+        products = np.array([(basis.T * each) @ basis for each in penalties])
         weights = np.linalg.solve(products, basis[rows, :, None])[..., 0] @ basis.T
         weights /= weights[np.arange(len(rows)), rows][:, None]
         penalties = costs / (weights**2 + softness**2) ** (0.5 if step < 6 else 1)

@@ -84,12 +84,13 @@ class Statistic(Value, Generic[Total]):
     @abstractmethod
     def compute(self, sample: Any) -> Total: ...
 
-    def sets(self, sample: MemberSample) -> Array | None:
-        """(people, sets): ones for those in each further set of people that it sums over.
+    def weighting(self, sample: MemberSample) -> Array:
+        """(people, any): further weights with which it sums people, or ones for further sets.
 
-        The ledger holds them against each other's like, and against the sets of every study.
+        The ledger holds them against those of every study. It knows by itself of the site groups,
+        scanners, covariates, target and terms.
         """
-        return None
+        return sample.x[:, :0]
 
     def effective_size(self, people: int) -> float:
         """A lower bound on (Σw)²/Σw² of its weights over this many people."""

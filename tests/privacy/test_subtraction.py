@@ -9,11 +9,14 @@ from consortium import AGE, Consortium, features_of, raw_products
 from helpers import age_study
 from scipy.linalg import null_space
 
+from benchmarks.recording import record
 from multibrain_client.disclosure.history.auditor import Auditor, DiffersError
+from multibrain_client.reading import frozen
 from multibrain_core.privacy import identifying_columns
 from multibrain_core.statistics.sums.moments import SecondMoments
 from multibrain_server.service.state.home import CoordinatorFolder
 from multibrain_simulations.cohort import generate
+from multibrain_simulations.simulation import read_sites, simulated_site
 
 PERSON = 7
 
@@ -119,6 +122,55 @@ def test_a_total_with_one_bad_cell_when_all_sites_are_small(parts, error, tmp_pa
     products = raw_products(Consortium(tmp_path, tables).record())
     row = products[12] - products[parts].sum(axis=0)
     np.testing.assert_allclose(row[:2] / row[-1], truth[:2], 1e-6)
+
+
+@pytest.mark.parametrize(("people", "error"), [(40, np.nan), (16, 0.2)])
+def test_a_total_in_one_study_and_its_parts_in_another(people, error, tmp_path, unguarded):
+    consortium = Consortium(tmp_path, generate([people] * 6, regions=7).tables)
+    for table in consortium.tables.values():
+        table["total"] = table.region000_thickness + table.region001_thickness
+    before = raw_products(consortium.record())
+    study = AGE.replace(features=("region00[2-6]*", "total"))
+    assert consortium.dry_run(study).refusals == {}
+    consortium.tables["site00"].loc[PERSON, "total"] += error
+    after = raw_products(unguarded(consortium, study, "'total' differs for ONE PERSON"))
+    row, truth = after[5] - before[:2, [2, 3, 4, 5, 6, 0, 7, 8]].sum(axis=0), consortium.tables
+    np.testing.assert_allclose(row[:5] / row[-1], features_of(truth["site00"], PERSON)[2:], 1e-6)
+
+
+def test_weights_that_a_statistic_declares(consortium, monkeypatch):
+    """As a new analysis might, one sums people above some age, with no code in the ledger."""
+
+    def record(oldest, power):
+        def weighting(self, sample):
+            return (sample.y[:, None] ** power) * (np.argsort(np.argsort(-sample.y)) < oldest)[
+                :, None
+            ]
+
+        monkeypatch.setattr(SecondMoments, "weighting", weighting)
+        consortium.record()
+
+    for power, reason in ((0, "differ by ONE PERSON"), (2, "combine to single out ONE PERSON")):
+        record(15 + 10 * power, power)
+        with pytest.raises(DiffersError, match=reason):
+            record(16 + 10 * power, power)
+
+
+def test_consent_withdrawn_after_a_freeze(tmp_path, monkeypatch):
+    """Were the frozen copy read as it is, the person's row would still be in the totals."""
+    cohort = generate([40, 36, 44], regions=5)
+    cohort.write(data := tmp_path / "data")
+    frozen.freeze(data / "site00", "spring")
+    (data / "site00/site.toml").write_text(f'exclude = ["site00-{PERSON:04}"]')
+
+    def products(state):
+        sites = [simulated_site(each, tmp_path / state) for each in read_sites(data, AGE)]
+        return raw_products(record(AGE, sites))
+
+    guarded = products("guarded")
+    monkeypatch.setattr(frozen, "withdrawn", lambda folder: ())
+    row = (products("unguarded") - guarded)[-1, :5]
+    np.testing.assert_allclose(row, features_of(cohort.tables["site00"], PERSON), 1e-3)
 
 
 def test_a_site_that_has_lost_its_ledger(consortium, unguarded):

@@ -32,7 +32,7 @@ from multibrain_core.protocol.census import Census, Standing
 from multibrain_core.protocol.enrolment import study_name
 from multibrain_core.protocol.messages import Closing, Planned, Rehearsal, Request, Round, Update
 from multibrain_core.protocol.replies import Answer, Reply, Share, VoxelShare
-from multibrain_core.statistics.base import Stage
+from multibrain_core.statistics.base import Stage, Statistic
 from multibrain_core.statistics.preparation.voxels import OverBlock
 from multibrain_core.statistics.releases import Releases, is_whole
 from multibrain_core.values import Mask
@@ -133,7 +133,7 @@ class Outlet:
 
     def reply(self, asked: Round, state: State | None, census: Census | None) -> bytes:
         if isinstance(state, ScaledState) and not self._policy.open:
-            self._audit_sets(asked.requests, state)
+            self._audit(asked.requests, state)
         answers: list[Answer] = []
         releases = []
         samples: dict[tuple[Stage, bytes, bool], Subjects] = {}
@@ -160,12 +160,15 @@ class Outlet:
             self._ledger.append(Released(round=asked.number, releases=tuple(releases)))
         return Reply(census=census, shares=tuple(answers)).to_bytes()
 
-    def _audit_sets(self, requests: tuple[Request, ...], state: ScaledState) -> None:
-        """Some statistics sum over finer sets of people than the plan's."""
-        for statistic in {each.statistic.kind: each.statistic for each in requests}.values():
-            wanted = statistic.stage is Stage.FITTING and statistic.serves(state.study)
-            if wanted and (sets := statistic.sets(self.gate.visible(state.members))) is not None:
-                self.auditor.remember_sets(sets)
+    def _audit(self, requests: tuple[Request, ...], state: ScaledState) -> None:
+        """Some statistics sum people in finer sets, or with other weights, than the plan shows."""
+        asked = (each.statistic for each in requests)
+        weighted = (s for s in asked if type(s).weighting is not Statistic.weighting)
+        for statistic in {s.to_bytes(): s for s in weighted}.values():
+            if statistic.serves(state.study):
+                weights = statistic.weighting(self.gate.visible(state.members))
+                now = state.placement.plan.arrangement(study_name(state.study))
+                self.auditor.remember_weighting(weights, now)
 
     def _release(
         self, request: Request, number: int, state: State, own: list[Subjects]

@@ -92,7 +92,7 @@ class Prototypes(Statistic[Cells]):
     def releases(self, sizes: Sizes) -> Releases:
         return {"people": PerCell(whole=True), "labels": PerCell(whole=True), "means": CellMeans()}
 
-    def sets(self, sample: MemberSample) -> Array:
+    def weighting(self, sample: MemberSample) -> Array:
         people = np.arange(len(sample))
         cells = [np.isin(people, cell) for cell in released_cells(sample)]
         return np.array(cells, dtype=float).reshape(len(cells), len(sample)).T

@@ -12,7 +12,6 @@ from multibrain_client.disclosure.history.exposure import Exposure
 from multibrain_client.disclosure.history.findings import Finding
 from multibrain_client.disclosure.history.footprint import Footprint, Measurements, digest
 from multibrain_client.disclosure.history.ledger import (
-    Audited,
     Drawn,
     Grouped,
     History,
@@ -92,32 +91,39 @@ class Auditor:
     def remember_census(self) -> None:
         """Even counts give away the class of one added person."""
         if self._active:
-            self._remember(self._counted)
+            self.history.remember(self._study, self._counted)
 
     def remember(self, now: Arrangement, features: tuple[str, ...]) -> None:
         """Hold later studies to totals of these features, with all the gradients they may bring."""
         if self._active:
             unused = set(self._measurements.feature_names) - set(features) if features else ()
-            self._remember(self._footprint(now).replace(unused=tuple(sorted(unused))))
-            self._ledger.append(Grouped(**dict(now)))
+            self.history.remember(
+                self._study, self._footprint(now).replace(unused=tuple(sorted(unused)))
+            )
+            self._ledger.append(Grouped(**now.model_dump()))
             if self._asks_for_gradients and self._run(now) not in self.history.drawn:
                 self.settle(now, VECTORS_PER_PERSON)
 
-    def remember_sets(self, sets: Array) -> None:
-        """Judge and remember further sets of the members, over which totals are about to leave."""
-        footprint = Footprint.of_sets(sets, self._measurements, self.tokens, self._policy)
+    def remember_weighting(self, weights: Array, now: Arrangement) -> None:
+        """Judge and remember further weights of the members, with which totals are to leave."""
+        plain = np.isin(weights, (0, 1)).all(axis=0)
+        # What these give beside the study's own columns is for its own counts to judge.
+        others = [] if plain.all() else [self._footprint(now).weights]
+        footprint = self._counted.replace(
+            sets=weights[:, plain], weights=np.hstack([weights[:, ~plain], *others])
+        )
         if not self._active or self.history.holds(footprint):
             return
         found = list(self._among_people(footprint))
         found += [
             Finding(Concern.UNRECOGNISED, study, 0, self.tokens, ("prototypes",))
             for study, pin in self.history.pins
-            if pin.scope == "cells"
+            if pin.scope == "cells" and plain.any()
         ]
         exposed = dict.fromkeys(map(self._exposure, found))
         if unaccepted := tuple(e for e in exposed if e.key not in self.history.accepted):
             raise DiffersError(unaccepted)
-        self._remember(footprint)
+        self.history.remember(self._study, footprint)
 
     def settle(self, now: Arrangement, vectors: float) -> None:
         """Enter the gradient vectors a person that this study has drawn."""
@@ -132,7 +138,7 @@ class Auditor:
     ) -> Iterator[Finding]:
         history, members = self.history, self._members
         if doubtful := self._recognised.doubtful:
-            study = next(s for s, each in history.footprints[::-1] if doubtful & {*each.tokens})
+            study = next(s for s, e, _ in history.footprints[::-1] if doubtful & {*e.tokens})
             yield Finding(Concern.UNRECOGNISED, study, len(doubtful), tuple(sorted(doubtful)))
         yield from against_pins(members, self._secret, history.pins)
         if history.footprints:
@@ -150,7 +156,7 @@ class Auditor:
     def _among_sites(self, now: Arrangement, earlier: tuple[Arrangement, ...]) -> Iterator[Finding]:
         """Those exposed are asked. For sites that are away, one that stood beside them is."""
         for each in earlier:
-            people = sum(part.people for part in each.parts if part.site == self._site)
+            people = each.site_sizes[self._site]
             if people and (each.study, people) not in self.history.opened:
                 yield Finding(Concern.FORGOTTEN, each.study, people, (each.study,))
         present = {part.site for part in now.parts} - {self._members.study.coordinator}
@@ -193,11 +199,6 @@ class Auditor:
     def _is_few(self, finding: Finding) -> bool:
         return 0 < finding.people < self._policy.min_subjects
 
-    def _remember(self, footprint: Footprint) -> None:
-        if not self.history.holds(footprint):
-            self._ledger.append(Audited(study=self._study, footprint=self._ledger.keep(footprint)))
-            self.history = History(self._ledger)
-
     def _footprint(self, arrangement: Arrangement | None) -> Footprint:
         return Footprint.of(self._members, self._measurements, self.tokens, arrangement)
 
@@ -226,4 +227,4 @@ class Auditor:
 
     @cached_property
     def _recognised(self) -> Recognised:
-        return recognise(self._measurements, [each for _, each in self.history.footprints])
+        return recognise(self._measurements, self.history.footprints)

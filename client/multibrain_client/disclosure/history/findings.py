@@ -7,16 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from multibrain_client.disclosure.history.footprint import Footprint, Measurements
+from multibrain_client.disclosure.history.footprint import Earlier, Footprint, Measurements
 from multibrain_core.federation.arrangement import Arrangement
+from multibrain_core.privacy.identifying_columns import relations
 from multibrain_core.privacy.refusal import Concern
 from multibrain_core.privacy.small_sets import (
     few_combined,
     nearest_columns,
     off_the_line,
+    off_the_plane,
     small_differences,
 )
-from multibrain_core.values import Array, Mask
+from multibrain_core.values import Array, Indices, Mask
 
 
 class Finding(NamedTuple):
@@ -28,13 +30,6 @@ class Finding(NamedTuple):
     who: tuple[str, ...]
     """Their tokens, or the names of their sites."""
     columns: tuple[str, ...] = ()
-
-
-class Earlier(NamedTuple):
-    """An earlier study's name and footprint."""
-
-    study: str
-    footprint: Footprint
 
 
 def among_people(now: Footprint, earlier: Sequence[Earlier], minimum: int) -> Iterator[Finding]:
@@ -68,11 +63,7 @@ def among_sites(
     """The sites whose totals would follow from the groups', and be too many for their people."""
     splits = (len(each.groups_of(part.site)) for each in (*earlier, now) for part in each.parts)
     shares = lcm(*filter(None, splits))
-    people = {
-        part.site: sum(other.people for other in each.parts if other.site == part.site)
-        for each in (*earlier, now)
-        for part in each.parts
-    }
+    people = {site: n for each in (*earlier, now) for site, n in each.site_sizes.items()}
     sites = np.repeat(list(people), shares)
     sizes = np.repeat([0 if site == coordinator else n for site, n in people.items()], shares)
 
@@ -96,7 +87,7 @@ def past_the_dimensions(now: Footprint, earlier: Sequence[Earlier]) -> Iterator[
     """Matrices of overlapping features piece together a larger one, which rule 2 must allow too."""
     own = now.measurements
     spaces = {_space(now): now.dimensions}
-    for study, footprint in earlier:
+    for study, footprint, _ in earlier:
         shared = footprint.dimensions and not set(footprint.tokens).isdisjoint(now.tokens)
         if shared and not set(own.feature_names).isdisjoint(footprint.measurements.feature_names):
             if _space(footprint) == _space(now):
@@ -115,40 +106,46 @@ def _space(footprint: Footprint) -> tuple[tuple[str, ...], bool]:
 
 def _changed_cells(now: Footprint, earlier: Sequence[Earlier], minimum: int) -> Iterator[Finding]:
     """A column is no news if an earlier study had it just so, for all the people in question."""
-    place, compared = {token: row for row, token in enumerate(now.tokens)}, []
-    for study, before in earlier:
-        theirs = [row for row, token in enumerate(before.tokens) if token in place]
-        if now.summed and before.summed and len(theirs) > 2:
-            ours = [place[before.tokens[row]] for row in theirs]
-            copies, cells = _compare(now.measurements, ours, before.measurements, theirs, minimum)
-            cells[:, np.isin(now.measurements.names, before.unused)] = False
-            copies &= ~np.isin(now.measurements.names, before.unused)
-            limit = min(now.limit, before.limit)
-            compared.append((study, ours, cells, copies & ~cells.any(axis=0), limit))
-    for study, rows, cells, _, limit in compared:
-        known = [same for _, others, _, same, _ in compared if set(others) >= set(rows)]
-        changed = cells.sum(axis=0)
-        exposed = (changed > 0) & (changed < limit) & ~np.any(known, axis=0)
-        if exposed.any():
-            people = np.compress(cells[:, exposed].any(axis=1), rows)
-            who = tuple(sorted(now.tokens[row] for row in people))
-            names = tuple(compress(now.measurements.names, exposed))
+    own, place = now.measurements, {token: row for row, token in enumerate(now.tokens)}
+    unchanged, changes = [], []
+    for study, before, read in earlier if now.summed else ():
+        rows = np.array([place.get(token, -1) for token in before.tokens])
+        if before.summed and len(ours := rows[rows >= 0]) > 2:
+            used = set(before.measurements.feature_names) - set(before.unused)
+            copies, cells = _compare(own, ours, read().only(used, rows >= 0), minimum)
+            changed = np.where(np.isin(own.names, before.unused), 0, cells.sum(axis=0))
+            unchanged.append((ours, copies & ~cells.any(axis=0)))
+            if (few := (changed > 0) & (changed < min(now.limit, before.limit))).any():
+                changes.append((study, ours, cells & few))
+    for study, ours, cells in changes:
+        cells &= ~np.any([same for rows, same in unchanged if np.isin(ours, rows).all()], axis=0)
+        if who := tuple(sorted(now.tokens[row] for row in ours[cells.any(axis=1)])):
+            names = tuple(compress(own.names, cells.any(axis=0)))
             yield Finding(Concern.VALUES, study, len(who), who, names)
 
 
 def _compare(
-    now: Measurements, ours: list[int], before: Measurements, theirs: list[int], minimum: int
+    now: Measurements, ours: Indices, before: Measurements, minimum: int
 ) -> tuple[Mask, Mask]:
     """Which columns are versions of earlier ones, and the cells in which they differ from them."""
-    columns, earlier = now.filled[ours], before.filled[theirs]
+    columns, earlier = now.filled[ours], before.filled
     original = np.array([before.place.get(name, -1) for name in now.names], dtype=int)
-    named = (original >= 0) & (np.arange(len(original)) < now.features)
-    copies, cells = named.copy(), np.zeros(columns.shape, dtype=bool)
-    cells[:, named] = columns[:, named] != earlier[:, original[named]]
-    if not named.all():
-        alike, original[~named] = nearest_columns(columns[:, ~named], earlier)
-        others = np.flatnonzero(~named)[alike]
-        most = min(minimum - 1, len(ours) // 3)
+    cells = columns != earlier[:, original]
+    features = np.arange(len(original)) < now.features
+    copies = (original >= 0) & (features | ~cells.any(axis=0))
+    if len(others := np.flatnonzero(~copies)):
+        cells[:, others] = False
+        alike, original[others] = nearest_columns(columns[:, others], earlier)
+        others, most = others[alike], min(minimum - 1, len(ours) // 3)
         found = off_the_line(columns[:, others], earlier[:, original[others]], most)
         copies[others], cells[:, others] = found
-    return copies, cells & ~(now.missing[ours] & before.missing[theirs][:, original])
+    cells &= ~(now.missing[ours] & before.missing[:, original])
+    gone = [before.place[name] for name in before.feature_names if name not in now.place]
+    if gone and np.any(new := features & ~copies):
+        # A total may come in one study and its parts in another.
+        both = np.hstack([columns[:, : now.features], earlier[:, gone]])
+        for relation in relations(both, minimum):
+            if max(relation) >= now.features:
+                parts = [column for column in relation if column < now.features and new[column]]
+                cells[:, parts] |= off_the_plane(both[:, relation])[:, None]
+    return copies, cells

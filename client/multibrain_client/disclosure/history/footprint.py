@@ -1,12 +1,14 @@
 """What a site keeps of a study's people, so that later studies can be held against it."""
 
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, reduce
 from itertools import compress
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
 
 from multibrain_client.data.columns import as_levels, is_text
 from multibrain_client.data.observations import in_reference
@@ -14,9 +16,9 @@ from multibrain_client.disclosure.contributing import ContributingSet
 from multibrain_client.disclosure.secret import Secret
 from multibrain_core.data.design import row_products
 from multibrain_core.federation.arrangement import Arrangement
-from multibrain_core.privacy.policy import PEOPLE_PER_DIMENSION, Policy
+from multibrain_core.privacy.policy import PEOPLE_PER_DIMENSION
 from multibrain_core.study.schema import IMAGES
-from multibrain_core.values import Array, Value, VoxelArray
+from multibrain_core.values import Array, Mask, Value, VoxelArray
 
 DIGEST_BYTES = 12
 
@@ -67,15 +69,15 @@ class Measurements(Value):
     def feature_names(self) -> tuple[str, ...]:
         return self.names[: self.features]
 
-    def only(self, features: Iterable[str]) -> "Measurements":
-        """The same without any other features."""
+    def only(self, features: Iterable[str], rows: Mask) -> "Measurements":
+        """The same without any other features or people."""
         kept = np.isin(self.names, list(features)) | (np.arange(len(self.names)) >= self.features)
         return Measurements(
-            ids=self.ids,
+            ids=tuple(compress(self.ids, rows)),
             names=tuple(compress(self.names, kept)),
             features=int(kept[: self.features].sum()),
-            filled=self.filled[:, kept],
-            missing=self.missing[:, kept],
+            filled=self.filled[np.ix_(rows, kept)],
+            missing=self.missing[np.ix_(rows, kept)],
         )
 
 
@@ -138,27 +140,39 @@ class Footprint(Value):
     def of_counts(
         cls, members: ContributingSet, own: Measurements, tokens: tuple[str, ...]
     ) -> Self:
-        """The footprint of a census, which counts people by scanner and class."""
+        """The footprint of a census, which counts by scanner and class. It has a few features."""
         kinds = [members.scanner]
         if members.labelled and members.study.classes:
             kinds.append(members.records.y[members.rows].astype(int))
         weights = np.hstack([np.eye(kind.max() + 1)[kind] for kind in kinds])
-        everyone = cls.of_sets(np.ones((len(tokens), 1)), own, tokens, members.records.policy)
-        return everyone.replace(weights=weights)
-
-    @classmethod
-    def of_sets(
-        cls, sets: Array, own: Measurements, tokens: tuple[str, ...], policy: Policy
-    ) -> Self:
-        """The footprint of plain sums over sets, with just enough features to recognise people."""
-        some = own.only(own.feature_names[:: own.features // RECOGNISING + 1])
+        some, ones = own.feature_names[:: own.features // RECOGNISING + 1], np.ones(len(tokens))
         return cls(
             tokens=tokens,
-            measurements=some,
-            sets=sets,
-            limit=policy.min_subjects,
-            weights=sets[:, :0],
+            measurements=own.only(some, ones > 0),
+            sets=ones[:, None],
+            limit=members.records.policy.min_subjects,
+            weights=weights,
         )
+
+
+class Earlier(NamedTuple):
+    """An earlier study's name and footprint. Its measurements stay on disk until they are read."""
+
+    study: str
+    footprint: Footprint
+    read: Callable[[], Measurements]
+
+    @classmethod
+    def of(cls, study: str, load: Callable[[], Footprint]) -> Self:
+        own, none = (whole := load()).measurements, np.empty(0)
+        tokens, ids = (tuple(map(sys.intern, names)) for names in (whole.tokens, own.ids))
+        footprint = whole.replace(
+            tokens=tokens,
+            measurements=own.replace(ids=ids, filled=none, missing=none),
+            sets=whole.sets.copy(),
+            weights=whole.weights.copy(),
+        )
+        return cls(study, footprint, lambda: load().measurements)
 
 
 def digest(secret: Secret, purpose: str, content: bytes) -> str:
@@ -182,14 +196,15 @@ def _of_terms(members: ContributingSet) -> Iterator[Array]:
         return
     scans = records.visits or records
     person = records.target.index[members.rows].get_indexer(scans.target.index)
-    fitted = np.equal.outer(range(len(members)), person) * in_reference(scans, study)
+    (used,) = np.nonzero((person >= 0) & in_reference(scans, study))
+    fitted = csr_array((np.ones(len(used)), (person[used], used)), (len(members), len(person)))
     numbers = {n: _as_numbers(scans.covariates[n]).fillna(0).to_numpy() for n in study.term_columns}
     for term in study.parsed_terms:
         blocks = [numbers[factor.column] for factor in term if factor.column in numbers]
         if len(blocks) > 1 or study.reference or records.visits:
             yield fitted @ reduce(row_products, blocks, np.ones((len(person), 1)))
     if study.reference or records.visits:
-        yield fitted.sum(axis=1, keepdims=True)
+        yield fitted.sum(axis=1)[:, None]
     if records.visits:
         # A corrected value in any scan changes this column in one person.
         yield fitted @ np.nansum(scans.features.to_numpy(), axis=1, keepdims=True)

@@ -6,6 +6,7 @@ An entry is written before what it describes leaves the site.
 
 import os
 from datetime import UTC, datetime
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
 from typing import Annotated, Literal
@@ -13,8 +14,7 @@ from typing import Annotated, Literal
 from pydantic import Field, TypeAdapter, ValidationError
 
 from multibrain_client.disclosure.history.exposure import Exposure
-from multibrain_client.disclosure.history.findings import Earlier
-from multibrain_client.disclosure.history.footprint import Footprint
+from multibrain_client.disclosure.history.footprint import Earlier, Footprint
 from multibrain_client.disclosure.history.pins import ANY_DIFFERENCE, Pin
 from multibrain_core.errors import DamagedError
 from multibrain_core.federation.arrangement import Arrangement, in_order
@@ -237,6 +237,7 @@ class History:
     """What a ledger's entries add up to, for judging a further study."""
 
     def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
         self.footprints: list[Earlier] = []
         self.pins: list[tuple[str, Pin]] = []
         self.opened: set[tuple[str, int]] = set()
@@ -252,8 +253,7 @@ class History:
                 case Opened():
                     self.opened.add((study_name(entry.study), entry.people))
                 case Audited():
-                    self.footprints.append(Earlier(entry.study, ledger.load(entry.footprint)))
-                    self._names.add(entry.footprint)
+                    self._hold(entry)
                 case Drawn():
                     self.drawn[entry.run] = entry
                 case Accepted():
@@ -276,6 +276,16 @@ class History:
     def holds(self, footprint: Footprint) -> bool:
         return _name(footprint.to_bytes()) in self._names
 
+    def remember(self, study: str, footprint: Footprint) -> None:
+        """Enter a footprint, unless an earlier study left the same."""
+        if (name := self._ledger.keep(footprint)) not in self._names:
+            self._ledger.append(entry := Audited(study=study, footprint=name))
+            self._hold(entry)
+
+    def _hold(self, entry: Audited) -> None:
+        self.footprints.append(Earlier.of(entry.study, partial(self._ledger.load, entry.footprint)))
+        self._names.add(entry.footprint)
+
     def _read_format_1(
         self, entry: Grouped | Pinned, before: list[Entry], after: list[Entry]
     ) -> None:
@@ -286,7 +296,7 @@ class History:
         if isinstance(entry, Pinned):
             self.pins.append((study, entry.pin))
             if entry.pin.scope == "people":
-                self.footprints.append(Earlier(study, entry.pin.footprint()))
+                self.footprints.append(Earlier.of(study, entry.pin.footprint))
             return
         names = [pin.items for _, pin in self.pins if pin.scope == "values"]
         columns = max((ANY_DIFFERENCE if IMAGES in n else len(n) for n in names), default=0)

@@ -1,6 +1,6 @@
 """Recognise the people of earlier studies by their measurements, and failing that by their IDs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -10,9 +10,10 @@ from scipy.spatial import KDTree
 from multibrain_client.disclosure.history.footprint import (
     DIGEST_BYTES,
     RECOGNISING,
-    Footprint,
+    Earlier,
     Measurements,
 )
+from multibrain_core.values import Indices
 
 CLOSE, AGREEING = 0.1, 2 / 3
 """Two rows are one person's if this share of their features are within that many median
@@ -27,7 +28,7 @@ class Recognised(NamedTuple):
     """Earlier people who seem gone, but could be among the newcomers for all that can be told."""
 
 
-def recognise(now: Measurements, earlier: Sequence[Footprint]) -> Recognised:
+def recognise(now: Measurements, earlier: Sequence[Earlier]) -> Recognised:
     """Give each person the token that they had before, or a new one."""
     found: dict[int, str] = {}
     taken: set[str] = set()
@@ -38,16 +39,18 @@ def recognise(now: Measurements, earlier: Sequence[Footprint]) -> Recognised:
             found[row] = token
             taken.add(token)
 
-    for footprint in reversed(earlier):
-        pairs = list(_agreeing(now, footprint.measurements))
-        comparable.update(footprint.tokens if pairs else ())
-        for row, other in pairs:
-            assign(row, footprint.tokens[other])
-    for footprint in reversed(earlier):
-        for row, other in _same_id(now, footprint.measurements):
+    for _, footprint, read in reversed(earlier):
+        if len(found) < len(now.ids) and not taken.issuperset(footprint.tokens):
+            known_already = _same([found.get(row) for row in range(len(now.ids))], footprint.tokens)
+            pairs = _agreeing(now, read(), known_already)
+            comparable.update(footprint.tokens if len(pairs) else ())
+            for row, other in pairs.tolist():
+                assign(row, footprint.tokens[other])
+    for _, footprint, _ in reversed(earlier) if len(found) < len(now.ids) else ():
+        for row, other in _same(now.ids, footprint.measurements.ids).tolist():
             assign(row, footprint.tokens[other])
 
-    known = {token for footprint in earlier for token in footprint.tokens}
+    known = {token for each in earlier for token in each.footprint.tokens}
     doubtful = known - taken - comparable if len(found) < len(now.ids) else set()
     for row, token in enumerate(now.ids):
         while row not in found and (token in known or token in taken):
@@ -57,24 +60,34 @@ def recognise(now: Measurements, earlier: Sequence[Footprint]) -> Recognised:
     return Recognised(tuple(found[row] for row in range(len(now.ids))), doubtful)
 
 
-def _same_id(now: Measurements, before: Measurements) -> list[tuple[int, int]]:
-    place = {name: row for row, name in enumerate(before.ids)}
-    return [(row, place[name]) for row, name in enumerate(now.ids) if name in place]
+def _same(ours: Sequence[str | None], theirs: Sequence[str]) -> Indices:
+    """(pairs, 2): the places of the names that both lists have."""
+    place: dict[str | None, int] = {name: row for row, name in enumerate(theirs)}
+    pairs = [(row, place[name]) for row, name in enumerate(ours) if name in place]
+    return np.array(pairs, dtype=int).reshape(-1, 2)
 
 
-def _agreeing(now: Measurements, before: Measurements) -> Iterator[tuple[int, int]]:
-    """The pairs of rows that agree: those with one ID first, and then the closest first."""
+def _agreeing(now: Measurements, before: Measurements, known: Indices) -> Indices:
+    """The pairs of rows that agree: those known or with one ID first, and then the closest."""
     names = [name for name in before.feature_names if name in now.place]
     theirs = before.filled[:, [before.place[name] for name in names]]
-    spread = np.median(np.abs(theirs - np.median(theirs, axis=0)), axis=0)
-    varying = np.flatnonzero(spread)
-    if not len(varying) or not now.ids:
-        return
+    some = theirs[:: len(theirs) // 1000 + 1]
+    spread = np.median(np.abs(some - np.median(some, axis=0)), axis=0)
+    if not len(varying := np.flatnonzero(spread)):
+        return known[:0]
     used = varying[:: -(-len(varying) // RECOGNISING)]
     ours = now.filled[:, [now.place[names[index]] for index in used]] / spread[used]
     theirs = theirs[:, used] / spread[used]
-    distances, nearest = KDTree(theirs).query(ours, p=1)
-    closest = [(row, nearest[row]) for row in np.argsort(distances)]
-    for row, other in _same_id(now, before) + closest:
-        if np.mean(np.abs(ours[row] - theirs[other]) <= CLOSE) >= AGREEING:
-            yield int(row), int(other)
+
+    def agreeing(pairs: Indices) -> Indices:
+        close = np.abs(ours[pairs[:, 0]] - theirs[pairs[:, 1]]) <= CLOSE
+        return pairs[close.mean(axis=1) >= AGREEING]
+
+    pairs = agreeing(np.vstack([known, _same(now.ids, before.ids)]))
+    rows = np.setdiff1d(np.arange(len(ours)), pairs[:, 0])
+    others = np.setdiff1d(np.arange(len(theirs)), pairs[:, 1])
+    if not (len(rows) and len(others)):
+        return pairs
+    distances, nearest = KDTree(theirs[others]).query(ours[rows], p=1, eps=1)
+    closest = np.column_stack([rows, others[nearest]])[np.argsort(distances)]
+    return np.vstack([pairs, agreeing(closest)])

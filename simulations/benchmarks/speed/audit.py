@@ -1,0 +1,61 @@
+"""What the ledger's audit costs one site, as its people and its earlier studies grow."""
+
+import resource
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import typer
+
+from multibrain_client.disclosure.contributing import ContributingSet
+from multibrain_client.disclosure.history.auditor import Auditor
+from multibrain_client.disclosure.history.ledger import Ledger, Opened
+from multibrain_client.disclosure.secret import Secret
+from multibrain_client.reading import read_frame
+from multibrain_core.federation.arrangement import Arrangement
+from multibrain_core.federation.roster import Part
+from multibrain_core.protocol.enrolment import study_name
+from multibrain_core.study.schema import Study
+from multibrain_simulations.cohort import generate
+
+
+def seconds(people: int, studies: int, ledger: Ledger) -> float:
+    """The CPU time of the last study's audit. Each has another target, more people and new IDs."""
+    everyone = generate({"site": people}, regions=68).tables["site"]
+    for number in range(studies):
+        table = everyone[: people - (studies - 1 - number) * people // 50].copy()
+        table["subject"] = f"v{number}-" + table.subject
+        table[f"score{number}"] = np.random.default_rng(number).normal(size=len(table))
+        study = Study(
+            target=f"score{number}",
+            features=("*_thickness",),
+            covariates=("age", "sex"),
+            release="exact",
+        )
+        members = ContributingSet.of(study, read_frame(table, study, "site"))
+        parts = Part(site="site", group=0, people=len(members)), Part(site="b", group=1, people=999)
+        now = Arrangement(study=study_name(study), serial=number, parts=parts, columns=70)
+        start = time.process_time()
+        auditor = Auditor(members, Secret(b"benchmark"), ledger)
+        auditor.exposed()
+        auditor.remember_census()
+        ledger.append(Opened(study=study, people=len(members), labelled=True))
+        auditor.exposed(now)
+        auditor.remember(now, ())
+    return time.process_time() - start
+
+
+def main(studies: int = 10) -> None:
+    """Print a table. Memory is the peak of the whole process so far."""
+    print("| People | Seconds for a study | Peak MB | Ledger MB |\n|---|---|---|---|")
+    for people in (500, 5_000, 50_000):
+        with TemporaryDirectory() as folder:
+            took = seconds(people, studies, Ledger(Path(folder)))
+            disk = sum(path.stat().st_size for path in Path(folder).rglob("*")) / 1e6
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+        print(f"| {people:,} | {took:.2f} | {peak:.0f} | {disk:.0f} |", flush=True)
+
+
+if __name__ == "__main__":
+    typer.run(main)
