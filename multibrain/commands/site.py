@@ -81,6 +81,7 @@ def accept(
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
 ) -> None:
     """Accept what the last study that the ledger refused would expose."""
+    from multibrain_client.disclosure.history.exposure import sentences
     from multibrain_client.disclosure.history.ledger import Ledger
     from multibrain_client.reading.frozen import STATE
 
@@ -88,7 +89,7 @@ def accept(
     if not (exposures := ledger.awaiting()):
         typer.echo("The ledger has refused nothing that waits for you.")
         return
-    for sentence in dict.fromkeys(each.sentence for each in exposures):
+    for sentence in sentences(exposures):
         typer.echo(fill(_inert(sentence), 100, initial_indent="- ", subsequent_indent="  "))
     if yes or typer.confirm("Accept this?", abort=True):
         ledger.accept(exposures)

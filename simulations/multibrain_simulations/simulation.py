@@ -13,7 +13,7 @@ from typing import Any
 from multibrain_client.answering.app import client_app
 from multibrain_client.answering.site import Site
 from multibrain_client.data.records import Records
-from multibrain_client.disclosure.history.auditor import DiffersError
+from multibrain_client.disclosure.history.exposure import DiffersError
 from multibrain_client.disclosure.history.ledger import Ledger
 from multibrain_client.disclosure.secret import Secret
 from multibrain_client.reading import read_split

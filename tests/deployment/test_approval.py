@@ -10,7 +10,8 @@ from typer.testing import CliRunner
 from multibrain.cli import app
 from multibrain_client.daemon.app import ApprovingSite
 from multibrain_client.daemon.home import SiteFolder
-from multibrain_client.disclosure.history.ledger import Ledger, Released
+from multibrain_client.disclosure.history.entries import Released
+from multibrain_client.disclosure.history.ledger import Ledger
 from multibrain_core.errors import InputError, MultibrainError
 from multibrain_core.privacy.refusal import Refusal
 from multibrain_core.protocol.enrolment import OFFER_TYPE, Offer, study_id

@@ -16,7 +16,7 @@ from multibrain_core.errors import FitError, MultibrainError
 from multibrain_core.federation.plan import Plan
 from multibrain_core.federation.roster import Roster
 from multibrain_core.images.basis_file import read_basis
-from multibrain_core.images.blocks import BasisBlock, VoxelBlock, VoxelRange
+from multibrain_core.images.blocks import BasisBlock, VoxelBlock, VoxelRange, places
 from multibrain_core.images.mask_atlas import Template
 from multibrain_core.privacy import fixed_point_voxels
 from multibrain_core.privacy.identifying_columns import is_flat
@@ -113,21 +113,21 @@ def test_one_persons_lesion_leaves_no_hole_in_the_mask(tmp_path, monkeypatch):
 def test_one_of_two_sites_cannot_span_the_images_of_the_other(tmp_path, monkeypatch):
     """Less its own, the mixtures that it is sent would hold each of the other's images exactly."""
     cohort, study = Imaged.of(sizes=(130, 20)), image_study(methods=["mean"])
-    own, other = (rows[:, SMALL.inside] for rows in cohort.rows.values())
 
     def spanned(folder):
         recording = record(study, sites_of(cohort, study, tmp_path / folder))
         updates = (u for each in recording.exchanges for u in each.round.updates)
         sent = [u.basis_block for u in updates if isinstance(u, NextBlock)]
         first, second = sent[0], sent[-1]
-        standard = [(rows - first.block.centre) / first.block.scale for rows in (own, other)]
+        images = (rows[:, places(first.block.kept)] for rows in cohort.rows.values())
+        standard = [(rows - first.block.centre) / first.block.scale for rows in images]
         known = np.vstack([standard[0], first.directions, second.directions]).T
         unexplained = standard[1].T - known @ np.linalg.lstsq(known, standard[1].T)[0]
         return np.sum(unexplained.std(axis=0) < 0.1 * standard[1].std(axis=1))
 
     assert spanned("guarded") == 0
     monkeypatch.setattr(Plan, "behind_mixtures", 10**6)
-    assert spanned("unguarded") == len(other)
+    assert spanned("unguarded") == 20
 
 
 def test_a_sites_share_looks_random_and_only_the_total_is_its_sum(begun):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from benchmarks.recording import record
 from benchmarks.samples import sample_of
-from multibrain_client.disclosure.history.auditor import DiffersError
+from multibrain_client.disclosure.history.exposure import DiffersError
 from multibrain_core.data.sample import Target
 from multibrain_core.privacy.policy import OPEN, Policy
 from multibrain_core.statistics.sums.prototypes import (

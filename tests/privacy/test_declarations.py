@@ -12,7 +12,8 @@ from site_driver import prepare
 from benchmarks.recording import record
 from benchmarks.samples import sample_of
 from multibrain_client.disclosure.gate import Gate
-from multibrain_client.disclosure.history.ledger import Ledger, Opened
+from multibrain_client.disclosure.history.entries import Opened
+from multibrain_client.disclosure.history.ledger import Ledger
 from multibrain_client.disclosure.rank import Spending
 from multibrain_client.review.logbook import narrate
 from multibrain_core.data.sample import Reads

@@ -8,8 +8,8 @@ from helpers import age_study, diagnosis_study, multibrain
 
 from multibrain_client.answering.site import Site
 from multibrain_client.disclosure.history import auditor
-from multibrain_client.disclosure.history.auditor import DiffersError
-from multibrain_client.disclosure.history.ledger import Closed, Opened, Released
+from multibrain_client.disclosure.history.entries import Closed, Opened, Released
+from multibrain_client.disclosure.history.exposure import DiffersError
 from multibrain_client.reading import read_site
 from multibrain_client.reading.frozen import data_folder, freeze
 from multibrain_core.errors import MultibrainError

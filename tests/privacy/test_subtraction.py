@@ -10,7 +10,8 @@ from helpers import age_study
 from scipy.linalg import null_space
 
 from benchmarks.recording import record
-from multibrain_client.disclosure.history.auditor import Auditor, DiffersError
+from multibrain_client.disclosure.history.auditor import Auditor
+from multibrain_client.disclosure.history.exposure import DiffersError
 from multibrain_client.reading import frozen
 from multibrain_core.privacy import identifying_columns
 from multibrain_core.statistics.sums.moments import SecondMoments

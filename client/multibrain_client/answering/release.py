@@ -8,16 +8,15 @@ import numpy as np
 from multibrain_client.disclosure.census import describe
 from multibrain_client.disclosure.contributing import ContributingSet
 from multibrain_client.disclosure.gate import Gate
-from multibrain_client.disclosure.history.auditor import DiffersError
-from multibrain_client.disclosure.history.exposure import Exposure
-from multibrain_client.disclosure.history.ledger import (
+from multibrain_client.disclosure.history.entries import (
     Closed,
-    Ledger,
     LoggedRelease,
     Opened,
     Refused,
     Released,
 )
+from multibrain_client.disclosure.history.exposure import DiffersError, Exposure
+from multibrain_client.disclosure.history.ledger import Ledger
 from multibrain_client.disclosure.protection.guard import Guard
 from multibrain_client.disclosure.rank import Spending
 from multibrain_client.disclosure.secret import Secret

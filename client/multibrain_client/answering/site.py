@@ -12,8 +12,9 @@ from typing import Self
 from multibrain_client.answering.release import refusal
 from multibrain_client.answering.run import Run
 from multibrain_client.data.records import Records
-from multibrain_client.disclosure.history.auditor import DiffersError
-from multibrain_client.disclosure.history.ledger import Ledger, Refused
+from multibrain_client.disclosure.history.entries import Refused
+from multibrain_client.disclosure.history.exposure import DiffersError
+from multibrain_client.disclosure.history.ledger import Ledger
 from multibrain_client.disclosure.rank import Spending
 from multibrain_client.disclosure.secret import Secret
 from multibrain_client.reading import site_files

@@ -87,7 +87,7 @@ def charge(
                     few = count <= people / PEOPLE_PER_DIMENSION / 2
                     require(few, Refusal.RANK, "too many mixtures of one block of voxels")
                     count *= voxels / plan.layout.geometry.size
-                    if statistic.stage is Stage.STREAMING:
+                    if statistic.reads is Reads.FEATURES:  # Those of the basis go to every site.
                         share = count / plan.behind_mixtures
                         spent = spent.plus("mixtures sent to sites", share, VECTORS_PER_PERSON)
                 if statistic.stage < Stage.FITTING:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from multibrain_client.disclosure.contributing import ContributingSet
 from multibrain_client.disclosure.history.auditor import Auditor
-from multibrain_client.disclosure.history.exposure import Exposure
+from multibrain_client.disclosure.history.exposure import Exposure, sentences
 from multibrain_client.disclosure.history.ledger import Ledger
 from multibrain_client.disclosure.protection.guard import Guard
 from multibrain_client.disclosure.secret import Secret
@@ -165,7 +165,7 @@ def _releases(members: ContributingSet) -> dict[str, list[str]]:
 
 def _ledger(released: bool, exposed: tuple[Exposure, ...]) -> Iterator[str]:
     if exposed:
-        yield from (f"The ledger would refuse. {each.sentence}" for each in exposed)
+        yield from (f"The ledger would refuse. {each}" for each in sentences(exposed))
         yield (
             "Either go back to the data of the earlier study (`multibrain site freeze` selects a "
             "frozen copy), or accept this: in approving the study, or with `multibrain site "

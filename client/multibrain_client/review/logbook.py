@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 
-from multibrain_client.disclosure.history.ledger import (
+from multibrain_client.disclosure.history.entries import (
     Accepted,
     Audited,
     Closed,
@@ -19,6 +19,7 @@ from multibrain_client.disclosure.history.ledger import (
     Spent,
     Waiting,
 )
+from multibrain_client.disclosure.history.exposure import sentences
 from multibrain_client.review.protection import cost
 from multibrain_core.errors import listed
 from multibrain_core.protocol.census import Census
@@ -97,7 +98,7 @@ def _event(entry: Entry) -> str:
         case Pinned(accepted=accepted):
             return f"The operator accepted this: {accepted}"
         case Accepted(exposures=exposures):
-            return " ".join(["The operator accepted this:", *(e.sentence for e in exposures)])
+            return " ".join(["The operator accepted this:", *sentences(exposures)])
         case Waiting():
             return "This site is in no site group. `multibrain site accept` lets it join one."
         case Refused(statistic=statistic, detail=detail):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from multibrain_client.disclosure.history.ledger import Entry, Opened, Spent
+from multibrain_client.disclosure.history.entries import Entry, Opened, Spent
 from multibrain_client.disclosure.protection.account import most_spent
 from multibrain_core.errors import listed
 from multibrain_core.privacy.gaussian import best_guess, epsilon_of, mu_of

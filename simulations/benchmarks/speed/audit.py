@@ -10,7 +10,8 @@ import typer
 
 from multibrain_client.disclosure.contributing import ContributingSet
 from multibrain_client.disclosure.history.auditor import Auditor
-from multibrain_client.disclosure.history.ledger import Ledger, Opened
+from multibrain_client.disclosure.history.entries import Opened
+from multibrain_client.disclosure.history.ledger import Ledger
 from multibrain_client.disclosure.secret import Secret
 from multibrain_client.reading import read_frame
 from multibrain_core.federation.arrangement import Arrangement

@@ -16,8 +16,9 @@ from multibrain_client.daemon.app import ApprovingSite
 from multibrain_client.daemon.home import SiteFolder
 from multibrain_client.daemon.node import Daemon
 from multibrain_client.data.records import Records
-from multibrain_client.disclosure.history.auditor import DiffersError
-from multibrain_client.disclosure.history.ledger import Ledger, Refused
+from multibrain_client.disclosure.history.entries import Refused
+from multibrain_client.disclosure.history.exposure import DiffersError
+from multibrain_client.disclosure.history.ledger import Ledger
 from multibrain_client.reading import read_split
 from multibrain_client.reading.frozen import read_for_study
 from multibrain_core.errors import InputError, MultibrainError

@@ -8,34 +8,21 @@ import numpy as np
 
 from multibrain_client.disclosure.contributing import ContributingSet
 from multibrain_client.disclosure.history import findings
-from multibrain_client.disclosure.history.exposure import Exposure
+from multibrain_client.disclosure.history.entries import Drawn, Grouped, Waiting
+from multibrain_client.disclosure.history.exposure import DiffersError, Exposure
 from multibrain_client.disclosure.history.findings import Finding
 from multibrain_client.disclosure.history.footprint import Footprint, Measurements, digest
-from multibrain_client.disclosure.history.ledger import (
-    Drawn,
-    Grouped,
-    History,
-    Ledger,
-    Waiting,
-)
+from multibrain_client.disclosure.history.ledger import History, Ledger
 from multibrain_client.disclosure.history.pins import against_pins
 from multibrain_client.disclosure.history.recognition import Recognised, recognise
 from multibrain_client.disclosure.secret import Secret
 from multibrain_core.federation.arrangement import Arrangement, in_order
 from multibrain_core.privacy.policy import LASTING_VECTORS, VECTORS_PER_PERSON
-from multibrain_core.privacy.refusal import Concern, Refusal, RefusedError
+from multibrain_core.privacy.refusal import Concern
 from multibrain_core.protocol.enrolment import study_name
 from multibrain_core.statistics.base import Gradient
 from multibrain_core.statistics.catalogue import STATISTICS
 from multibrain_core.values import Array
-
-
-class DiffersError(RefusedError):
-    """A refusal of a study that would expose people beside an earlier one."""
-
-    def __init__(self, exposed: tuple[Exposure, ...]) -> None:
-        super().__init__(Refusal.LEDGER, " ".join(dict.fromkeys(e.sentence for e in exposed)))
-        self.exposures = exposed
 
 
 class Auditor:

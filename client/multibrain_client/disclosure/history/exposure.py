@@ -1,7 +1,9 @@
 """What a study would expose, as its site's operator is told and may accept."""
 
+from collections.abc import Sequence
+
 from multibrain_core.errors import listed
-from multibrain_core.privacy.refusal import Concern
+from multibrain_core.privacy.refusal import Concern, Refusal, RefusedError
 from multibrain_core.values import Value
 
 
@@ -65,3 +67,21 @@ class Exposure(Value):
                 "from a backup, or accept only if no person or value has changed since."
             ),
         }[Concern[self.concern]]
+
+
+def sentences(exposures: Sequence[Exposure]) -> list[str]:
+    """What an operator reads. Of several sets that columns combine to, the smallest is told."""
+    combined = [each for each in exposures if each.concern == Concern.COMBINED.name]
+    told = [each.sentence for each in exposures if each not in combined]
+    if combined:
+        more = f" Other small sets follow too ({len(combined) - 1})." if combined[1:] else ""
+        told.append(min(combined, key=lambda each: each.people).sentence + more)
+    return list(dict.fromkeys(told))
+
+
+class DiffersError(RefusedError):
+    """A refusal of a study that would expose people beside an earlier one."""
+
+    def __init__(self, exposed: tuple[Exposure, ...]) -> None:
+        super().__init__(Refusal.LEDGER, " ".join(sentences(exposed)))
+        self.exposures = exposed

@@ -120,7 +120,7 @@ def _changed_cells(now: Footprint, earlier: Sequence[Earlier], minimum: int) -> 
     for study, ours, cells in changes:
         cells &= ~np.any([same for rows, same in unchanged if np.isin(ours, rows).all()], axis=0)
         if who := tuple(sorted(now.tokens[row] for row in ours[cells.any(axis=1)])):
-            names = tuple(compress(own.names, cells.any(axis=0)))
+            names = tuple(own.names[column] for column in np.flatnonzero(cells.any(axis=0)))
             yield Finding(Concern.VALUES, study, len(who), who, names)
 
 

@@ -6,7 +6,8 @@ Amounts are squares of μ, since those add.
 from collections import Counter
 from collections.abc import Iterable
 
-from multibrain_client.disclosure.history.ledger import Ledger, Spent
+from multibrain_client.disclosure.history.entries import Spent
+from multibrain_client.disclosure.history.ledger import Ledger
 from multibrain_core.privacy.policy import Policy
 from multibrain_core.privacy.refusal import Refusal, require
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from multibrain_client.disclosure.contributing import ContributingSet
 from multibrain_client.disclosure.history.auditor import Auditor
-from multibrain_client.disclosure.history.ledger import Ledger, Spent
+from multibrain_client.disclosure.history.entries import Spent
+from multibrain_client.disclosure.history.ledger import Ledger
 from multibrain_client.disclosure.protection.account import Accounts
 from multibrain_client.disclosure.protection.noise import Context, draw, edition
 from multibrain_client.disclosure.secret import Secret
