@@ -7,8 +7,10 @@ from multibrain_core import __version__
 from multibrain_core.errors import FitError, InputError, MultibrainError, StorageError
 
 if TYPE_CHECKING:
-    from multibrain.api import FinishedStudy, run_study
-    from multibrain.estimators import MultiSiteClassifier, MultiSiteRegressor
+    from multibrain.api import run_study
+    from multibrain.estimators import MultiSiteClassifier, MultiSiteRegressor, SiteScorer
+    from multibrain.finished import FinishedStudy
+    from multibrain.offline import load_model
 
 __all__ = [
     "FinishedStudy",
@@ -17,16 +19,20 @@ __all__ = [
     "MultiSiteClassifier",
     "MultiSiteRegressor",
     "MultibrainError",
+    "SiteScorer",
     "StorageError",
     "__version__",
+    "load_model",
     "run_study",
 ]
 
 _ON_FIRST_USE = {
-    "FinishedStudy": "multibrain.api",
+    "FinishedStudy": "multibrain.finished",
+    "load_model": "multibrain.offline",
     "run_study": "multibrain.api",
     "MultiSiteClassifier": "multibrain.estimators",
     "MultiSiteRegressor": "multibrain.estimators",
+    "SiteScorer": "multibrain.estimators",
 }
 """These load Flower, pandas and scikit-learn, for which `multibrain --help` should not wait."""
 

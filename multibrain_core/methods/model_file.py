@@ -42,9 +42,12 @@ class StoredModel(Value):
     space: Space
     sources: tuple[str, ...]
 
-    def save(self, path: Path) -> None:
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} from {len(self.sources)} sites, to {self.study.purpose}>"
+
+    def save(self, path: str | Path) -> None:
         """Write the archive whole."""
-        write_whole(path, self.archive())
+        write_whole(Path(path), self.archive())
 
     def archive(self) -> bytes:
         """The file's content. The same model always gives the same bytes."""

@@ -21,14 +21,18 @@ MOST_NAMES_BYTES = 10**7
 
 def read_study(path: Path) -> Study:
     """The study in a TOML file, with the content of the files that it names in their place."""
-    study = read_settings(path, Study)
+    return with_files(read_settings(path, Study), path.parent, str(path))
+
+
+def with_files(study: Study, folder: Path, place: str) -> Study:
+    """The study with the content of the files that it names from `folder`. Errors name `place`."""
     for key in ("mask", "atlas"):
         if (names := getattr(study, key)) is not None and not isinstance(names, Template):
-            with within(f"{path}, {key!r}"):
-                study = study.replace(**{key: _template(key, path.parent, names)})
+            with within(f"{place}, {key!r}"):
+                study = study.replace(**{key: _template(key, folder, names)})
     if isinstance(study.anatomy, AnatomyFiles):
-        with within(f"{path}, [anatomy]"):
-            study = study.replace(anatomy=_anatomy(study.anatomy, path.parent))
+        with within(f"{place}, [anatomy]"):
+            study = study.replace(anatomy=_anatomy(study.anatomy, folder))
     return study
 
 

@@ -3,24 +3,27 @@
 from dataclasses import replace
 from typing import Any
 
-from multibrain_core.errors import FitError, MultibrainError
+from multibrain_core.errors import FitError
 from multibrain_core.protocol.messages import Closing
 from multibrain_core.study.schema import Study
-from multibrain_server.analyses import analysis_named
+from multibrain_server.analyses import Steps, analysis_named
 from multibrain_server.exchange.aggregator import Aggregator, Watcher
 from multibrain_server.exchange.flower_link import FlowerLink
 from multibrain_server.prepared import prepare
 from multibrain_server.results import Outcome
 
 
-def run_study(link: FlowerLink, study: Study, watch: Watcher) -> Outcome[Any]:
-    """Run a study with the sites at the other end of `link`."""
+def run_study(
+    link: FlowerLink, study: Study, watch: Watcher, run: Steps | None = None
+) -> Outcome[Any]:
+    """Run a study with the sites at the other end of `link`, or only the steps in `run`."""
+    run = run or analysis_named(study.analysis).run
     aggregator = Aggregator(link, watch)
     try:
         prepared = aggregator.drive(prepare(study, aggregator))
-        outcome = aggregator.drive(analysis_named(study.analysis).run(prepared))
+        outcome = aggregator.drive(run(prepared))
     except FitError as error:
-        raise MultibrainError(f"The study stopped: {error}.") from error
+        raise FitError(f"The study stopped: {error}.") from error
     aggregator.tell(Closing())
     aggregator.send()
     results = outcome.results.replace(rounds=aggregator.rounds, released=dict(aggregator.released))

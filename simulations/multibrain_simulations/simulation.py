@@ -25,6 +25,7 @@ from multibrain_core.study.schema import Study
 from multibrain_core.system.files import folder_name, replacing, writing
 from multibrain_core.system.threads import all_cores
 from multibrain_core.system.unlisted import is_study_output
+from multibrain_server.analyses import Steps
 from multibrain_server.app import server_app
 from multibrain_server.exchange.aggregator import Watcher
 from multibrain_server.exchange.flower_link import FlowerLink, SiteRefusedError
@@ -65,14 +66,16 @@ def simulated_site(records: Records, folder: Path) -> Site:
     return Site(records.site, lambda study: records, secret, output / STATE, output)
 
 
-def federate(study: Study, sites: list[Site], watch: Watcher = lambda *_: None) -> Outcome[Any]:
+def federate(
+    study: Study, sites: list[Site], watch: Watcher = lambda *_: None, run: Steps | None = None
+) -> Outcome[Any]:
     """Run a study through the ServerApp and the sites' ClientApps, in this process."""
     outcomes: list[Outcome[Any]] = []
     try:
         # Threads gain nothing on tables, whose arithmetic is too short to leave Python.
         with all_cores() if study.voxelwise else nullcontext(map) as each:
             grid = LocalGrid(map(client_app, sites), each)
-            server_app(study, outcomes.append, watch)(grid, new_context(COORDINATOR))
+            server_app(study, outcomes.append, watch, run)(grid, new_context(COORDINATOR))
     except SiteRefusedError as refusal:
         # Whoever simulates is every site's operator, and may read what its log would say.
         raise _explained(sites) from refusal

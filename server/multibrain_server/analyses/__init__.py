@@ -14,6 +14,9 @@ from multibrain_server.prepared import Prepared
 from multibrain_server.report import ReportContents
 from multibrain_server.results import AnyResults, Outcome, StudyResults
 
+Steps = Callable[[Prepared], Coroutine[Any, Any, Outcome[Any]]]
+"""What follows a study's preparation."""
+
 
 @dataclass(frozen=True)
 class Analysis(Generic[AnyResults]):

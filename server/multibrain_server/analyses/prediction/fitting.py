@@ -42,8 +42,10 @@ async def fit_all(
     censuses: list[Census],
     noisy: NoisyTarget | None,
     budget: Budget,
+    validated: bool = True,
 ) -> Fits:
-    """Fit the study's methods in every fold."""
+    """Fit the study's methods on all sources and, to be `validated`, without each group."""
+    groups = plan.groups if validated else ()
     classes = {c.site: c.contribution.classes for c in censuses if c.contribution}
 
     def sources(held_out: int | None) -> Sources:
@@ -69,7 +71,7 @@ async def fit_all(
             budget=budget,
         )
 
-    folds = {fold: sources(fold) for fold in (*plan.groups, None)}
+    folds = {fold: sources(fold) for fold in (*groups, None)}
     people = folds[None].people
     each = await together(_adjusted(study, space, fold, people) for fold in folds.values())
     adjusted = dict(zip(folds, each, strict=True))
@@ -88,7 +90,7 @@ async def fit_all(
             m: fit for m, fit in fitted.items() if m not in failures and not isinstance(fit, str)
         }
 
-    return Fits({group: models(group) for group in plan.groups}, models(None), failures)
+    return Fits({group: models(group) for group in groups}, models(None), failures)
 
 
 async def _adjusted(study: Study, space: Space, sources: Sources, everyone: int) -> Sources:

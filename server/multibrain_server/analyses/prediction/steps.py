@@ -7,8 +7,10 @@ from typing import Any
 from multibrain_core.analyses.prediction import FinalModels, HeldOut
 from multibrain_core.errors import FitError
 from multibrain_core.federation.protected.gathering import gather_target
+from multibrain_core.federation.protected.target import NoisyTarget
 from multibrain_core.federation.roster import Roster
 from multibrain_core.federation.rounds import Question, ask, together
+from multibrain_core.methods.fitted import Fitted
 from multibrain_core.methods.model_file import ModelFile
 from multibrain_core.numerics.moments import Moments
 from multibrain_core.protocol.messages import AnalysisStep
@@ -26,7 +28,7 @@ from multibrain_server.analyses.prediction.results import MethodResult, Predicti
 from multibrain_server.analyses.prediction.scoring import score
 from multibrain_server.analyses.prediction.verdict import judge
 from multibrain_server.prepared import Prepared
-from multibrain_server.results import Outcome
+from multibrain_server.results import Outcome, StudyResults
 
 
 async def run(prepared: Prepared) -> Outcome[PredictionResults]:
@@ -36,10 +38,7 @@ async def run(prepared: Prepared) -> Outcome[PredictionResults]:
     censuses, policy, aggregator = prepared.censuses, prepared.policy, prepared.aggregator
 
     aggregator.step = "Fitting"
-    noisy = None
-    if study.protected:
-        taken = SCORES_SHARE + sum(METHODS[name].noise_share for name in study.all_methods)
-        noisy = await gather_target(plan, space, prepared.budget.share(1 - taken))
+    noisy = await _noisy_target(prepared)
     steps: list[Coroutine[Any, Any, Any]] = [
         fit_all(study, plan, space, policy, censuses, noisy, prepared.budget),
         prepared.describe(),
@@ -80,11 +79,7 @@ async def run(prepared: Prepared) -> Outcome[PredictionResults]:
     aggregator.step = "Predicting at every site"
     aggregator.tell(AnalysisStep(step=FinalModels(models=final, method=verdict.method)))
 
-    sources = tuple(plan.sites(plan.everyone))
-    files = {
-        name: ModelFile(method=name, study=study, space=space, sources=sources, fitted=fitted)
-        for name, fitted in final.items()
-    }
+    files = _files(prepared, final)
     methods = {name: MethodResult(failure=why) for name, why in fits.failures.items()}
     methods |= scored.methods
     for name, file in files.items():
@@ -101,3 +96,29 @@ async def run(prepared: Prepared) -> Outcome[PredictionResults]:
         site_differences=between_sites,
     )
     return Outcome(results, files, images.files if images else None)
+
+
+async def fit_only(prepared: Prepared) -> Outcome[StudyResults]:
+    """The models that `run` would give, with no validation and no output at the sites."""
+    prepared = await prepared.reduced(reserved_vectors=effect_terms(prepared.space))
+    given = prepared.study, prepared.plan, prepared.space, prepared.policy, prepared.censuses
+    fits = await fit_all(*given, await _noisy_target(prepared), prepared.budget, validated=False)
+    for method, failure in fits.failures.items():
+        raise FitError(f"{method} failed: {failure}")
+    return Outcome(await prepared.describe(), _files(prepared, fits.final))
+
+
+async def _noisy_target(prepared: Prepared) -> NoisyTarget | None:
+    if not prepared.study.protected:
+        return None
+    taken = SCORES_SHARE + sum(METHODS[name].noise_share for name in prepared.study.all_methods)
+    return await gather_target(prepared.plan, prepared.space, prepared.budget.share(1 - taken))
+
+
+def _files(prepared: Prepared, models: dict[str, Fitted]) -> dict[str, ModelFile]:
+    study, plan, space = prepared.study, prepared.plan, prepared.space
+    sources = tuple(plan.sites(plan.everyone))
+    return {
+        name: ModelFile(method=name, study=study, space=space, sources=sources, fitted=fitted)
+        for name, fitted in models.items()
+    }

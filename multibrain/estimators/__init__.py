@@ -1,0 +1,6 @@
+"""The methods as scikit-learn estimators, with the sites simulated in this process."""
+
+from multibrain.estimators.predictors import MultiSiteClassifier, MultiSiteRegressor
+from multibrain.estimators.scoring import SiteScorer
+
+__all__ = ["MultiSiteClassifier", "MultiSiteRegressor", "SiteScorer"]

@@ -1,0 +1,146 @@
+"""What `run_study` returns: a study's tables as frames, its results and its models."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from io import StringIO
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import unquote
+
+import pandas as pd
+from rich.console import Console
+
+from multibrain.offline import predict_records
+from multibrain_client.prediction.outputs import tabulate
+from multibrain_client.prediction.predicting import PredictionRows
+from multibrain_client.reading import read_frame
+from multibrain_core.errors import InputError, listed
+from multibrain_core.methods.model_file import ModelFile
+from multibrain_server.analyses import analysis_named
+from multibrain_server.analyses.prediction.results import PredictionResults
+from multibrain_server.report.tables import TABLES
+from multibrain_server.results import Outcome, StudyResults
+
+HTML = '<pre style="line-height: 1.3; white-space: pre-wrap">{code}</pre>'
+
+
+@dataclass(frozen=True, repr=False)
+class FinishedStudy:
+    """The tables, results and models of a study that `run_study` has run.
+
+    Attributes
+    ----------
+    results : StudyResults
+        All that results.json holds, as attributes. Its subclass is that of the study's analysis.
+    models : dict of str to StoredModel
+        Each model, by the name of its file. `save(path)` writes it for `multibrain predict`.
+    tables : dict of str to pandas.DataFrame
+        Each table, by the name of its file. Those that sites write for themselves come end to end,
+        with a column `site`.
+    """
+
+    results: StudyResults
+    models: dict[str, ModelFile]
+    tables: dict[str, pd.DataFrame]
+
+    @classmethod
+    def of(cls, outcome: Outcome[Any], folder: Path) -> Self:
+        """The study whose sites wrote under `folder`."""
+        results = outcome.results
+        makers = (*analysis_named(results.study.analysis).report.tables, *TABLES)
+        tables = {rows.__name__: pd.DataFrame(list(rows(results))) for rows in makers}
+        filled = {name: table for name, table in tables.items() if len(table)}
+        return cls(results, outcome.models, filled | _site_tables(folder, results))
+
+    def __repr__(self) -> str:
+        return (
+            f"<FinishedStudy: {self.results.study.analysis} at {len(self.results.sites)} sites; "
+            f"tables {listed(self.tables, 20)}; models {listed(self.models, 20) or 'none'}>"
+        )
+
+    def _repr_html_(self) -> str:
+        """What the terminal shows of the study, for a notebook."""
+        analysis = analysis_named(self.results.study.analysis)
+        plain = {"markup": False, "highlight": False, "emoji": False, "force_jupyter": False}
+        console = Console(record=True, file=StringIO(), width=100, **plain)  # type: ignore[arg-type]
+        for shown in (*analysis.summary(self.results), *analysis.report.all_caveats(self.results)):
+            console.print(shown)
+        console.print(f"\nTables: {', '.join(self.tables)}")
+        return console.export_html(code_format=HTML, inline_styles=True)
+
+    @property
+    def _prediction(self) -> PredictionResults:
+        if not isinstance(self.results, PredictionResults):
+            analysis = self.results.study.analysis
+            raise InputError(f"The analysis {analysis!r} compares no predictors; read `tables`.")
+        return self.results
+
+    @property
+    def scores(self) -> pd.DataFrame:
+        """The held-out scores, with a row for each method, best first."""
+        scores = {name: dict(result) for name, result in self._prediction.ranked.items()}
+        frame = pd.DataFrame.from_dict(scores, orient="index")
+        return frame.select_dtypes("number").dropna(axis="columns", how="all")
+
+    @property
+    def validation(self) -> pd.DataFrame:
+        """The held-out predictions for labelled people."""
+        return self.tables.get("validation", pd.DataFrame())
+
+    @property
+    def predictions(self) -> pd.DataFrame:
+        """The predictions for unlabelled people."""
+        return self.tables.get("predictions", pd.DataFrame())
+
+    def predict(self, frame: pd.DataFrame, method: str | None = None) -> pd.DataFrame:
+        """Adapt a model to a target site's table, and predict its people.
+
+        Parameters
+        ----------
+        frame : pandas.DataFrame
+            One site's table, with subject IDs and the study's features and covariates.
+        method : str, optional
+            Whose model to use. By default that of the method which the verdict is about.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The columns of predictions.csv, with a row for each person who has enough values.
+
+        Raises
+        ------
+        InputError
+            If the method has no model, or the table cannot be used.
+        """
+        method = method or self._prediction.verdict.method
+        if method not in self.models:
+            raise InputError(
+                f"There is no model {method!r}; choose from {listed(self.models, 20)}."
+            )
+        file = self.models[method]
+        records = read_frame(frame, file.study, "new site")
+        header, lines = tabulate(
+            [PredictionRows.of(predict_records(file, records))], file.study.classes
+        )
+        return pd.DataFrame(lines, columns=header)
+
+
+def _site_tables(folder: Path, results: StudyResults) -> dict[str, pd.DataFrame]:
+    """The sites' own tables, end to end, without the quotes that protect a spreadsheet."""
+    texts = ["subject", "session", "scanner", *(["prediction"] if results.study.classes else [])]
+    parts = defaultdict(list)
+    for path in sorted(folder.glob("sites/*/*.csv")):
+        if (site := unquote(path.parent.name)) in results.sites:
+            frame = pd.read_csv(
+                path,
+                dtype=dict.fromkeys(texts, str),
+                keep_default_na=False,
+                na_values=["", "nan"],
+            )
+            own = frame.columns.intersection(texts)
+            frame[own] = frame[own].replace(r"^'(?=[-=+@])", "", regex=True)
+            parts[path.stem].append(frame.assign(site=site)[list(dict.fromkeys(["site", *frame]))])
+    return {
+        name: pd.concat([each for each in frames if len(each)] or frames, ignore_index=True)
+        for name, frames in parts.items()
+    }
