@@ -85,7 +85,7 @@ class MultiSiteEstimator(BaseEstimator):  # type: ignore[misc]
         """
         x, sites = validated(self, X, sites, reset=True)
         y = column_or_1d(y, warn=True)
-        if pd.isna(y).all():
+        if np.all(pd.isna(y)):
             raise ValueError("Input y contains NaN and nothing else; label some rows.")
         confounds = places(self, "confounds")
         self._columns = column_names(x.shape[1], confounds)
@@ -107,7 +107,7 @@ class MultiSiteEstimator(BaseEstimator):  # type: ignore[misc]
         self._study, self._records = under_policy(
             study, records, self.policy or ("open" if unfederated else "default")
         )
-        vars(self).pop("results_", None)
+        self.__dict__.pop("results_", None)
         self.model_ = self._run(fit_only).models[method]
         return self
 

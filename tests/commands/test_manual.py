@@ -103,7 +103,7 @@ def test_the_python_examples_run(tmp_path, monkeypatch):
     names = {}
     for block in blocks("docs/python.md", "python"):
         exec(block, names)
-    assert len(names["predicted"]) == len(names["frame"])
+    assert -names["scores"].mean() < names["y"].std()
 
 
 @pytest.mark.parametrize(("page", "kind"), [("study-files", Study), ("site-files", SiteFile)])
