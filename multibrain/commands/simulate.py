@@ -18,17 +18,21 @@ class PolicyName(StrEnum):
 def demo(
     out: Annotated[
         Path | None,
-        typer.Option(help="Folder for the data and the results.", show_default="demo, demo-images"),
+        typer.Option(help="Folder for the data and the results.", show_default="demo, demo-..."),
     ] = None,
     images: Annotated[
         bool, typer.Option("--images", help="Use brain-like volumes in place of tables.")
     ] = False,
+    analysis: Annotated[
+        str, typer.Option(help="The analysis to show, such as association.")
+    ] = "prediction",
 ) -> None:
     """Run a study on a generated cohort, from site folders to the report, offline."""
     from multibrain_simulations.demo import write_demo
 
-    out = out or Path("demo-images" if images else "demo")
-    simulate(*write_demo(out, images), out=out)
+    name = "demo" if analysis == "prediction" else f"demo-{analysis}"
+    out = out or Path(f"{name}-images" if images else name)
+    simulate(*write_demo(out, images, analysis), out=out)
 
 
 def simulate(

@@ -13,14 +13,15 @@ def _check(study: Study) -> None:
         raise ValueError('the key \'terms\' is missing; add it, as terms = ["diagnosis", "age"]')
     if not study.test:
         raise ValueError(f"the key 'test' is missing; add it, as test = [\"{study.terms[0]}\"]")
-    if study.covariates or (study.target and not study.protected):
+    columns = {factor.column for term in study.parsed_terms for factor in term}
+    if study.covariates or study.target not in {"", *columns}:
         key = "covariates" if study.covariates else "target"
         raise ValueError(f"{key!r} is not for the analysis 'association'; use 'terms'")
     if study.components:
         raise ValueError("'components' is not for the analysis 'association'; take it out")
     if study.voxelwise and len(set(study.model)) > 1:
         raise ValueError("'model' has several, but voxels take one a study; choose one")
-    for text in study.test if "meta" in study.model else ():
+    for text in study.test if set(study.model) == {"meta"} else ():
         if any(factor.spline for factor in parse_term(text)):
             raise ValueError(
                 f"'meta' pools single estimates, and {text!r} has several; use 'mixed'"
@@ -44,8 +45,6 @@ def _check_protected(study: Study) -> None:
         raise ValueError(
             f"{clinical!r} is clinical, and {what} cannot protect it; change that, or {EXACT}"
         )
-    if plain not in study.parsed_terms:
-        raise ValueError("'target' is not for the analysis 'association'; use 'terms'")
 
 
 SPEC = AnalysisSpec(

@@ -8,8 +8,11 @@ from multibrain_core.system.manifest import Destination
 from multibrain_simulations.consortium import NEWCOMER, consortium
 from multibrain_simulations.volumes import Brains
 
-STUDY = """\
-title = "Demo: a generated Alzheimer's-like cohort, with no real people"
+TABLES_TITLE = "Demo: a generated Alzheimer's-like cohort, with no real people"
+IMAGES_TITLE = "Demo: generated brain-like volumes, with no real people"
+
+TABLE_STUDIES = {
+    "prediction": """\
 target = "diagnosis"
 classes = ["control", "alzheimers"]
 predict_only = ["MCI"]
@@ -17,25 +20,55 @@ features = ["*_thickness"]
 adjust_for = ["age", "sex"]
 reference = "control"
 primary = "hierarchical"
-"""
+""",
+    "association": """\
+analysis = "association"
+features = ["*_thickness"]
+terms = ["diagnosis", "spline(age)", "sex"]
+test = ["diagnosis"]
+model = ["mixed", "fixed", "meta"]
+release = "exact"
 
-IMAGES_STUDY = """\
-title = "Demo: generated brain-like volumes, with no real people"
+[levels]
+diagnosis = ["control", "alzheimers", "MCI"]
+""",
+}
+
+IMAGE_STUDIES = {
+    "prediction": """\
 target = "age"
 features = "images"
 primary = "hierarchical"
-"""
+""",
+    "association": """\
+analysis = "association"
+features = "images"
+terms = ["diagnosis", "age", "sex"]
+test = ["diagnosis"]
+release = "exact"
+
+[levels]
+diagnosis = ["control", "patient"]
+""",
+}
 
 FREESURFER = {"north": "7.4", "east": "7.4", "south": "6.0", "hill": "7.4", NEWCOMER: "7.4"}
 
 
-def write_demo(folder: Path, images: bool = False) -> tuple[Path, Path]:
+def write_demo(
+    folder: Path, images: bool = False, analysis: str = "prediction"
+) -> tuple[Path, Path]:
     """Write the study and its sites, and return their paths."""
     study, data = folder / "study.toml", folder / "data"
-    text, other = (IMAGES_STUDY, STUDY) if images else (STUDY, IMAGES_STUDY)
+    title, studies = (IMAGES_TITLE, IMAGE_STUDIES) if images else (TABLES_TITLE, TABLE_STUDIES)
+    if analysis not in studies:
+        raise InputError(
+            f"There is no such demo of {analysis!r}; choose from {', '.join(studies)}."
+        )
+    text = f'title = "{title}"\n{studies[analysis]}'
     earlier = study.read_bytes() if study.is_file() else None
-    if earlier == other.encode():
-        raise InputError(f"{folder} holds the other demo; give another --out.")
+    if earlier and earlier != text.encode() and earlier.startswith(b'title = "Demo: '):
+        raise InputError(f"{folder} holds another demo, or your edit of one; give another --out.")
     if earlier != text.encode() and (study.exists() or data.exists()):
         raise InputError(
             f"The demo would overwrite your own files in {folder}; give another --out."
