@@ -24,12 +24,15 @@ class Scale:
     quantity: str
     threshold: float
     top: float
+    signed: bool = True
+    """Whether any value is negative. The bar of a quantity such as F starts at 0."""
 
     @classmethod
     def of(cls, values: VoxelArray, quantity: str, threshold: float) -> Self:
         """The scale that reaches the strongest value."""
-        top = max(np.fmax.reduce(values, initial=0), -np.fmin.reduce(values, initial=0))
-        return cls(quantity, threshold, float(top))
+        least = np.fmin.reduce(values, initial=0)
+        top = max(np.fmax.reduce(values, initial=0), -least)
+        return cls(quantity, threshold, float(top), bool(least < 0))
 
     @property
     def empty(self) -> bool:
@@ -89,12 +92,14 @@ def sheet(rows: Sequence[Sequence[Panel]], scale: Scale) -> bytes:
         if scale.empty:
             axes.text(WIDTH / 2, BAR / 2, "Nothing reaches the threshold", ha="center", va="center")
         else:
-            ramp = np.linspace(-scale.top, scale.top, 512)[None]
+            ticks = _ticks(scale)
+            ramp = np.linspace(ticks[0], ticks[-1], 512)[None]
             box = (WIDTH / 2 - 1.8, WIDTH / 2 + 1.8, BAR - 0.25, BAR - 0.12)
             axes.imshow(scale.over(ramp, np.full(ramp.shape, GREY)), extent=box)
-            for value in _ticks(scale):
-                text = f"{value:+.3g}".replace("-", "−") if value else "0"
-                axes.text(WIDTH / 2 + 1.8 * value / scale.top, BAR - 0.42, text, ha="center")
+            for value in ticks:
+                text = f"{value:{'+' if scale.signed and value else ''}.3g}".replace("-", "−")
+                at = np.interp(value, (ticks[0], ticks[-1]), box[:2])
+                axes.text(float(at), BAR - 0.42, text, ha="center")
             axes.text(WIDTH / 2, 0.08, scale.quantity, ha="center")
         axes.set(xlim=(0, WIDTH), ylim=(0, height))
         picture = BytesIO()
@@ -105,4 +110,4 @@ def sheet(rows: Sequence[Sequence[Panel]], scale: Scale) -> bytes:
 def _ticks(scale: Scale) -> list[float]:
     """The ends, and the threshold where there is room for it."""
     inner = scale.threshold if 0.17 < scale.threshold / scale.top < 0.7 else 0
-    return sorted({-scale.top, -inner, inner, scale.top})
+    return sorted({inner, scale.top, *((-inner, -scale.top) if scale.signed else (0,))})

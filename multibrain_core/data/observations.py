@@ -1,7 +1,7 @@
 """A site's scans as rows of a linear model, and their split into parts that are independent."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -45,6 +45,8 @@ class Observations:
     """As in `MemberSample`: that of the person's first scan."""
     fitted: Mask
     """The scans that models are fitted on: reference people's, from that one scanner."""
+    typical: Array | None = field(default=None, kw_only=True)
+    """What fills each feature's gaps in all of the site's totals. By default the sources' mean."""
 
     def __len__(self) -> int:
         return len(self.person)
@@ -53,6 +55,10 @@ class Observations:
         if rows.all():
             return self
         return replace(self, **{name: vars(self)[name][rows] for name in self.__match_args__})
+
+    def of_features(self, columns: Indices) -> Self:
+        typical = None if self.typical is None else self.typical[columns]
+        return replace(self, features=self.features[:, columns], typical=typical)
 
     @cached_property
     def _people(self) -> tuple[Indices, Indices, Indices]:
@@ -88,7 +94,7 @@ class Observations:
             return
         absent = self.absent(fewest)
         for pattern, columns in partition.patterns(self.features.shape[1]):
-            own = replace(self, features=self.features[:, columns])
+            own = self.of_features(columns)
             if pattern != COMPLETE:
                 own = own.only(~absent[self._people[1], pattern])
             yield own, columns
@@ -102,21 +108,20 @@ class Observations:
         patterns, which = np.unique(missing, axis=1, return_inverse=True)
         for index, gap in enumerate(patterns.T):
             columns = np.flatnonzero(which == index)
-            yield replace(self, features=self.features[:, columns]).only(~gap), columns
+            yield self.of_features(columns).only(~gap), columns
 
     def filled(self) -> Array:
-        """The features, with missing cells from the site's own regression on the design."""
+        """The features, with gaps filled from the person's other scans, or else with `typical`.
+
+        No term has a say: totals with two fillings of one gap would differ by its person's terms.
+        """
         missing = np.isnan(self.features)
         if not missing.any():
             return self.features
-        features, scanners = self.features.copy(), self.scanner[:, None] == np.unique(self.scanner)
-        design = np.hstack([self.design, scanners])
-        for own, columns in self.complete_cases():
-            gap, known = missing[:, columns[0]], own.features
-            centre = known.sum(axis=0) / max(len(known), 1)
-            slopes = np.linalg.lstsq(design[~gap], known - centre, rcond=1e-3)[0]
-            features[np.ix_(gap, columns)] = centre + design[gap] @ slopes
-        return features
+        share, sums = self.per_person(1.0 * ~missing), self.per_person(np.nan_to_num(self.features))
+        usual = 0 if self.typical is None else self.typical
+        fill = np.where(share > 0, sums / share.clip(1e-9), usual)
+        return np.where(missing, fill[self._people[1]], self.features)
 
     def stratum(self, strata: tuple[int, ...]) -> Indices:
         """Each person's."""

@@ -18,6 +18,17 @@ NEWCOMER = "lake"
 SCANNERS = {"north/A": 130, "north/B": 90, "east": 130, "south": 60, "hill": 45, NEWCOMER: 50}
 RATES = dict.fromkeys(SCANNERS, (0.5, 0.35, 0.15)) | {"hill": (0.0, 1.0, 0.0)}
 
+DESIKAN = (
+    "entorhinal", "middletemporal", "inferiortemporal", "temporalpole", "fusiform",
+    "inferiorparietal", "precuneus", "parahippocampal", "bankssts", "superiortemporal",
+    "supramarginal", "isthmuscingulate", "superiorparietal", "posteriorcingulate", "insula",
+    "caudalmiddlefrontal", "rostralmiddlefrontal", "superiorfrontal", "lateralorbitofrontal",
+    "medialorbitofrontal", "parsopercularis", "parsorbitalis", "parstriangularis", "frontalpole",
+    "caudalanteriorcingulate", "rostralanteriorcingulate", "lateraloccipital", "lingual",
+    "transversetemporal", "paracentral", "precentral", "postcentral", "cuneus", "pericalcarine",
+)  # fmt: skip
+"""FreeSurfer's cortical regions, with those first that the generated disease is to reach."""
+
 RESCANNED = 0.2
 RETEST_NOISE = 0.02
 """Millimetres. Far less than people differ by, so a second scan gives its owner away."""
@@ -51,6 +62,15 @@ def consortium(
         hospital: pd.concat(scans).sort_values(["subject", "session"], ignore_index=True)
         for hospital, scans in hospitals.items()
     }
+    return Cohort(tables, cohort.truth)
+
+
+def on_the_cortex(cohort: Cohort) -> Cohort:
+    """A cohort of 68 regions under the Desikan regions' names, so that reports can draw it."""
+    order = np.argsort(next(iter(cohort.truth.values())).atrophy[1], kind="stable")
+    regions = (f"{side}_{region}_thickness" for region in DESIKAN for side in ("lh", "rh"))
+    names = dict(zip((f"region{n:03}_thickness" for n in order), regions, strict=True))
+    tables = {site: table.rename(columns=names) for site, table in cohort.tables.items()}
     return Cohort(tables, cohort.truth)
 
 

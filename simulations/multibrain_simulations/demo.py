@@ -5,7 +5,7 @@ from pathlib import Path
 from multibrain_core.errors import InputError
 from multibrain_core.system.files import write_whole
 from multibrain_core.system.manifest import Destination
-from multibrain_simulations.consortium import NEWCOMER, consortium
+from multibrain_simulations.consortium import DESIKAN, NEWCOMER, consortium, on_the_cortex
 from multibrain_simulations.volumes import Brains
 
 TABLES_TITLE = "Demo: a generated Alzheimer's-like cohort, with no real people"
@@ -30,7 +30,10 @@ model = ["mixed", "fixed", "meta"]
 release = "exact"
 
 [levels]
-diagnosis = ["control", "alzheimers", "MCI"]
+diagnosis = ["control", "alzheimers"]
+
+[include]
+diagnosis = ["control", "alzheimers"]
 """,
 }
 
@@ -76,15 +79,17 @@ def write_demo(
     (destination := Destination(folder, "demo")).check()
     with destination.staging() as stage:
         write_whole(stage / study.name, text.encode())
-        (_write_images if images else _write_tables)(stage / data.name)
+        if images:
+            Brains().write(stage / data.name, [60, 70, 80], ".nii.gz")
+        else:
+            _write_tables(stage / data.name, analysis)
     return study, data
 
 
-def _write_images(data: Path) -> None:
-    Brains().write(data, [60, 70, 80], ".nii.gz")
-
-
-def _write_tables(data: Path) -> None:
-    consortium().write(data, hidden={NEWCOMER: "diagnosis"})
+def _write_tables(data: Path, analysis: str) -> None:
+    if analysis == "prediction":
+        consortium().write(data, hidden={NEWCOMER: "diagnosis"})
+    else:
+        on_the_cortex(consortium(regions=2 * len(DESIKAN))).write(data)
     for site, version in FREESURFER.items():
         write_whole(data / site / "site.toml", f'[processing]\nFreeSurfer = "{version}"\n'.encode())

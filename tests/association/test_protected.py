@@ -3,7 +3,10 @@
 import numpy as np
 import pytest
 from associating import associate, association_study
+from helpers import run
+from neighbours import assert_protected, changed
 
+from multibrain_core.privacy.policy import OPEN
 from multibrain_core.study.schema import Study
 from multibrain_simulations.cohort import generate
 
@@ -42,6 +45,23 @@ def test_demographic_terms_get_no_noise(tmp_path):
     settings = {"terms": ["age", "sex"], "test": "age", "levels": {}, "model": "meta"}
     found = associate(tables, tmp_path, **settings, **PROTECTED)
     assert found.table.equals(associate(tables, tmp_path, **settings).table)
+
+
+def test_one_persons_diagnosis_shows_only_through_the_noise(tmp_path):
+    tables = changed(generate([80] * 3, regions=4).tables, "site01", 0, diagnosis="control")
+    tables["site01"].loc[0, "region000_thickness"] = np.nan
+    study = association_study(terms=["diagnosis", "spline(age)", "sex"], **PROTECTED)
+    assert_protected(study, tables, changed(tables, "site01", 0, diagnosis="patient"), tmp_path)
+
+
+def test_the_open_policy_takes_the_noise_away(tmp_path):
+    tables, study = generate([60] * 3, regions=3).tables, association_study(**PROTECTED)
+    lifted = run(study.replace(release="exact"), tables, tmp_path, OPEN).results
+    exact = associate(tables, tmp_path, OPEN).results
+    assert lifted.participants.people == exact.participants.people
+    assert [row.p for row in lifted.associations] == pytest.approx(
+        [row.p for row in exact.associations]
+    )
 
 
 def test_the_study_is_the_same_once_it_has_been_sent():

@@ -49,7 +49,9 @@ def assert_splines_and_an_interaction(tables, folder, patient):
     found = associate(tables, folder, terms=terms, test=terms, levels=levels)
     knots, frame = found.results.knots["age"], pooled(tables)  # noqa: F841
     main = found.of(f"diagnosis[{patient}]")
-    for feature, row in main.iterrows():
+    complete = main[main.people == len(frame)]
+    assert len(complete) > 0.7 * len(main)
+    for feature, row in complete.iterrows():
         formula = "x ~ diagnosis * sex + natural_spline(age, knots) + site"
         fit, name = smf.ols(formula, named(frame, feature)).fit(), f"diagnosis[T.{patient}]"
         assert_equal(row, fit, name)
@@ -126,7 +128,7 @@ def test_a_feature_is_fitted_on_those_who_have_it(tables, tmp_path):
     for feature in first, second:
         assert_equal(rows.loc[feature], fits[feature], PATIENT)
     # Leaving one more person out would give their terms away, by subtraction.
-    assert rows.people[[first, second, third, fourth]].tolist() == [279, 329, 329, 349]
+    assert rows.people[[first, second, third, fourth]].tolist() == [279, 329, 328, 348]
     for feature, row in rows.iterrows():
         assert row.estimate == pytest.approx(fits[feature].params[PATIENT], abs=0.1 * row.se)
         mixed = smf.mixedlm(FORMULA, named(frame, feature), groups="site").fit(method="powell")
@@ -134,6 +136,33 @@ def test_a_feature_is_fitted_on_those_who_have_it(tables, tmp_path):
             mixed.params[PATIENT], abs=0.1 * row.se
         )
     assert found.results.rounds <= 10
+
+
+def test_a_few_filled_values_neither_shrink_an_effect_nor_earn_credit(tables, tmp_path):
+    features = list(tables["site00"].filter(like="thickness"))
+    rng = np.random.default_rng(0)
+    tables = {site: table.head(30).copy() for site, table in tables.items()}
+    for table in tables.values():
+        table["diagnosis"] = ["control", "patient"] * 15
+        table[features] = 3 + np.outer(table.diagnosis == "patient", [0.5] * 5)
+        table[features] += rng.normal(0, 0.1, (30, 5))
+        for place, feature in enumerate(features):
+            table.loc[table.groupby("diagnosis").nth(place).index, feature] = np.nan
+    ours = associate(tables, tmp_path, terms=["diagnosis"]).of()
+    left_out = associate(tables, tmp_path, OPEN, terms=["diagnosis"]).of()
+    assert set(ours.people) == set(left_out.people) == {112}
+    assert (ours.estimate / left_out.estimate).mean() == pytest.approx(1, abs=0.02)
+    assert np.all((left_out.se < ours.se) & (ours.se < 1.5 * left_out.se))
+
+
+def test_a_gap_is_filled_alike_whatever_the_terms(tables, tmp_path):
+    """Two fillings would give its person's terms away, by subtraction."""
+    feature = tables["site00"].filter(like="thickness").columns[0]
+    tables["site01"].loc[9, feature] = np.nan
+    found = associate(tables, tmp_path).of().loc[feature]
+    tables["site01"].loc[9, feature] = tables["site01"][feature].mean()
+    by_hand = associate(tables, tmp_path).of().loc[feature]
+    assert found.estimate == pytest.approx(by_hand.estimate * 350 / 349)
 
 
 def test_the_reference_people_alone_are_fitted(tables, tmp_path):

@@ -56,6 +56,7 @@ def observe(
     same_scanner = scans.scanner[used] == records.scanner[rows][person]
     # A prediction's reference class is for its confounds alone, and a protected one is secret.
     reference = in_reference(scans, study.concealed)[used] | (not study.terms)
+    first_scans = np.unique(person, return_index=True)[1]
     return Observations(
         design=design.matrix(values),
         features=features,
@@ -63,4 +64,5 @@ def observe(
         person=person,
         scanner=scanner[person],
         fitted=reference & same_scanner,
+        typical=np.nan_to_num(typical(features[first_scans], space.layout.replace(covariates=()))),
     )

@@ -1,6 +1,6 @@
 """Gather the linear model's totals for a table of features, and fit it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -15,7 +15,7 @@ from multibrain_core.privacy.policy import PEOPLE_PER_DIMENSION
 from multibrain_core.statistics.linear.counts import MOST_SCANS
 from multibrain_core.statistics.linear.products import DesignProducts, TermProducts
 from multibrain_core.statistics.linear.sites import ClusterMeans, ScannerMeans
-from multibrain_core.values import Indices
+from multibrain_core.values import Array, Indices
 from multibrain_server.linear_model.setup import ModelSetup
 from multibrain_server.prepared import Prepared
 
@@ -25,6 +25,8 @@ class TableTotals:
     """The cross-products of each set of features that the same people have, with their places."""
 
     parts: list[tuple[CrossProducts, Indices]]
+    filled: Array
+    """For each feature, how many of the people behind its totals have only a stand-in for it."""
 
     @classmethod
     async def gather(cls, setup: ModelSetup, plan: Plan, means: bool = False) -> Self:
@@ -44,21 +46,25 @@ class TableTotals:
             ]
         )
         parts, (strata, sizes) = [], setup.stratum_sizes()
-        for pattern, (_, own) in enumerate(partition.patterns(features.squares.shape[1])):
+        # With repeated scans, a person's other scans fill most gaps.
+        filled = np.zeros(features.squares.shape[1]) + (0 if partition.strata else setup.filled)
+        for pattern, (_, own) in enumerate(partition.patterns(len(filled))):
             scans, people, scanners = design.counts[pattern]
+            # A value filled with the site's mean adds next to nothing to a total around that mean.
+            gain = people / (people - filled[own]).clip(1)
             totals = CrossProducts(
                 scans=scans,
                 people=people,
                 scanners=scanners,
                 design=design.products[pattern],
-                products=features.products[..., own],
-                squares=features.squares[:, own],
+                products=gain * features.products[..., own],
+                squares=gain * features.squares[:, own],
                 strata=strata,
                 stratum_people=sizes if len(sizes) > 1 else np.array([people]),
                 clusters=_clusters(by_site, pattern, own, len(strata)) if by_site else None,
             )
             parts.append((totals, own))
-        return cls(parts)
+        return cls(parts, filled)
 
     @property
     def fullest(self) -> CrossProducts:
@@ -67,7 +73,11 @@ class TableTotals:
 
     def fit(self, random_scanners: bool = False) -> LinearFit:
         """The fit to the standardised features, in the layout's order."""
-        return LinearFit.gathered([(fit_linear(t, random_scanners), own) for t, own in self.parts])
+        fits = [
+            (_discounted(fit_linear(totals, random_scanners), totals, self.filled[own]), own)
+            for totals, own in self.parts
+        ]
+        return LinearFit.gathered(fits)
 
 
 def site_rosters(plan: Plan) -> dict[str, Roster]:
@@ -80,6 +90,24 @@ def estimating_sites(prepared: Prepared, vectors: int) -> dict[str, Roster]:
     needed = 0 if prepared.policy.open else 2 * PEOPLE_PER_DIMENSION * vectors
     rosters = site_rosters(prepared.plan)
     return {site: own for site, own in rosters.items() if prepared.plan.people(own) >= needed}
+
+
+def _discounted(fit: LinearFit, totals: CrossProducts, filled: Array) -> LinearFit:
+    """The fit without credit for filled values, and with the error that they bring.
+
+    Each lacks the part that the terms explain, which so acts as further noise.
+    """
+    if not filled.any():
+        return fit
+    share = filled / totals.people
+    explained = np.nan_to_num(totals.squares[0] / (fit.variance * fit.freedom) - 1).clip(0)
+    wider = (1 + share * explained) / (1 - share).clip(1 / totals.people)
+    return replace(
+        fit,
+        unscaled=fit.unscaled * wider[:, None, None],
+        freedom=fit.freedom - filled,
+        people=fit.people - filled,
+    )
 
 
 def _clusters(

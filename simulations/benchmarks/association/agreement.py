@@ -57,7 +57,8 @@ def compare(name: str, ours: pd.DataFrame, frame: pd.DataFrame, peer: Peer) -> N
         patient=1.0 * (frame.diagnosis != "control")
     )
     columns = frame[["subject", "site", "age", "sex", "patient"]]
-    theirs = np.array([peer(columns.assign(x=frame[f]).dropna()) for f in ours.feature])
+    # A thickness of 0 is a missing one.
+    theirs = np.array([peer(columns.assign(x=frame[f]).query("x > 0")) for f in ours.feature])
     gaps = np.abs(ours[["estimate", "se"]].to_numpy() - theirs)
     row(
         name,
@@ -81,9 +82,17 @@ def main() -> None:
         fit = smf.ols("x ~ patient * sex + a + b + c + site", rows.join(spline)).fit()
         return fit.params["patient"], fit.bse["patient"]
 
-    compare(f"fixed, {results.rounds} rounds", ours, frame, fixed)
+    def with_and_without_gaps(name: str, ours: pd.DataFrame, peer: Peer) -> None:
+        compare(name, ours[ours.people == len(frame)], frame, peer)
+        compare(f"{name}, filled gaps", ours[ours.people < len(frame)], frame, peer)
+
+    with_and_without_gaps(f"fixed, {results.rounds} rounds", ours, fixed)
+    ours, _ = associate(study_of("autism", terms=terms), tables, OPEN)
+    compare("fixed, open policy", ours, frame, fixed)
     ours, results = associate(study_of("autism", model=["mixed", "meta"]), tables)
-    compare(f"mixed, {results.rounds} rounds", ours[ours.model == "mixed"], frame, mixed("site"))
+    with_and_without_gaps(
+        f"mixed, {results.rounds} rounds", ours[ours.model == "mixed"], mixed("site")
+    )
     sites = results.findings[0].sites
     compare(
         f"meta, {len(sites)} sites", ours[ours.model == "meta"], frame[frame.site.isin(sites)], meta

@@ -50,7 +50,8 @@ def shuffled(tables: Tables, seed: int, size: float) -> tuple[Tables, "pd.Series
     changed = {}
     for site, table in tables.items():
         changed[site] = own = table.assign(diagnosis=rng.permutation(table.diagnosis.to_numpy()))
-        own[effect.index] += np.outer(own.diagnosis != "control", effect)
+        added = np.outer(own.diagnosis != "control", effect)
+        own[effect.index] = own[effect.index].where(own[effect.index] > 0) + added
     return changed, effect
 
 

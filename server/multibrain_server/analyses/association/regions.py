@@ -19,8 +19,8 @@ from multibrain_server.linear_model.hypotheses import Hypothesis
 from multibrain_server.linear_model.inference import FALSE_DISCOVERY_RATE, NORMAL, Inference
 from multibrain_server.prepared import Prepared
 
-FORESTS = 4
-"""Features of each finding whose estimates by site are kept."""
+FORESTS = 200
+"""The most features of a finding whose estimates by site are kept."""
 
 
 @dataclass(frozen=True)

@@ -31,8 +31,8 @@ def remarks(study: Study, setup: ModelSetup, wanted: list[Hypothesis]) -> Iterat
             )
     if features := np.count_nonzero(setup.filled):
         yield (
-            f"In {counted(int(features), 'feature')}, the people without a value were too few to "
-            "leave out unseen, so their sites filled it in from the terms."
+            f"In {counted(int(features), 'feature')}, a few missing values were filled with a "
+            "mean, as leaving so few people out would single them out."
         )
     if study.protected and not study.classes:
         yield f"To protect it, {study.target} was cut off at {FURTHEST} SD from its mean."

@@ -98,7 +98,7 @@ class AssociationResults(StudyResults):
     findings: tuple[TermFinding, ...]
     associations: tuple[Association, ...] = ()
     site_estimates: tuple[SiteEstimate, ...] = ()
-    """For the strongest few features of each finding."""
+    """For the features of each finding with the smallest p."""
     peaks: tuple[TermPeak, ...] = ()
     on_surface: bool = False
     participants: Participants

@@ -19,7 +19,8 @@ SHOWN = 5
 def summary(results: AssociationResults) -> Iterator[RenderableType]:
     """Each finding, with its clearest features."""
     for finding in results.findings:
-        yield " ".join([wording.sentence(finding, results), *wording.details(finding, results)])
+        more = *wording.details(finding, results), *wording.agreement(finding, results)
+        yield " ".join([wording.sentence(finding, results), *more])
         if finding.found and (rows := strongest(wording.rows_of(finding, results), SHOWN)):
             table = Table("feature", box=box.SIMPLE_HEAD)
             interval = "" if finding.measure == "R" else f" ({CONFIDENCE:.0%} interval)"

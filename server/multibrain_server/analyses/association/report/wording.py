@@ -1,5 +1,6 @@
 """A study's findings in plain words."""
 
+from collections import Counter
 from collections.abc import Iterator
 from statistics import median
 
@@ -22,6 +23,8 @@ MODELS = {
     "meta": "a random-effects meta-analysis of the sites' own estimates (DerSimonian–Laird)",
 }
 
+YES_NO = {"yes", "no", "true", "false"}
+
 FEW_SITES = 5
 """With fewer, a meta-analysis knows little of how sites vary, and its intervals are too narrow."""
 
@@ -32,11 +35,27 @@ def rows_of(finding: TermFinding, results: AssociationResults) -> list[Associati
     return [row for row in rows if row.model == rows[0].model]
 
 
+def in_words(text: str) -> str:
+    """A term as a sentence has it, such as "a spline of age"."""
+    factors = [f"a spline of {f.column}" if f.spline else f.column for f in parse_term(text)]
+    return factors[0] if len(factors) == 1 else f"the interaction of {prose(factors)}"
+
+
 def heading(finding: TermFinding) -> str:
-    """What was compared."""
+    """What was compared, with a capital."""
     if finding.levels:
-        return f"{finding.subject}: {' against '.join(finding.levels)}"
-    return f"{finding.term}, jointly" if finding.measure == "R" else finding.term
+        text = " against ".join(level_names(finding))
+    elif finding.measure == "R" and "spline(" not in finding.subject:
+        text = f"all levels of {in_words(finding.subject)}"
+    else:
+        text = in_words(finding.subject) if finding.term == finding.subject else finding.term
+    return text[:1].upper() + text[1:]
+
+
+def level_names(finding: TermFinding) -> list[str]:
+    """The levels compared, with their column if they are mere codes such as 1 or m."""
+    codes = any(len(level) < 2 or level[0].isdigit() or level in YES_NO for level in finding.levels)
+    return [f"{finding.subject} {level}" if codes else level for level in finding.levels]
 
 
 def statistic_name(finding: TermFinding) -> str:
@@ -59,6 +78,8 @@ def sentence(finding: TermFinding, results: AssociationResults) -> str:
     if len(factors) > 1:
         which = "" if finding.term == finding.subject else f" ({finding.term})"
         return f"{count} showed an interaction of {prose(columns)}{which}."
+    if not finding.found:
+        count += " clearly"
     if finding.measure == "R":
         return f"{count} {'varied with' if factors[0].spline else 'differed by'} {columns[0]}."
     words = ("higher", "lower") if finding.levels else ("rose", "fell")
@@ -68,10 +89,7 @@ def sentence(finding: TermFinding, results: AssociationResults) -> str:
             return f"{count} {ways[0][1]} with {columns[0]}."
         detail = f": {prose(f'{fixed(n)} {word}' for n, word in ways)}" if ways else ""
         return f"{count} changed with {columns[0]}{detail}."
-    own, base = (
-        level if len(level) > 2 and not level[0].isdigit() else f"{columns[0]} {level}"
-        for level in finding.levels
-    )
+    own, base = level_names(finding)
     if len(ways) == 1:
         verb = "was" if finding.found == 1 else "were"
         return f"{count} {verb} {ways[0][1]} in {own} than in {base}."
@@ -80,7 +98,7 @@ def sentence(finding: TermFinding, results: AssociationResults) -> str:
 
 
 def details(finding: TermFinding, results: AssociationResults) -> Iterator[str]:
-    """Where the effect is largest, or how large it could still be, and how sites agree."""
+    """Where the effect is largest, or how large it could still be."""
     if peak := next((each.peak for each in results.peaks if each.term == finding.term), None):
         where = f" at {place}" if (place := position(peak)) else ""
         where += f", in {peak.region}" if peak.region else ""
@@ -93,12 +111,25 @@ def details(finding: TermFinding, results: AssociationResults) -> Iterator[str]:
         abs(e) for row in rows for e in (row.size_lower, row.size_upper) if e is not None
     ]:
         yield f"Effects as large as {finding.measure} = {fixed(max(ends), 2)} are not ruled out."
+
+
+def agreement(finding: TermFinding, results: AssociationResults) -> Iterator[str]:
+    """How far the sites agree, and the study's further models."""
+    rows = rows_of(finding, results)
     if shares := [row.i2 for row in rows if row.i2 is not None]:
         yield (
             f"Over {counted(len(finding.sites), 'site')}, the median I² is "
             f"{percent(median(shares))}. It is above 50% for "
             f"{counted(sum(share > 0.5 for share in shares), 'feature')}."
         )
+    passing: Counter[str] = Counter()
+    for row in results.associations:
+        if row.term == finding.term and row.model != rows[0].model:
+            passing[row.model] += row.q < FALSE_DISCOVERY_RATE
+    if passing:
+        others = prose(f"{fixed(n)} under the {model} model" for model, n in passing.items())
+        first = f"{fixed(finding.found)} under the {rows[0].model} model"
+        yield f"The features that pass the false discovery rate number {first}, against {others}."
 
 
 def position(peak: Peak) -> str:
@@ -118,7 +149,7 @@ def size_text(row: Association) -> str:
 def adjustment(results: AssociationResults) -> str:
     """What the findings allow for, and the rate at which they hold."""
     study = results.study
-    others = [term for term in study.terms if study.test != (term,)]
+    others = [in_words(term) for term in study.terms if study.test != (term,)]
     each = "Adjusted for" if len(study.test) == 1 else "From one model of"
     return (
         f"{each} {prose([*others, 'scanner'])}, at a false discovery rate of "
