@@ -23,15 +23,23 @@ from multibrain_simulations.volumes import Brains
 
 SIZES = [100, 100, 100]
 TABLES = "abide_thickness fcon1000_thickness antsxnet_lifespan desikan_adults abide_connectivity"
-FAILURES: dict[str, Callable[[Array], Array]] = {
+
+Changes = dict[str, Callable[[Array], Array]]
+Found = tuple[str, "pd.Series[float]"]
+
+CLEAN: Changes = {"as it is": lambda scan: scan}
+FAILURES: Changes = {
     "all zero": lambda scan: 0 * scan,
     "a twentieth, as 0.14 mm is": lambda scan: 0.056 * scan,
     "10¹⁶ times too large": lambda scan: 1e16 * scan,
     "half of it a tenth": lambda scan: scan * np.repeat([0.1, 1], len(scan) // 2),
 }
-DOUBTFUL: dict[str, Callable[[Array], Array]] = {
-    "half its size, which is named but kept": lambda scan: scan / 2
+NO_BRAIN: Changes = {
+    "shuffled": lambda scan: np.random.default_rng(0).permutation(scan),
+    "uniform noise": lambda scan: np.random.default_rng(0).random(len(scan)),
 }
+"""These are for images."""
+DOUBTFUL: Changes = {"half its size, which is named but kept": lambda scan: scan / 2}
 
 
 def public(name: str) -> pd.DataFrame:
@@ -72,31 +80,27 @@ def losses(study: Study, data: Path) -> "pd.Series[float]":
     return pd.Series({name: each.loss for name, each in methods.items() if not each.failure})
 
 
-def on_tables(data: Path) -> Iterator["pd.Series[float]"]:
+def on_tables(data: Path) -> Iterator[Found]:
     """The errors on clean tables, and then with each kind of failure."""
     cohort, study = generate(SIZES, regions=20), study_of("age", methods="all")
     table = cohort.tables["site00"]
     clean = table.filter(like="_thickness").iloc[0]
-    for fail in (_as_it_is, *(FAILURES | DOUBTFUL).values()):
+    for name, fail in (CLEAN | FAILURES | DOUBTFUL).items():
         table.loc[:0, clean.index] = fail(clean.to_numpy())
         cohort.write(data)
-        yield losses(study, data)
+        yield name, losses(study, data)
 
 
-def on_images(data: Path) -> Iterator["pd.Series[float]"]:
+def on_images(data: Path) -> Iterator[Found]:
     """The same for images."""
     brains = Brains((14, 16, 12))
     study = study_of("age", features="images", methods="all")
     brains.write(data, SIZES)
     people = brains.people(0, SIZES[0])
     clean = next(brains.images(0, people))
-    for fail in (_as_it_is, *(FAILURES | DOUBTFUL).values()):
+    for name, fail in (CLEAN | FAILURES | NO_BRAIN | DOUBTFUL).items():
         save_map(fail(clean), brains.geometry, data / "site00" / "maps", people.subject[0])
-        yield losses(study, data)
-
-
-def _as_it_is(scan: Array) -> Array:
-    return scan
+        yield name, losses(study, data)
 
 
 def main() -> None:
@@ -104,15 +108,15 @@ def main() -> None:
     row("Table", "Scans", "Left out", "Named but kept")
     for name in TABLES.split():
         row(name, *flagged(name))
-    for who, others in product(("cdr > 0", "age > 85", "age < 10"), (10, 100)):
-        row(f"{who}, each among {others} young adults", *among_the_young(who, others))
-    row("Data", "One scan", "Methods", "Largest change in error, %", "Of")
+    for who, size in product(("cdr > 0", "age > 85", "age < 10"), (10, 100)):
+        row(f"{who}, each among {size} young adults", *among_the_young(who, size))
+    row("Data", "One scan", "Methods", "Median change in error, %", "Largest", "Of")
     for kind, studies in ("tables", on_tables), ("images", on_images):
         with TemporaryDirectory() as folder:
-            clean, *others = studies(Path(folder))
-        for failure, found in zip(FAILURES | DOUBTFUL, others, strict=True):
+            (_, clean), *others = studies(Path(folder))
+        for failure, found in others:
             change = (100 * (found / clean - 1)).abs().fillna(np.inf)
-            row(kind, failure, len(change), change.max(), change.idxmax())
+            row(kind, failure, len(change), change.median(), change.max(), change.idxmax())
 
 
 if __name__ == "__main__":

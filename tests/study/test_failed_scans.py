@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from helpers import multibrain
 
-from benchmarks.failed_scans import FAILURES, among_the_young, flagged
+from benchmarks.failed_scans import FAILURES, NO_BRAIN, among_the_young, flagged
 from multibrain_client.data.failed_scans import is_blank, unlike_the_rest
 from multibrain_client.reading import read_frame, read_site
 from multibrain_core.errors import InputError
@@ -41,9 +41,7 @@ def test_a_failed_row_is_left_out_whatever_its_label(fail):
 
 
 @pytest.mark.parametrize("stripped", [True, False])
-@pytest.mark.parametrize(
-    "fail", [*FAILURES.values(), lambda scan: np.random.default_rng(0).permutation(scan)]
-)
+@pytest.mark.parametrize("fail", [*FAILURES.values(), *NO_BRAIN.values()])
 def test_a_failed_image_is_left_out(fail, stripped, tmp_path):
     brains, site = Brains((14, 16, 12), stripped=stripped), tmp_path / "site00"
     brains.write(tmp_path, [12])
@@ -53,6 +51,14 @@ def test_a_failed_image_is_left_out(fail, stripped, tmp_path):
     np.testing.assert_allclose(found.scans.read(0, brains.geometry.size), images, rtol=1e-6)
     assert "site00-0002" not in found.target
     assert "'site00-0002'" in found.notes[-1]
+
+
+def test_an_image_of_severe_atrophy_stays(tmp_path):
+    brains, site = Brains((14, 16, 12)), tmp_path / "site00"
+    brains.write(tmp_path, [12])
+    image = next(brains.images(0, brains.people(0, 12))) * np.where(brains.planted, 0.2, 0.55)
+    save_map(image, brains.geometry, site / "maps", "site00-0000")
+    assert len(read_site(site, Study(target="age", features="images")).target) == 12
 
 
 def test_unusual_people_stay():

@@ -22,6 +22,9 @@ DOUBTFUL_FACTOR, DOUBTFUL_RARE = 5 / 3, 6
 SMALLEST = 1 / 50
 """A smaller ratio counts as this, since a measure that varies widely can truly be 0."""
 
+MANY_FEATURES, LIKENESS = 500, 1 / 4
+"""So many values show an anatomy. Noise has under this share of the usual correlation with it."""
+
 ABSURD, FAR = 100, 8
 """One value is enough at that many times the upper quartile, and this many deviations out."""
 
@@ -52,7 +55,19 @@ def unlike_the_rest(values: Array) -> tuple[Mask, Mask]:
     absurd = (distance > FAR) & (sizes > ABSURD * _quantile(sizes, 0.75))
     limit = FACTOR if values.shape[1] >= FEW_FEATURES else 2 * FACTOR
     gross = absurd.any(axis=1) | ((factor > limit) & (rarity > RARE)).any(axis=1)
-    return gross, ~gross & ((factor > DOUBTFUL_FACTOR) & (rarity > DOUBTFUL_RARE)).any(axis=1)
+    gross |= values.shape[1] >= MANY_FEATURES and _lacks_anatomy(values)
+    doubtful = ((factor > DOUBTFUL_FACTOR) & (rarity > DOUBTFUL_RARE)).any(axis=1)
+    return np.asarray(gross), np.asarray(doubtful & ~gross)
+
+
+def _lacks_anatomy(values: Array) -> Mask:
+    """Which rows hardly correlate with the median row, where all others do."""
+    pattern = (median := _quantile(values, 0.5)) - median.mean()
+    centred = np.nan_to_num(values - np.nanmean(values, axis=1, keepdims=True))
+    lengths = np.maximum(np.linalg.norm(centred, axis=1), np.finfo(float).tiny)
+    likeness = centred @ pattern / lengths
+    rare = _distance(likeness[:, None])[:, 0] > RARE
+    return np.asarray(rare & (likeness < LIKENESS * np.median(likeness)))
 
 
 def _mostly_measured(values: Array) -> Mask:

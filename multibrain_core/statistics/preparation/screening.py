@@ -109,7 +109,7 @@ class Screening(Statistic[Screen]):
         levels, both = np.hstack([classes, *self._levels(sample)]), np.hstack([rows, classes])
         scanners = [sample.scanner == scanner for scanner in np.unique(sample.scanner)]
         apart = sum(count_apart(levels[scanner]) for scanner in scanners)
-        varying = sum(count_varying(both[scanner]) for scanner in scanners)
+        varying = np.sum([count_varying(both[scanner]) for scanner in scanners], axis=0)
         in_reference = sample.y == (np.nan if self.reference is None else self.reference)
         among_reference = np.zeros(both.shape[1])
         for own in filter(np.any, (scanner & in_reference for scanner in scanners)):
