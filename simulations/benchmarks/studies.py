@@ -19,9 +19,21 @@ from multibrain_simulations.simulation import federate, simulated_site
 Tables = dict[str, pd.DataFrame]
 
 
+FILES = {
+    "abide": "abide_thickness.csv",
+    "fcon1000": "fcon1000_thickness.csv",
+    "antsxnet": "antsxnet_lifespan.csv",
+    "desikan": "desikan_adults.csv",
+    "ixi": "desikan_adults.csv",
+    "connectivity": "abide_connectivity.csv.gz",
+}
+
+
 def public(name: str) -> Tables:
-    """`abide` or `fcon1000`, a table a site, from the folder that MULTIBRAIN_DATA names."""
-    frame = pd.read_csv(Path(os.environ["MULTIBRAIN_DATA"]) / f"{name}_thickness.csv")
+    """One of FILES, a table a site, from the folder that MULTIBRAIN_DATA names."""
+    frame = pd.read_csv(Path(os.environ["MULTIBRAIN_DATA"]) / FILES[name])
+    if name == "ixi":
+        frame = frame[frame["site"].str.startswith("IXI")]
     return {str(site): rows.drop(columns="site") for site, rows in frame.groupby("site")}
 
 

@@ -30,9 +30,9 @@ RANGE, EDGE = 2.0, 0.35
 """The sources cover what lies within RANGE standard deviations of some site's mean. A population
 falls to about half at EDGE standard deviations of all sources beyond that."""
 
-LOG_SPREAD_SD = 0.4
-"""Before any are seen, sites differ by so much in spread, and by one spread in their means. That
-guess counts for one further site."""
+MEAN_VARIANCE, LOG_SPREAD_SD = 2.0, 0.4
+"""Before any are seen, sites differ by so much, the mean in units of the variance within sites.
+That guess counts for one further site."""
 
 NOVELTY = 12
 """A new site is a fresh draw with probability NOVELTY / (NOVELTY + sources)."""
@@ -125,7 +125,7 @@ def _prior(grid: Array, means: Array, spreads: Array, people: Array) -> Array:
         return masses / masses.sum()
 
     centre = sites.mean(axis=0)
-    guess = np.diag([np.average(spreads**2, weights=people), LOG_SPREAD_SD**2])
+    guess = np.diag([MEAN_VARIANCE * np.average(spreads**2, weights=people), LOG_SPREAD_SD**2])
     covariance = ((sites - centre).T @ (sites - centre) + guess) / count
     # Two sites always lie on a line, so the correlation needs more before it is believed.
     covariance *= np.where(np.eye(2), 1, max(count - 2, 0) / count)

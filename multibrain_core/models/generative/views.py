@@ -129,7 +129,8 @@ class Views(Value):
         )
         if not unknown.all():
             residuals = (scores - known)[~unknown]
-            offset = offset.seen(residuals.mean(axis=0), noise / len(residuals))
+            scatter = noise + GAIN_SD**2 * spreads
+            offset = offset.seen(residuals.mean(axis=0), scatter / len(residuals))
         # The person who is predicted brings their own score, which must not count twice.
         if (others := unknown.sum() - 1) > 0:
             seen = scores[unknown].mean(axis=0) - means
