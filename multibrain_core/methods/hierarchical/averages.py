@@ -27,27 +27,27 @@ class NumbersAverage(Model):
     generative: tuple[GenerativeNumbers, ...]
     ridge: ScaledRidge
     weights: Array
-    """Of the members in that order: equal, until a site's labels judge them."""
+    """Of the members in that order: equal, until a site's scanner and labels judge them."""
 
     def adapt(self, sample: Sample) -> Self:
         generative = tuple(member.adapt(sample) for member in self.generative)
         adapted = self.replace(generative=generative, ridge=self.ridge.adapt(sample))
-        known = sample.only(sample.labelled)
-        if not len(known):
-            return adapted
-        # The likelihood of Laplace errors, each member with a scale of its own.
-        errors = np.abs(adapted._each(known.x)[..., 0] - known.y).mean(axis=1)
-        evidence = -LABEL_WEIGHT * (len(known) - 1) * np.log(errors + np.finfo(float).tiny)
+        # The ridge takes the whole of a scanner's offset for the target.
+        site, evidence = generative[0].posterior, np.zeros(len(self.weights))
+        evidence[-1] = np.log(site.usualness) if site else 0
+        if len(known := sample.only(sample.labelled)):
+            # The likelihood of Laplace errors, each member with a scale of its own.
+            errors = np.abs(adapted.each(known.x)[..., 0] - known.y).mean(axis=1)
+            evidence -= LABEL_WEIGHT * (len(known) - 1) * np.log(errors + np.finfo(float).tiny)
         return adapted.replace(weights=softmax(evidence))
 
     def predict(self, x: Array) -> Array:
-        each = self._each(x)
-        medians = each[..., :1]
-        centre = np.tensordot(self.weights, medians, 1)
-        # The first member's interval holds the site's doubt. It widens where members differ.
-        between = np.tensordot(self.weights, (medians - centre) ** 2, 1)
-        reach = np.sqrt((each[0, :, 1:] - medians[0]) ** 2 + NORMAL_HALF_WIDTH**2 * between)
-        return np.hstack([centre, centre + reach * [-1, 1]]).clip(*self._plausible)
+        return self._average(self.each(x))
+
+    def each(self, x: Array) -> Array:
+        """Each member's predictions: (members, people, 3)."""
+        each = [*(member.predict(x) for member in self.generative), self.ridge.predict(x)]
+        return np.clip(each, *self._plausible)
 
     def summary(self) -> dict[str, float | str]:
         return self.generative[0].summary() | {"ridge_scale": "log" if self.ridge.log else "plain"}
@@ -56,7 +56,7 @@ class NumbersAverage(Model):
         first = self.generative[0]
         if not (first.posterior and len(sample)):
             return []
-        each, predictions = self._each(sample.x), self.predict(sample.x)
+        predictions = self._average(each := self.each(sample.x))
         shifts = each[..., 0].mean(axis=1) - predictions[:, 0].mean()
         shared = np.mean(list(map(GenerativeNumbers.shared_variance, self.generative, each)))
         return first.unusual(predictions) + doubtful(predictions, shared + self.weights @ shifts**2)
@@ -66,10 +66,13 @@ class NumbersAverage(Model):
         lows, highs = zip(*(member.plausible for member in self.generative), strict=True)
         return min(lows), max(highs)
 
-    def _each(self, x: Array) -> Array:
-        """(members, people, 3)."""
-        each = [*(member.predict(x) for member in self.generative), self.ridge.predict(x)]
-        return np.clip(each, *self._plausible)
+    def _average(self, each: Array) -> Array:
+        medians = each[..., :1]
+        centre = np.tensordot(self.weights, medians, 1)
+        # The first member's interval holds the site's doubt. It widens where members differ.
+        between = np.tensordot(self.weights, (medians - centre) ** 2, 1)
+        reach = np.sqrt((each[0, :, 1:] - medians[0]) ** 2 + NORMAL_HALF_WIDTH**2 * between)
+        return np.hstack([centre, centre + reach * [-1, 1]]).clip(*self._plausible)
 
 
 class ClassesAverage(Model):

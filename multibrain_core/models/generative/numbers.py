@@ -24,6 +24,8 @@ A pattern differs between sites by SLOPES_DIFFER of its size."""
 
 OWN_RANGE = np.array([0.005, 0.995])
 """These quantiles of a site's own population are plausible too, if beyond the sources' range."""
+FEW = 4
+"""So many people extend that range half of the way."""
 
 UNUSUAL = 3.0
 """An offset of this many standard deviations is remarked on."""
@@ -69,8 +71,10 @@ class GenerativeNumbers(Model):
         posterior, _ = self.views.at(sample.x, known, candidates(sample.y[sample.labelled]))
         own = _quantiles(posterior.masses[None], self.populations.edges, OWN_RANGE)[0]
         low, high = self.populations.plausible
-        # A scan or two that lie far out have more likely failed than found a new population.
-        trust = (len(sample) - 1) / (len(sample) + 3)
+        # Unlabelled scans that lie far out have more likely failed than found a new population,
+        # if they are few or their scanner is unusual.
+        counts = np.array([len(sample) - 1, sample.labelled.sum()])
+        trust = max(counts / (counts + FEW) * [posterior.usualness, 1])
         plausible = low + trust * min(own[0] - low, 0), high + trust * max(own[1] - high, 0)
         return self.replace(posterior=posterior, plausible=tuple(map(float, plausible)))
 

@@ -92,8 +92,8 @@ class PopulationPrior(Value):
         masses /= masses.sum(axis=1, keepdims=True)
         prior = self.probabilities.ravel()
         masses = (1 - OUTLIER_SHARE) * masses + OUTLIER_SHARE * prior @ masses
-        counts = np.bincount(np.searchsorted(self.edges[1:-1], labels), minlength=len(self.cells))
-        of_labels = np.log(masses) @ counts * MOST_LABELS / max(len(labels), MOST_LABELS)
+        cells, counts = np.unique(np.searchsorted(self.edges[1:-1], labels), return_counts=True)
+        of_labels = np.log(masses[:, cells]) @ counts * MOST_LABELS / max(len(labels), MOST_LABELS)
         return Candidates(masses, np.log(prior) + of_labels)
 
 

@@ -13,7 +13,7 @@ from scipy.special import softmax
 
 from multibrain_core.models.generative.offsets import OffsetPrior
 from multibrain_core.models.generative.patterns import Noise
-from multibrain_core.values import Array, Value
+from multibrain_core.values import Array, Mask, Value
 
 TAILS = 8
 """The degrees of freedom of the Student distributions for a site's mean and spread."""
@@ -21,6 +21,9 @@ TAILS = 8
 GAIN_SD, SCALE_SD = 0.3, 0.12
 """Tuned on public data. How much a site's signal, and its noise along the patterns, may differ
 from what is expected of them."""
+
+USUAL = 1.0
+"""An offset of up to this many standard deviations is like the sources'."""
 
 FINEST = 0.05
 """The share of the signal's spread that the cells and the candidates can resolve."""
@@ -46,11 +49,21 @@ class Posterior(Value):
     surprise: float
     """The size of the offset, in standard deviations of the prior."""
 
+    @property
+    def usualness(self) -> float:
+        """1 for a scanner like the sources', and then the inverse of its offset's variance."""
+        return (USUAL / max(self.surprise, USUAL)) ** 2
+
     def cells(self, x: Array, tails: float) -> Array:
         """Each person's probability of each cell, if scores have Student tails."""
-        errors = (x @ self.weights + self.intercept) - self.centres[:, None]
-        distances = np.sum(errors @ np.linalg.inv(self.covariances) * errors, axis=2)
-        log_densities = _log_student(distances.T, self.covariances, tails)
+        origin = self.masses @ self.centres
+        scores, centres = x @ self.weights + self.intercept - origin, self.centres - origin
+        # With the square multiplied out, all distances are two matrix products.
+        precisions = np.linalg.inv(self.covariances)
+        pulls = np.einsum("cij,cj->ci", precisions, centres)
+        distances = np.tensordot(_outer(scores), precisions.T) - 2 * scores @ pulls.T
+        distances += np.sum(pulls * centres, axis=1)
+        log_densities = _log_student(distances.clip(0), self.covariances, tails)
         return softmax(np.log(self.masses) + log_densities, axis=1)
 
 
@@ -113,6 +126,8 @@ class Views(Value):
 
         `known` holds the expected scores of those whose target is known, and NaN for the others.
         """
+        ordinary = self._ordinary(x @ (self.whitening @ self.basis))
+        x, known = x[ordinary], known[ordinary]
         whitened = x @ self.whitening - self.centre
         mean, scores, unknown = whitened.mean(axis=0), whitened @ self.basis, np.isnan(known[:, 0])
         variance, blur = self._noise_variance(whitened, scores), FINEST**2 * self.signal
@@ -145,6 +160,10 @@ class Views(Value):
         within = np.tensordot(weights, offset.covariances, 1)
         expected, doubt = _moments(weights, offset.means)
         doubt, error = self._along_signal(doubt + within), expected - mean @ correction
+        # The patterns are not exact, so a far population brings an offset with any scanner.
+        excused = GAIN_SD**2 * np.sum((weights @ means) ** 2)
+        along = error @ np.linalg.solve(usual + excused * np.eye(len(usual)), error) / len(error)
+        elsewhere = oddness / (1 + excused / self.offsets.variances.sum())
         rest = mean - self.offsets.solve(mean[:, None], len(x))[:, 0] / len(x)
         whole = rest + self.basis @ (expected - rest @ self.basis)
         posterior = Posterior(
@@ -155,9 +174,15 @@ class Views(Value):
             covariances=noise + blur + within + between,
             offset=np.linalg.solve(self.whitening.T, whole),
             doubt=doubt / (doubt + variance),
-            surprise=np.sqrt(max(oddness, error @ np.linalg.solve(usual, error) / len(error))),
+            surprise=np.sqrt(max(along, elsewhere)),
         )
         return posterior, evidence
+
+    def _ordinary(self, scores: Array) -> Mask:
+        """Who may guide the adaptation. One failed scan would pass for a wide population."""
+        distances = np.linalg.norm(scores - np.median(scores, axis=0), axis=1)
+        # For Gaussian scores that vary as at the sources, this is six standard deviations.
+        return distances <= 3 * np.median(distances) + 4 * np.sqrt(1 + self.signal.trace())
 
     def _noise_variance(self, whitened: Array, scores: Array) -> float:
         """The site's noise relative to the sources', from the directions that have no signal."""
