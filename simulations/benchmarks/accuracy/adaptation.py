@@ -118,7 +118,7 @@ def _due_to_site(replay: Replay, adapted: bool) -> float:
 
     Each fold has its own factors, so this is the mean of the folds that hold out several sites.
     """
-    coordinates = {}
+    coordinates: dict[int, list[pd.DataFrame]] = {}
     for rows, sample, model in replay.held_out(bayesian_cca.fit):
         at_site = model.adapt(unlabelled(sample)) if adapted else model
         frame = pd.DataFrame(at_site.coordinates(sample.x), np.flatnonzero(rows))

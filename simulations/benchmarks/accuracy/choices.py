@@ -19,6 +19,7 @@ from benchmarks.accuracy.replay import Replay, unlabelled
 from benchmarks.accuracy.sets import SETS, federations
 from benchmarks.studies import public, row, study_of
 from multibrain_core.methods import hierarchical
+from multibrain_core.methods.hierarchical.averages import NumbersAverage
 from multibrain_core.models.generative import numbers, offsets, populations, views
 from multibrain_core.values import Array
 
@@ -27,6 +28,7 @@ Setting = tuple[Any, str, float]
 RIVALS: dict[tuple[Any, str], tuple[float, ...]] = {
     (numbers, "WIDTH"): (1, 3),
     (numbers, "SLOPES_DIFFER"): (0, 1.5),
+    (views, "USUAL"): (2, 1e6),
     (offsets, "POWER"): (0, 0.5),
     (offsets, "SHAPE_EFFECTIVE_N"): (4, 1e6),
     (offsets, "ODDNESS_SHARE"): (0, 1),
@@ -52,6 +54,7 @@ def members(replay: Replay) -> Array:
     """(MEMBERS, people): each one's held-out predictions."""
     found = np.empty((len(MEMBERS), len(replay.y)))
     for rows, sample, model in replay.held_out(hierarchical.fit):
+        assert isinstance(model, NumbersAverage)
         found[:, rows] = model.adapt(unlabelled(sample)).each(sample.x)[..., 0]
     return found
 
@@ -87,7 +90,7 @@ def compare(studies: dict[str, list[Replay]]) -> None:
             options[constant][setting] = found
             _print(f"{constant} = {setting[2]:g}", found)
 
-    left_out = {}
+    left_out: dict[str, Array] = {}
     for names in LEFT_OUT:
         others = [name for name in studies if name not in names]
         average, *winners = (_best(tried, others) for tried in options.values())
