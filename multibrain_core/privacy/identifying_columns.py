@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from multibrain_core.privacy.policy import Policy
 from multibrain_core.privacy.relations import simple_relations
 from multibrain_core.values import Array, Mask
 
@@ -41,6 +42,12 @@ def count_apart(indicators: Array) -> Array:
 def is_flat(rows: Array, a_few: float) -> Mask:
     """Which columns are constant in all but a few rows, if there are enough rows to judge."""
     return (count_varying(rows) < a_few) & (len(rows) >= FEWEST_TO_JUDGE)
+
+
+def steadied(rows: Array, policy: Policy) -> Array:
+    """A target site's columns, which no screening has seen, with the nearly constant made so."""
+    flat = count_varying(rows) < policy.a_few(len(rows))
+    return np.where(flat, np.quantile(rows, 0.5, axis=0, method="lower"), rows)
 
 
 def extremity(rows: Array) -> Array:

@@ -7,17 +7,10 @@ from pydantic import Field, PositiveInt
 
 from multibrain_core.data.sample import MemberSample
 from multibrain_core.numerics.design import with_intercept
-from multibrain_core.privacy.identifying_columns import count_varying
+from multibrain_core.privacy.identifying_columns import steadied
 from multibrain_core.statistics.base import PREDICTORS, Reach, Statistic
 from multibrain_core.statistics.gradients.logistic import LossGradient, round_gradient
-from multibrain_core.statistics.releases import (
-    Counts,
-    PerColumn,
-    Releases,
-    Scalars,
-    Sizes,
-    Vectors,
-)
+from multibrain_core.statistics.releases import Counts, PerColumn, Releases, Scalars, Sizes, Vectors
 from multibrain_core.values import Array
 
 
@@ -43,11 +36,8 @@ class TargetSums(Statistic[Centre]):
         return {"people": Counts(), "sums": PerColumn()}
 
     def compute(self, sample: MemberSample) -> Centre:
-        x = sample.x[:, : self.features]
-        # No screening has seen a target site's columns, and one may be about a few people.
-        flat = count_varying(x) < sample.policy.a_few(len(x))
-        usual = np.quantile(x, 0.5, axis=0, method="lower")
-        return Centre(len(x), np.where(flat, usual, x).sum(axis=0))
+        x = steadied(sample.x[:, : self.features], sample.policy)
+        return Centre(len(x), x.sum(axis=0))
 
 
 class RatioGradient(Statistic[LossGradient]):

@@ -11,13 +11,7 @@ import numpy as np
 from multibrain_core.data.sample import MemberSample
 from multibrain_core.numerics.combat_model import Reference
 from multibrain_core.numerics.design import with_intercept
-from multibrain_core.statistics.base import (
-    ALL_COLUMNS,
-    Gradient,
-    Reach,
-    Statistic,
-    Total,
-)
+from multibrain_core.statistics.base import ALL_COLUMNS, Gradient, Reach, Statistic, Total
 from multibrain_core.statistics.gradients.logistic import (
     Concentration,
     LossGradient,
@@ -25,12 +19,7 @@ from multibrain_core.statistics.gradients.logistic import (
     round_gradient,
 )
 from multibrain_core.statistics.gradients.selector import pointwise_loss
-from multibrain_core.statistics.releases import (
-    Releases,
-    Scalars,
-    Sizes,
-    Vectors,
-)
+from multibrain_core.statistics.releases import Releases, Scalars, Sizes, Vectors
 from multibrain_core.values import Array
 
 
@@ -62,11 +51,10 @@ class HarmonisedResiduals(_OnHarmonised[Concentration]):
     total = Concentration
 
     def releases(self, sizes: Sizes) -> Releases:
-        return {"weights": Scalars(), "squares": Scalars()}
+        return {"sums": Scalars(), "squares": Scalars()}
 
     def compute(self, sample: MemberSample) -> Concentration:
-        sizes = np.linalg.norm(self.errors(sample)[2], axis=1)
-        return Concentration(sizes.sum(), np.sum(sizes**2))
+        return Concentration.of(np.linalg.norm(self.errors(sample)[2], axis=1))
 
 
 class HarmonisedGradient(Gradient[LossGradient], _OnHarmonised[LossGradient]):

@@ -8,19 +8,8 @@ from scipy.special import log_softmax
 
 from multibrain_core.data.sample import MemberSample
 from multibrain_core.numerics.design import contrasts, with_intercept
-from multibrain_core.statistics.base import (
-    ALL_COLUMNS,
-    Gradient,
-    Reach,
-    Statistic,
-    Total,
-)
-from multibrain_core.statistics.releases import (
-    Releases,
-    Scalars,
-    Sizes,
-    Vectors,
-)
+from multibrain_core.statistics.base import ALL_COLUMNS, Gradient, Reach, Statistic, Total
+from multibrain_core.statistics.releases import Releases, Scalars, Sizes, Vectors
 from multibrain_core.study.schema import Study
 from multibrain_core.values import Array
 
@@ -76,14 +65,19 @@ class _Logistic(Statistic[Total]):
 
 
 class Concentration(NamedTuple):
-    """The sum of people's weights and of their squares, for the effective sample size."""
+    """The sums of some weights over people, and of their squares."""
 
-    weights: float
-    squares: float
+    sums: Array
+    squares: Array
+
+    @classmethod
+    def of(cls, weights: Array) -> "Concentration":
+        return cls(weights.sum(axis=0), np.sum(weights**2, axis=0))
 
     @property
     def effective_size(self) -> float:
-        return self.weights**2 / self.squares if self.squares else 0
+        """On how many people the most concentrated of them rests."""
+        return np.min(self.sums**2 / np.where(self.squares > 0, self.squares, np.inf))
 
 
 class LogisticResiduals(_Logistic[Concentration]):
@@ -93,12 +87,11 @@ class LogisticResiduals(_Logistic[Concentration]):
     total = Concentration
 
     def releases(self, sizes: Sizes) -> Releases:
-        return {"weights": Scalars(), "squares": Scalars()}
+        return {"sums": Scalars(), "squares": Scalars()}
 
     def compute(self, sample: MemberSample) -> Concentration:
         _, log_p = self.log_probabilities(sample)
-        errors = -np.expm1(np.sum(sample.outcomes * log_p, axis=1))
-        return Concentration(errors.sum(), np.sum(errors**2))
+        return Concentration.of(-np.expm1(np.sum(sample.outcomes * log_p, axis=1)))
 
 
 class LogisticGradient(Gradient[LossGradient], _Logistic[LossGradient]):

@@ -12,20 +12,9 @@ from scipy.special import logsumexp, softmax
 from multibrain_core.data.mixture import FAMILIES, Mixture
 from multibrain_core.data.sample import MemberSample
 from multibrain_core.numerics.design import with_intercept
-from multibrain_core.statistics.base import (
-    ALL_COLUMNS,
-    Gradient,
-    Reach,
-    Statistic,
-    Total,
-)
-from multibrain_core.statistics.gradients.logistic import bounded, round_gradient
-from multibrain_core.statistics.releases import (
-    Releases,
-    Scalars,
-    Sizes,
-    Vectors,
-)
+from multibrain_core.statistics.base import ALL_COLUMNS, Gradient, Reach, Statistic, Total
+from multibrain_core.statistics.gradients.logistic import Concentration, bounded, round_gradient
+from multibrain_core.statistics.releases import Releases, Scalars, Sizes, Vectors
 from multibrain_core.values import Array
 
 
@@ -52,7 +41,7 @@ class Likelihood(NamedTuple):
 
     @property
     def effective_size(self) -> float:
-        return np.min(self.sums**2 / np.where(self.squares > 0, self.squares, np.inf))
+        return Concentration(self.sums, self.squares).effective_size
 
 
 class MixtureLikelihood(_Expectation[Likelihood]):
@@ -75,9 +64,7 @@ class MixtureLikelihood(_Expectation[Likelihood]):
         variances = components * (1 - components), families.prod(axis=1)
         factors = np.column_stack([components, errors, *variances])
         tempered = logsumexp(self.sharpness * self.mixture.log_joint(sample), axis=(1, 2))
-        return Likelihood(
-            tempered.sum() / self.sharpness, factors.sum(axis=0), np.sum(factors**2, axis=0)
-        )
+        return Likelihood(tempered.sum() / self.sharpness, *Concentration.of(factors))
 
 
 class Expected(NamedTuple):

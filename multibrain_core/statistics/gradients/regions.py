@@ -11,21 +11,9 @@ from pydantic import Field, PositiveInt
 
 from multibrain_core.data.sample import MemberSample
 from multibrain_core.numerics.design import with_intercept
-from multibrain_core.statistics.base import (
-    ALL_COLUMNS,
-    Gradient,
-    Reach,
-    Statistic,
-    Total,
-)
-from multibrain_core.statistics.gradients.logistic import LossGradient, bounded
-from multibrain_core.statistics.releases import (
-    Counts,
-    Releases,
-    Scalars,
-    Sizes,
-    Vectors,
-)
+from multibrain_core.statistics.base import ALL_COLUMNS, Gradient, Reach, Statistic, Total
+from multibrain_core.statistics.gradients.logistic import Concentration, LossGradient, bounded
+from multibrain_core.statistics.releases import Counts, Releases, Scalars, Sizes, Vectors
 from multibrain_core.values import Array
 
 
@@ -60,8 +48,7 @@ class Margins(NamedTuple):
 
     @property
     def effective_size(self) -> float:
-        outside = self.sums**2 / np.where(self.squares > 0, self.squares, np.inf)
-        return min(self.inside.min(), outside.min())
+        return min(self.inside.min(), Concentration(self.sums, self.squares).effective_size)
 
 
 class RegionResiduals(_Regional[Margins]):
@@ -76,7 +63,7 @@ class RegionResiduals(_Regional[Margins]):
 
     def compute(self, sample: MemberSample) -> Margins:
         sizes = np.abs(self.excess(sample)[1])
-        return Margins(np.sum(sizes == 0, axis=0), sizes.sum(axis=0), np.sum(sizes**2, axis=0))
+        return Margins(np.sum(sizes == 0, axis=0), *Concentration.of(sizes))
 
 
 class RegionGradient(Gradient[LossGradient], _Regional[LossGradient]):

@@ -12,7 +12,7 @@ from scipy.special import expit, log_softmax
 
 from multibrain_core.data.sample import MemberSample
 from multibrain_core.numerics.design import contrasts, with_intercept
-from multibrain_core.privacy.identifying_columns import count_varying
+from multibrain_core.privacy.identifying_columns import steadied
 from multibrain_core.statistics.base import (
     ALL_COLUMNS,
     PREDICTORS,
@@ -21,13 +21,13 @@ from multibrain_core.statistics.base import (
     Statistic,
     Total,
 )
-from multibrain_core.statistics.gradients.logistic import LossGradient, bounded, round_gradient
-from multibrain_core.statistics.releases import (
-    Releases,
-    Scalars,
-    Sizes,
-    Vectors,
+from multibrain_core.statistics.gradients.logistic import (
+    Concentration,
+    LossGradient,
+    bounded,
+    round_gradient,
 )
+from multibrain_core.statistics.releases import Releases, Scalars, Sizes, Vectors
 from multibrain_core.values import Array
 
 
@@ -65,10 +65,7 @@ class SelectorGradient(_Selecting[LossGradient]):
 
     def compute(self, sample: MemberSample) -> LossGradient:
         x, is_target_site = self.features(sample), not sample.is_source
-        if is_target_site:
-            # No screening has seen a target site's columns, and one may be about a few people.
-            flat = count_varying(x) < sample.policy.a_few(len(x))
-            x[:, flat] = np.quantile(x[:, flat], 0.5, axis=0, method="lower")
+        x = steadied(x, sample.policy) if is_target_site else x
         scores = x @ self.selector
         within = scores.clip(-self.bound, self.bound)
         logits = within + self.log_odds
@@ -95,32 +92,20 @@ class _Weighting(_Selecting[Total]):
         return weights, self.power * weights * (1 - levelled**2)
 
 
-class WeightSums(NamedTuple):
-    """Of the factors on people's rows in `WeightedLoss.gradient`, then in `in_selector`."""
-
-    sums: Array
-    squares: Array
-
-    @property
-    def effective_size(self) -> float:
-        return np.min(self.sums**2 / np.where(self.squares > 0, self.squares, np.inf))
-
-
-class WeightedResiduals(_Weighting[WeightSums]):
+class WeightedResiduals(_Weighting[Concentration]):
     """A few sums of a weighted model's errors, which show on how many people they fall."""
 
     kind: Literal["weighted-residuals"] = "weighted-residuals"
-    total = WeightSums
+    total = Concentration
 
     def releases(self, sizes: Sizes) -> Releases:
         return {"sums": Scalars(3), "squares": Scalars(3)}
 
-    def compute(self, sample: MemberSample) -> WeightSums:
+    def compute(self, sample: MemberSample) -> Concentration:
         weights, slopes = self.importance(sample)
         losses, residuals = pointwise_loss(with_intercept(sample.x) @ self.coefficients, sample)
         factors = np.array([weights * np.linalg.norm(residuals, axis=1), slopes, slopes * losses])
-        factors = factors if self.joint else factors[:1]
-        return WeightSums(factors.sum(axis=1), np.sum(factors**2, axis=1))
+        return Concentration.of((factors if self.joint else factors[:1]).T)
 
 
 class WeightedLoss(NamedTuple):

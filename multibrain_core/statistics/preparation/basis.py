@@ -6,16 +6,8 @@ from pydantic import PositiveInt
 
 from multibrain_core.data.sample import MemberSample, Reads
 from multibrain_core.privacy.identifying_columns import MANY, influence
-from multibrain_core.statistics.base import (
-    Reach,
-    Stage,
-    Statistic,
-)
-from multibrain_core.statistics.releases import (
-    Releases,
-    Sizes,
-    Vectors,
-)
+from multibrain_core.statistics.base import Reach, Stage, Statistic
+from multibrain_core.statistics.releases import Releases, Sizes, Vectors
 from multibrain_core.study.schema import Study
 from multibrain_core.values import Array
 

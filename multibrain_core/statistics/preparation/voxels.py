@@ -11,21 +11,8 @@ from pydantic import PositiveFloat, PositiveInt
 
 from multibrain_core.data.sample import ImageSample, Reads
 from multibrain_core.images.blocks import VoxelBlock, VoxelRange
-from multibrain_core.statistics.base import (
-    PREDICTORS,
-    Reach,
-    Stage,
-    Statistic,
-    Total,
-)
-from multibrain_core.statistics.releases import (
-    Flags,
-    Matrix,
-    PerColumn,
-    Releases,
-    Sizes,
-    Vectors,
-)
+from multibrain_core.statistics.base import PREDICTORS, Reach, Stage, Statistic, Total
+from multibrain_core.statistics.releases import Flags, Matrix, PerColumn, Releases, Sizes, Vectors
 from multibrain_core.study.schema import Study
 from multibrain_core.values import Array, VoxelArray
 

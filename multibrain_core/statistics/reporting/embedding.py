@@ -10,19 +10,8 @@ import numpy as np
 
 from multibrain_core.data.sample import MemberSample
 from multibrain_core.numerics.combat_model import Reference
-from multibrain_core.statistics.base import (
-    PREDICTORS,
-    Reach,
-    Statistic,
-    Total,
-)
-from multibrain_core.statistics.releases import (
-    Counts,
-    Embedding,
-    Releases,
-    Scalars,
-    Sizes,
-)
+from multibrain_core.statistics.base import PREDICTORS, Reach, Statistic, Total
+from multibrain_core.statistics.releases import Counts, Embedding, Releases, Scalars, Sizes
 from multibrain_core.study.schema import Study
 from multibrain_core.values import Array
 

@@ -12,19 +12,8 @@ from pydantic import Field, NonNegativeInt
 from scipy.stats import rankdata
 
 from multibrain_core.data.sample import HeldOutSample, Reads
-from multibrain_core.statistics.base import (
-    Reach,
-    Stage,
-    Statistic,
-    Total,
-)
-from multibrain_core.statistics.releases import (
-    Counts,
-    Flags,
-    Releases,
-    Scalars,
-    Sizes,
-)
+from multibrain_core.statistics.base import Reach, Stage, Statistic, Total
+from multibrain_core.statistics.releases import Counts, Flags, Releases, Scalars, Sizes
 from multibrain_core.study.schema import Study
 from multibrain_core.values import Array, Mask
 

@@ -7,11 +7,7 @@ import numpy as np
 from multibrain_core.data.sample import MemberSample
 from multibrain_core.numerics.design import with_intercept
 from multibrain_core.statistics.base import ALL_COLUMNS, Reach, Statistic
-from multibrain_core.statistics.releases import (
-    PerColumn,
-    Releases,
-    Sizes,
-)
+from multibrain_core.statistics.releases import PerColumn, Releases, Sizes
 from multibrain_core.study.schema import Study
 from multibrain_core.values import Array
 

@@ -8,12 +8,7 @@ from multibrain_core.data.kernels import measures, smooth_basis
 from multibrain_core.data.sample import MemberSample
 from multibrain_core.privacy.policy import PEOPLE_PER_DIMENSION
 from multibrain_core.statistics.base import ALL_COLUMNS, Reach, Statistic
-from multibrain_core.statistics.releases import (
-    PerCell,
-    Releases,
-    Scalars,
-    Sizes,
-)
+from multibrain_core.statistics.releases import PerCell, Releases, Scalars, Sizes
 from multibrain_core.statistics.sums.moments import about_a_few
 from multibrain_core.values import Array, Indices
 

@@ -8,14 +8,7 @@ from multibrain_core.data.sample import MemberSample
 from multibrain_core.numerics.moments import Moments
 from multibrain_core.privacy.identifying_columns import count_varying
 from multibrain_core.statistics.base import ALL_COLUMNS, Reach, Statistic
-from multibrain_core.statistics.releases import (
-    Counts,
-    Flags,
-    Matrix,
-    PerColumn,
-    Releases,
-    Sizes,
-)
+from multibrain_core.statistics.releases import Counts, Flags, Matrix, PerColumn, Releases, Sizes
 from multibrain_core.study.schema import Study
 from multibrain_core.values import Array, Mask
 

@@ -15,12 +15,7 @@ import numpy as np
 from multibrain_core.data.kernels import measures, signed, squared_distances, units
 from multibrain_core.data.sample import MemberSample
 from multibrain_core.statistics.base import ALL_COLUMNS, Reach, Statistic
-from multibrain_core.statistics.releases import (
-    CellMeans,
-    PerCell,
-    Releases,
-    Sizes,
-)
+from multibrain_core.statistics.releases import CellMeans, PerCell, Releases, Sizes
 from multibrain_core.study.schema import Study
 from multibrain_core.values import Array, Indices
 

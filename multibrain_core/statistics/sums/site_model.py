@@ -8,11 +8,7 @@ from scipy.optimize import brentq
 from multibrain_core.data.sample import MemberSample
 from multibrain_core.privacy.policy import PEOPLE_PER_DEGREE_OF_FREEDOM
 from multibrain_core.statistics.base import ALL_COLUMNS, Reach, Statistic
-from multibrain_core.statistics.releases import (
-    PerColumn,
-    Releases,
-    Sizes,
-)
+from multibrain_core.statistics.releases import PerColumn, Releases, Sizes
 from multibrain_core.statistics.sums.moments import about_a_few
 from multibrain_core.values import Array
 

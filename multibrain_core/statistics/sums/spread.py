@@ -6,11 +6,7 @@ import numpy as np
 
 from multibrain_core.data.sample import MemberSample, Reads
 from multibrain_core.statistics.base import Reach, Statistic
-from multibrain_core.statistics.releases import (
-    Releases,
-    Scalars,
-    Sizes,
-)
+from multibrain_core.statistics.releases import Releases, Scalars, Sizes
 from multibrain_core.statistics.sums.moments import about_a_few
 from multibrain_core.values import Array
 
