@@ -209,3 +209,23 @@ def test_a_site_that_never_answers_is_named(consortium, homes, monkeypatch):
     job = Job(study=consortium.study, sites=tuple(homes), deadline=0.05)
     with pytest.raises(MultibrainError, match="No answer from 'south' within"):
         conduct(grid, job, lambda *_: None)
+
+
+@pytest.mark.slow
+def test_one_answer_approves_a_study_and_accepts_a_change(consortium, homes):
+    approve_everywhere(consortium.study, homes.values())
+    attempt(consortium.study, homes)
+    for name in ("north", "south"):
+        (homes[name].folder / "site.toml").write_text(f'exclude = ["{name}-0003"]')
+    study = consortium.study.replace(title="Again")
+    with pytest.raises(WaitsError):
+        attempt(study, homes)
+    assert "ONE PERSON" in site("approve", homes["north"], answer="y\n").output
+    for name in ("east", "south"):
+        site("approve", homes[name], "--yes")
+    before = {name: released(home) for name, home in homes.items()}
+    with pytest.raises(InputError, match=r"^Site 'south' would refuse: .* beside study 'age, "):
+        attempt(study, homes)
+    assert before == {name: released(home) for name, home in homes.items()}
+    site("accept", homes["south"], answer="y\n")
+    assert attempt(study, homes).results.sites["north"].people == 89
