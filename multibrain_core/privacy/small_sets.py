@@ -57,7 +57,8 @@ def few_combined(own: Array, earlier: Sequence[Array], minimum: int) -> Iterator
     candidates = np.sum(basis**2, axis=1) > 1 / (2 * minimum)
     for weights in _sparsest(*known, np.ones(len(own)), candidates):
         within = _standing_out(weights[:, None], most, odds)[:, 0]
-        if within.any() and _is_new(weights, within, known):
+        by_chance = within.any() and _is_a_level(weights, within, np.hstack([own, *earlier]))
+        if within.any() and not by_chance and _is_new(weights, within, known):
             yield within, _closest(weights, own, earlier)
 
 
@@ -130,6 +131,18 @@ def _is_new(weights: Array, within: Mask, spans: tuple[Array, Array]) -> bool:
     alone = weights * within
     reached = np.linalg.norm(weights - alone) + NEGLIGIBLE
     return all(_distance(alone, span) > 2 * reached for span in spans)
+
+
+def _is_a_level(weights: Array, within: Mask, columns: Array) -> bool:
+    """Whether these are uneven weights on at least half of one level, such as a site's few women.
+
+    Other columns can always cancel some of so few. That is no identity, so it leaves the level's
+    people at the other sites in the total, and rule 1 has counted those.
+    """
+    levels = columns[:, np.isin(columns, (0, 1)).all(axis=0)] > 0
+    levels = np.hstack([levels, ~levels & columns.any(axis=1, keepdims=True)])
+    mostly = levels[within].all(axis=0) & (levels.sum(axis=0) <= 2 * within.sum())
+    return bool(mostly.any() and np.ptp(weights[within]) > 10 * NEGLIGIBLE)
 
 
 def _closest(weights: Array, own: Array, earlier: Sequence[Array]) -> int:

@@ -13,6 +13,7 @@ from multibrain_client.disclosure.history.exposure import DiffersError
 from multibrain_client.reading import read_site
 from multibrain_client.reading.frozen import data_folder, freeze
 from multibrain_core.errors import MultibrainError
+from multibrain_core.privacy.small_sets import few_combined
 from multibrain_core.protocol.enrolment import study_name
 from multibrain_simulations.cohort import generate
 
@@ -189,6 +190,19 @@ def test_gradients_are_counted_across_studies_but_not_for_a_repeat(federation, m
     federation.run(later)
     with pytest.raises(DiffersError, match="lasting allowance"):
         federation.run(later.replace(seed=2))
+
+
+def test_a_sites_few_women_are_no_finding_but_a_broken_identity_among_them_is():
+    rng = np.random.default_rng(0)
+    one, age, woman = np.ones(36), rng.uniform(8, 18, 36), 1.0 * (np.arange(36) < 7)
+    patient = 1.0 * (np.arange(36) % 2)
+    earlier = np.column_stack([one, woman, patient, woman * patient])
+    assert not list(few_combined(np.column_stack([one, age, woman, woman * age]), [earlier], 10))
+
+    recoded = woman * (1 - patient)
+    recoded[0] = 0
+    found = few_combined(np.column_stack([one, recoded]), [earlier], 10)
+    assert {tuple(np.flatnonzero(within)) for within, _ in found} == {(0,)}
 
 
 def test_a_protected_label_decides_no_refusal(federation):
