@@ -35,14 +35,15 @@ class Records:
     scanners: Mapping[str | tuple[str, str], str] = field(default_factory=dict)
     """Each subject's scanner, if the site names them. With `sessions`, each scan's."""
     visits: "Records | None" = None
-    """In a study of all visits, every scan of these people, with one row a scan.
+    """In a study of all visits or for a saved model, every scan of these people, with a row each.
 
     A person's scans are together and in order, and the first is their row here.
     """
     sessions: tuple[str, ...] = ()
     """Each row's session, in the records that are another's `visits`."""
     predicted_only: frozenset[str] = frozenset()
-    """Subjects at a level in the study's `predict_only`. They have no label."""
+    """Subjects at a level in the study's `predict_only`, who have no label, and for a saved model
+    those outside its `[include]`."""
     reference: frozenset[str] = frozenset()
     """Subjects whom site.toml names as known members of the reference class."""
     expected_rates: tuple[float, ...] = ()

@@ -46,9 +46,11 @@ def write_exports(
         for name, columns, values in _tables(records, result, wanted):
             shown = ~np.isnan(values).all(axis=1)
             cells = np.where(np.isnan(values), None, values)[shown]  # type: ignore[call-overload]
-            rows = ([s, *row] for s, row in zip(result.subjects[shown], cells, strict=True))
-            write_table(folder / name, ["subject", *columns], rows)
-            count = f"{name} holds {shown.sum()} of {len(values)} subjects."
+            keys = [result.subjects, np.array(result.sessions)][: 2 if result.sessions else 1]
+            rows = np.column_stack([*(key[shown] for key in keys), cells]).tolist()
+            write_table(folder / name, [*("subject", "session")[: len(keys)], *columns], rows)
+            unit = "scans" if result.sessions else "subjects"
+            count = f"{name} holds {shown.sum()} of {len(values)} {unit}."
             notes.append(count + CAVEATS.get(name, ""))
     return notes
 

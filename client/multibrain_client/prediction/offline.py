@@ -16,7 +16,12 @@ from multibrain_client.data.columns import check_units, usable
 from multibrain_client.data.records import Records
 from multibrain_client.prediction.exports import write_exports
 from multibrain_client.prediction.outputs import reading_notes, write_predictions
-from multibrain_client.prediction.predicting import Predicted, PredictionRows, predict_site
+from multibrain_client.prediction.predicting import (
+    Predicted,
+    PredictionRows,
+    predict_scans,
+    predict_site,
+)
 from multibrain_client.reading import read_site, site_files, site_images
 from multibrain_client.voxels.harmonised import FOLDER
 from multibrain_client.voxels.reducer import Reducer
@@ -51,16 +56,21 @@ def predict_folder(model: Path, folder: Path, out: Path, save_adapted: Path | No
         reducer = Reducer.of(model, file, records)
         records = reducer.reduce(remember=bool(save_adapted))
         basis = {Path(reducer.basis.name): reducer.basis}
-    result = predict_site(file, records)
+    result = predict_scans(file, records)
     with table.staging() as stage:
-        write_predictions(stage / out.name, [PredictionRows.of(result)], file.study.classes)
+        write_predictions(stage / out.name, [PredictionRows.marked(result)], file.study.classes)
     if save_adapted:
         with writing(save_adapted), TemporaryDirectory() as temporary:
             result.adapted.save(Path(temporary, save_adapted.name))
             # Another model there may need an earlier basis.
             adapted.publish(files_in(Path(temporary)) | basis, move=False, spare=["*"])
-    done = f"Wrote {len(result.subjects)} predictions to {out}."
-    return [*reading_notes(records), _how(file, result), *result.remarks, done]
+    said = [*reading_notes(records), _how(file, result), *result.remarks]
+    if used := result.label_used.sum():
+        said.append(
+            f"The model has seen the labels of {used} rows, marked under label_used, and may fit "
+            "them too well; score it with `multibrain evaluate`."
+        )
+    return [*said, f"Wrote {len(result.subjects)} predictions to {out}."]
 
 
 def export_folder(model: Path, folder: Path, out: Path) -> list[str]:
@@ -84,8 +94,10 @@ def _export(model: Path, file: ModelFile, records: Records, folder: Path) -> lis
         if file.method == "combat":
             return [reducer.export(folder)]
         records = reducer.reduce(remember=False)
-    result = predict_site(file, records)
-    if not (written := write_exports(folder, records, [result], get_args(Export))):
+    result = predict_scans(file, records)
+    if not (
+        written := write_exports(folder, records.visits or records, [result], get_args(Export))
+    ):
         raise InputError(
             f"{model} gives neither harmonised features nor latent coordinates; "
             "use the model of combat or bayesian-cca."
@@ -113,7 +125,9 @@ def evaluate_folder(model: Path, folder: Path) -> Evaluation:
     """Score the predictions that the model would have made before the labels arrived."""
     file, records = _open(model, folder)
     rows = usable(records)
-    scored = (~np.isnan(records.y) & ~records.among(records.reference))[rows]
+    scored = (~np.isnan(records.y) & ~records.among(records.reference | records.predicted_only))[
+        rows
+    ]
     if not scored.any():
         raise records.fault(file.study.target, "no subject has a label to score against; add some.")
     if file.space.images:
@@ -124,12 +138,14 @@ def evaluate_folder(model: Path, folder: Path) -> Evaluation:
         y=records.y[rows],
         truth=records.y[rows],
         stratum=np.unique(records.scanner[rows], return_inverse=True)[1],
-        predictions={file.method: result.predictions},
+        predictions={file.method: result.blind},
     ).only(scored)
     details = ClassScores if file.study.classes else RegressionScores
     loss = Losses(scored=(file.method,)).compute(sample)
     detail = details(scored=(file.method,)).compute(sample)
     remarks = [*reading_notes(records), *result.remarks]
+    if records.visits:
+        remarks.append(f"Scored one scan a person, as the study did (visit {file.study.visit!r}).")
     if result.sample.is_source or file.adaptation:
         remarks.append("This model may have seen these labels, which would flatter its scores.")
     return Evaluation(
@@ -144,7 +160,8 @@ def _open(model: Path, folder: Path) -> tuple[ModelFile, Records]:
     file = ModelFile.load(model)
     used = tuple(covariate.name for covariate in file.space.layout.covariates)
     levels = {name: given for name, given in file.study.levels.items() if name in used}
-    records = read_site(folder, file.study.replace(covariates=used, adjust_for=(), levels=levels))
+    study = file.study.replace(covariates=used, adjust_for=(), levels=levels)
+    records = read_site(folder, study, everyone=True)
     check_units(records, file.study, file.space.layout)
     return file, records
 
@@ -166,7 +183,8 @@ def _how(file: ModelFile, result: Predicted) -> str:
     same = all(fitted.to_bytes() == file.fitted.to_bytes() for fitted in scanners.values())
     if same or (not result.labelled.any() and np.array_equal(result.predictions, result.unadapted)):
         return f"Used {file.method} as it is: it had nothing to adapt to here."
+    people, labelled = set(result.subjects), set(result.subjects[result.labelled])
     return (
-        f"Adapted {file.method} to site {result.sample.site!r} from its {len(result.subjects)} "
-        f"subjects, {result.labelled.sum()} of them labelled."
+        f"Adapted {file.method} to site {result.sample.site!r} from its {len(people)} subjects, "
+        f"{len(labelled)} of them labelled."
     )

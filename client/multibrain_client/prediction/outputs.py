@@ -28,12 +28,13 @@ def tabulate(
     header = ["subject", "method", "prediction", *spread]
     if any(rows.unadapted is not None for rows in methods):
         header += [f"unadapted_{name}" for name in classes]
+    header += dict.fromkeys(name for rows in methods for name in rows.marks)
     lines: list[list[str | float]] = []
-    for method, subjects, predictions, unadapted in methods:
+    for method, subjects, predictions, unadapted, marks in methods:
         numbers = predictions if unadapted is None else np.hstack([predictions, unadapted])
-        for subject, row in zip(subjects, numbers.tolist(), strict=True):
+        for subject, row, *own in zip(subjects, numbers.tolist(), *marks.values(), strict=True):
             choice = [classes[np.argmax(row[: len(classes)])]] if classes else []
-            lines.append([subject, method, *choice, *row])
+            lines.append([subject, method, *choice, *row, *own])
     return header, lines
 
 
@@ -54,7 +55,8 @@ def write_results(
     results = [predict_site(file, records) for file in files]
     classes = files[0].study.classes
     validation = held_out or [
-        PredictionRows.of(r, r.labelled)._replace(unadapted=None) for r in results
+        PredictionRows(r.adapted.method, r.subjects[r.labelled], r.blind[r.labelled])
+        for r in results
     ]
     write_predictions(folder / "validation.csv", validation, classes)
     predictions = [PredictionRows.of(result, ~result.labelled) for result in results]
@@ -64,6 +66,11 @@ def write_results(
     for name in () if records.scans else adapted:
         adapted[name].save(folder / "adapted" / f"{name}.npz")
     notes = [*notes, *write_exports(folder, records, results, files[0].study.export)]
+    if results[0].labelled.any() and not results[0].labelled.all():
+        notes.append(
+            "validation.csv and predictions.csv come from different fits, so do not compare their "
+            'people; use `multibrain predict`, or for gaps the analysis "brain-age".'
+        )
     notes = [*reading_notes(records), *notes, *(line for r in results for line in r.remarks)]
     notes = list(dict.fromkeys(notes))
     write_whole(folder / "notes.txt", "".join(f"{note}\n" for note in notes).encode())

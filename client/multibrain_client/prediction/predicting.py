@@ -1,7 +1,8 @@
-"""Apply models to a site's people, a scanner at a time. No label informs its own prediction."""
+"""Apply models to a site's people, a scanner at a time. All on one scanner are predicted alike."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -28,9 +29,15 @@ class Predicted:
     """One model's predictions for a site's people, and the model as adapted to them."""
 
     subjects: NDArray[np.object_]
+    sessions: tuple[str, ...]
+    """Each row's, if the rows are scans and not people."""
     sample: Sample
     labelled: Mask
     predictions: Array
+    blind: Array
+    """The same with no label adapting the model. Only these may be scored against the labels."""
+    label_used: Mask
+    """Whose own label the model has learned from or been adapted with."""
     unadapted: Array
     adapted: ModelFile
     """Predicts this site's later subjects one at a time."""
@@ -44,6 +51,8 @@ class PredictionRows(NamedTuple):
     subjects: Iterable[str]
     predictions: Array
     unadapted: Array | None = None
+    marks: Mapping[str, Sequence[str | int]] = {}
+    """Further columns, which tell the lines apart."""
 
     @classmethod
     def of(cls, predicted: Predicted, rows: Mask | slice = slice(None)) -> "PredictionRows":
@@ -53,6 +62,29 @@ class PredictionRows(NamedTuple):
             predicted.predictions[rows],
             predicted.unadapted[rows] if predicted.sample.target.classes else None,
         )
+
+    @classmethod
+    def marked(cls, predicted: Predicted) -> "PredictionRows":
+        """All lines, with any sessions, and a mark on those whose own label was used."""
+        marks: dict[str, Sequence[str | int]] = {}
+        if predicted.sessions:
+            marks["session"] = predicted.sessions
+        if predicted.label_used.any():
+            marks["label_used"] = predicted.label_used.astype(int).tolist()
+        return cls.of(predicted)._replace(marks=marks)
+
+
+def predict_scans(file: ModelFile, records: Records) -> Predicted:
+    """Predict every scan, with the model as adapted to one scan a person."""
+    people = predict_site(file, records)
+    if not records.visits:
+        return people
+    scans = predict_site(people.adapted, records.visits)
+    return replace(
+        scans,
+        label_used=np.isin(scans.subjects, people.subjects[people.label_used]),
+        remarks=list(dict.fromkeys([*people.remarks, *scans.remarks])),
+    )
 
 
 def predict_site(file: ModelFile, records: Records) -> Predicted:
@@ -83,6 +115,7 @@ def predict_site(file: ModelFile, records: Records) -> Predicted:
     in_study = ~records.among(records.predicted_only)[rows] & ordinary
 
     predictions, scanners = blank_predictions(sample), dict(adaptation.scanners)
+    blind = blank_predictions(sample)
     remarks += [*outliers.remarks(columns, space, subjects, outlying), *_labels_beyond(sample)]
     remarks += [] if sample.is_source else outliers.beyond_the_sources(columns, space)
     for name in np.unique(scanner).tolist():
@@ -92,20 +125,23 @@ def predict_site(file: ModelFile, records: Records) -> Predicted:
         if fresh:
             scanners[name] = file.fitted.adapt(guides)
         fitted = scanners.get(name, file.fitted)
-        predictions[here] = fitted.predict(sample.only(here))
-        if fresh and (known := here & labelled).any():
+        predictions[here] = blind[here] = fitted.predict(sample.only(here))
+        if fresh and guides.labelled.any():
             without_labels = file.fitted.adapt(
                 guides.with_labels(np.zeros(len(guides), dtype=bool))
             )
-            predictions[known] = without_labels.predict(sample.only(known))
+            blind[here] = without_labels.predict(sample.only(here))
         where = f"{file.method}, scanner {name!r}" if name else file.method
         remarks += [f"{where}: {remark}" for remark in fitted.remarks(guides)]
     voxels = {**records.voxel_effects, **adaptation.voxels}
     return Predicted(
         subjects=subjects,
+        sessions=tuple(compress(records.sessions, rows)),
         sample=sample,
         labelled=labelled,
         predictions=predictions,
+        blind=blind,
+        label_used=labelled & in_study & (sample.is_source | (predictions != blind).any(axis=1)),
         unadapted=file.fitted.predict(sample),
         adapted=file.replace(adaptation=adaptation.replace(scanners=scanners, voxels=voxels)),
         remarks=remarks,

@@ -74,19 +74,18 @@ class Contents:
         scans = JoinedScans.of(self.parts)
         selection = Selection(self.parts, scans, self.choice)
         selection.exclude(self.excluded)
-        selection.include()
+        every, outside = selection.select()
+        records = self._records(site, selection.scans, list(selection.scans.people), outside)
         visits = None
-        if self.choice.study.every_visit:
-            every = selection.every_visit()
-            visits = self._records(site, every, every.pairs)
+        if every is not None:
+            visits = self._records(site, every, every.pairs, outside)
             visits = replace(visits, sessions=tuple(every.sessions))
-        else:
-            selection.one_visit()
-        records = self._records(site, selection.scans, list(selection.scans.people))
         notes = (*self.notes, *unmatched(self.parts, scans), *selection.notes, *records.notes)
         return replace(records, visits=visits, notes=notes, dropped=selection.dropped)
 
-    def _records(self, site: str, scans: JoinedScans, rows: Sequence[str | Scan]) -> Records:
+    def _records(
+        self, site: str, scans: JoinedScans, rows: Sequence[str | Scan], outside: frozenset[str]
+    ) -> Records:
         choice, study = self.choice, self.choice.study
         features = sorted({key for part in self.parts for key in part.features})
         keys = {*features, *choice.names, SCANNER_KEY}
@@ -109,14 +108,18 @@ class Contents:
                 np.array([columns[k].cells for k in features]).T, subjects, features
             ),
             covariates=pd.DataFrame(
-                {name: columns[key].cells for name, key in choice.covariates.items()}, subjects
+                {
+                    n: columns[k].cells if k in columns else np.nan
+                    for n, k in choice.covariates.items()
+                },
+                subjects,
             ),
             target=pd.Series(np.where(other_level, np.nan, labels), subjects, name=study.target),
             policy=Policy(**dict(choice.settings.policy)),
             files={choice.names.get(k, k): c.file for k, c in columns.items() if k != SCANNER_KEY},
             notes=(*_sentences(remarks), *_empty(columns)),
             scanners={row: name for row, name in scanners if isinstance(name, str)},
-            predicted_only=frozenset(people[other_level]),
+            predicted_only=outside.union(people[other_level]),
             reference=self.reference.intersection(people),
             expected_rates=choice.settings.rates(study.classes),
             same_units=choice.settings.same_units,

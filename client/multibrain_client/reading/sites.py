@@ -40,15 +40,17 @@ def read_site(
     name: str | None = None,
     cache: Path | None = None,
     exclude: tuple[str, ...] = (),
+    everyone: bool = False,
 ) -> Records:
     """Read a site's folder, or a single table. The name defaults to the folder's or table's.
 
     Decompressed images stay in `cache` for later studies, or else last as long as the records.
     The IDs in `exclude` are left out too, beside those that site.toml lists.
+    `everyone` is for a saved model: nobody is left out by the study's `[include]` or `visit`.
     """
     name = name or _name(folder)
     with _reading(folder, f"Site {name!r}"):
-        contents, sources = _contents(folder, study, exclude=exclude)
+        contents, sources = _contents(folder, study, exclude=exclude, everyone=everyone)
         records = contents.records(name)
         if sources:
             records = with_images(records, sources, study, Cache(cache))
@@ -69,13 +71,14 @@ def read_split(table: Path, site_column: str, study: Study) -> list[Records]:
     return records
 
 
-def read_frame(frame: pd.DataFrame, study: Study, name: str) -> Records:
+def read_frame(frame: pd.DataFrame, study: Study, name: str, everyone: bool = False) -> Records:
     """Read a table in memory. Its subject IDs are a column, or a named index."""
     with within(f"Site {name!r}", ", "):
         if study.has_images:
             raise InputError("images are read from a site's folder; use `multibrain simulate`.")
         table = from_frame(frame, "its data frame")
-        return without_failed(Contents.of([table], Choice(study, SiteFile())).records(name), study)
+        contents = Contents.of([table], Choice(study, SiteFile(), everyone=everyone))
+        return without_failed(contents.records(name), study)
 
 
 def site_files(folder: Path) -> list[Path]:
@@ -115,11 +118,15 @@ def _name(source: Path) -> str:
 
 
 def _contents(
-    source: Path, study: Study, site_column: str | None = None, exclude: tuple[str, ...] = ()
+    source: Path,
+    study: Study,
+    site_column: str | None = None,
+    exclude: tuple[str, ...] = (),
+    everyone: bool = False,
 ) -> tuple[Contents, list[ScanFiles]]:
     settings = site_settings(source)
     read = with_ids_read(source, settings)
-    choice = Choice(study, read.replace(exclude=(*read.exclude, *exclude)), site_column)
+    choice = Choice(study, read.replace(exclude=(*read.exclude, *exclude)), site_column, everyone)
     paths = table_files(source, settings)
     if study.has_images:
         images = set(_images(source, settings))

@@ -49,11 +49,18 @@ _HEMISPHERE_SUMMARY = re.compile(r"[lr]h_(meanthickness|whitesurfarea)_.*")
 class Choice:
     """The role that a study gives each of a site's columns, and how to read its cells.
 
-    A column's key is its canonical name, after any renaming in site.toml.
+    A column's key is its canonical name, after any renaming in site.toml. `everyone` is for a
+    saved model, which takes every scan and does without the columns that only selected people.
     """
 
-    def __init__(self, study: Study, settings: SiteFile, site_column: str | None = None) -> None:
-        self.study, self.settings = study, settings
+    def __init__(
+        self,
+        study: Study,
+        settings: SiteFile,
+        site_column: str | None = None,
+        everyone: bool = False,
+    ) -> None:
+        self.study, self.settings, self.everyone = study, settings, everyone
         self.target = canonical_column(study.target) if study.target else None
         self.covariates = {name: canonical_column(name) for name in study.extras}
         if self.target in self.covariates.values():

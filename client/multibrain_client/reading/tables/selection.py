@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from functools import cache, partial
-from itertools import groupby
+from itertools import compress, groupby
 
 import numpy as np
 import pandas as pd
@@ -33,6 +33,24 @@ class Selection:
     def exclude(self, excluded: Collection[str | Scan]) -> None:
         gone = [scan in excluded or scan[0] in excluded for scan in self.scans.pairs]
         self._keep(~np.array(gone, dtype=bool), EXCLUDED)
+
+    def select(self) -> tuple[JoinedScans | None, frozenset[str]]:
+        """Keep a scan a person. Return all scans if they are wanted, and who is predicted only."""
+        study = self.choice.study
+        if not self.choice.everyone:
+            self.include()
+            if study.every_visit:
+                return self.every_visit(), frozenset()
+            self.one_visit()
+            return None, frozenset()
+        every, outside = self.everyone()
+        further = len(every) - len(self.scans)
+        if further and study.voxelwise:
+            self.notes.append(
+                f"{further} scans from other visits were left out, as voxels take one a person; "
+                "to use them, list the others under 'exclude' in site.toml and run this again."
+            )
+        return every if study.every_visit or (further and not study.voxelwise) else None, outside
 
     def include(self) -> None:
         for key, rule in self.choice.rules.items():
@@ -65,6 +83,46 @@ class Selection:
         for person, scans in groupby(self.scans.pairs, key=lambda scan: scan[0]):
             sessions = [session for _, session in scans]
             pairs += [(person, session) for session in in_order(sessions) or sessions]
+        return self._keep_first(pairs)
+
+    def everyone(self) -> tuple[JoinedScans, frozenset[str]]:
+        """All the scans, and the people whom the inclusion rules are known to leave out.
+
+        Each person's scans begin with the one that the study would use, and only that is kept.
+        """
+        visit, outside = session_name(self.choice.study.visit), self._outside()
+        pairs: list[Scan] = []
+        for person, scans in groupby(self.scans.pairs, key=lambda scan: scan[0]):
+            sessions = [session for _, session in scans]
+            ordered = [(person, session) for session in in_order(sessions) or sessions]
+            used = min(
+                ordered[:: -1 if visit == "last" else 1],
+                key=lambda scan: (scan in outside, scan[1] != visit),
+            )
+            pairs += [used, *(scan for scan in ordered if scan != used)]
+        every = self._keep_first(pairs)
+        if others := [scan[0] for scan in self.scans.pairs if scan in outside]:
+            self.notes.append(
+                f"{len(others)} subjects are outside the study's inclusion rules ({listed(others)}"
+                "). The model was not made for them, and they do not guide its adaptation."
+            )
+        return every, frozenset(others)
+
+    def _outside(self) -> set[Scan]:
+        """The scans with a value that breaks an inclusion rule. A missing one breaks none."""
+        outside = np.zeros(len(self.scans), dtype=bool)
+        for key, rule in self.choice.rules.items():
+            for column in gather(
+                self.parts, self.scans, [key], partial(as_words, self.choice)
+            ).values():
+                if isinstance(rule, Range):
+                    inside = self._in_range(key, rule)
+                else:
+                    inside = pd.Index(column.cells).isin(list(map(canonical_level, rule)))
+                outside |= ~inside & ~pd.isna(column.cells)
+        return set(compress(self.scans.pairs, outside))
+
+    def _keep_first(self, pairs: list[Scan]) -> JoinedScans:
         every = JoinedScans(*np.array(pairs, dtype=object).reshape(-1, 2).T)
         self.scans = every.take(~pd.Index(every.people).duplicated())
         return every
