@@ -105,7 +105,7 @@ class FinishedStudy:
         Returns
         -------
         pandas.DataFrame
-            The columns of predictions.csv, with a row for each person who has enough values.
+            The columns of predictions.csv, with a row for each scan that has enough values.
 
         Raises
         ------
@@ -118,9 +118,9 @@ class FinishedStudy:
                 f"There is no model {method!r}; choose from {listed(self.models, 20)}."
             )
         file = self.models[method]
-        records = read_frame(frame, file.study, "new site")
+        records = read_frame(frame, file.study, "new site", everyone=True)
         header, lines = tabulate(
-            [PredictionRows.of(predict_records(file, records))], file.study.classes
+            [PredictionRows.marked(predict_records(file, records))], file.study.classes
         )
         return pd.DataFrame(lines, columns=header)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from multibrain_client.data.columns import check_units
 from multibrain_client.data.records import Records
-from multibrain_client.prediction.predicting import Predicted, predict_site
+from multibrain_client.prediction.predicting import Predicted, predict_scans
 from multibrain_core.methods.model_file import ModelFile, StoredModel
 
 
@@ -33,7 +33,7 @@ def load_model(path: str | Path) -> StoredModel:
 def predict_records(file: ModelFile, records: Records) -> Predicted:
     """Predict one site's records, with a warning for each remark of `multibrain predict`."""
     check_units(records, file.study, file.space.layout)
-    predicted = predict_site(file, records)
+    predicted = predict_scans(file, records)
     for remark in predicted.remarks:
         warnings.warn(remark, stacklevel=3)
     return predicted

@@ -63,7 +63,7 @@ class MultiSiteRegressor(RegressorMixin, MultiSiteEstimator):  # type: ignore[mi
         sites : array-like of shape (n_samples,), optional
             Each row's site. By default those in `site_column`, or else all are of one new site.
         y : array-like of shape (n_samples,), optional
-            Any known labels, which sharpen the adaptation for the other rows. NaN for the rest.
+            Any known labels, which sharpen the adaptation for all rows. NaN for the rest.
 
         Returns
         -------
@@ -84,7 +84,7 @@ class MultiSiteRegressor(RegressorMixin, MultiSiteEstimator):  # type: ignore[mi
         sites : array-like of shape (n_samples,), optional
             Each row's site. By default those in `site_column`, or else all are of one new site.
         y : array-like of shape (n_samples,), optional
-            Any known labels, which sharpen the adaptation for the other rows. NaN for the rest.
+            Any known labels, which sharpen the adaptation for all rows. NaN for the rest.
 
         Returns
         -------
@@ -156,7 +156,7 @@ class MultiSiteClassifier(ClassifierMixin, MultiSiteEstimator):  # type: ignore[
         sites : array-like of shape (n_samples,), optional
             Each row's site. By default those in `site_column`, or else all are of one new site.
         y : array-like of shape (n_samples,), optional
-            Any known labels, which sharpen the adaptation for the other rows. NaN for the rest.
+            Any known labels, which sharpen the adaptation for all rows. NaN for the rest.
 
         Returns
         -------
@@ -185,7 +185,7 @@ class MultiSiteClassifier(ClassifierMixin, MultiSiteEstimator):  # type: ignore[
         sites : array-like of shape (n_samples,), optional
             Each row's site. By default those in `site_column`, or else all are of one new site.
         y : array-like of shape (n_samples,), optional
-            Any known labels, which sharpen the adaptation for the other rows. NaN for the rest.
+            Any known labels, which sharpen the adaptation for all rows. NaN for the rest.
 
         Returns
         -------
