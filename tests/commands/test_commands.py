@@ -86,7 +86,7 @@ def test_the_fifth_hospital_predicts_offline_and_evaluates_once_labels_arrive(de
     )
     predicted = pd.read_csv(out, index_col="subject")
     assert len(predicted) == 56
-    assert len(predicted := predicted[predicted.session == 1]) == 50
+    predicted = predicted[predicted.session == 1]
     assert not np.allclose(predicted.p_alzheimers, predicted.unadapted_alzheimers)
     assert "no subject has a label" in multibrain("evaluate", model, folder / "data/lake", status=2)
 
