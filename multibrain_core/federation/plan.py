@@ -16,7 +16,7 @@ class Peer(Value):
     salt: str
     """Drawn afresh each time that the site opens a study."""
     edition: str = ""
-    """Under protected release, a keyed digest of their labels. New labels get all-new noise."""
+    """Under protected release, a keyed digest of its data. Any new value gets all-new noise."""
 
 
 class Plan(Value):

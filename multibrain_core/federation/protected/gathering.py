@@ -1,4 +1,8 @@
-"""Ask the sites for a clinical target's noisy totals, which then serve all methods and folds."""
+"""Ask the sites for a clinical target's noisy totals, which then serve all methods and folds.
+
+Tuned on public data: the constants were chosen with `benchmarks.privacy.cost` in view. They decide
+what protection costs in accuracy, and have no part in the guarantee.
+"""
 
 from collections import defaultdict
 from typing import Any, NamedTuple
@@ -24,17 +28,17 @@ from multibrain_core.statistics.protected.target import (
 from multibrain_core.statistics.sums.moments import SecondMoments, SiteSums
 from multibrain_core.values import Array
 
-TOTALS_SHARE, VARIATION_SHARE = 0.13, 0.1
+TOTALS_SHARE, VARIATION_SHARE = 0.1, 0.1
 """Of μ²: for the scanners' totals, and for a number's spread. The products have the rest."""
 
-RADIUS = 0.85
-"""Of the rows' root mean square length, which is a little under their median."""
+RADIUS = 0.6
+"""Of the rows' root mean square length. Nearly all are then as long as the bound allows."""
 
 FURTHEST, CUT, WIDEST = 2.0, 1.1, 3.5
 """Standard deviations beyond which a number counts as no further out: in its scanner's total, in
 its products with the predictors, and in its spread."""
 
-COVARIATE_SHARE = 0.06
+COVARIATE_SHARE = 0.03
 """A covariate's variance in the released rows, as a share of all features'."""
 
 

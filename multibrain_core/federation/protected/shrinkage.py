@@ -1,7 +1,7 @@
 """Allow for noise of known variance in a target's totals, by empirical Bayes."""
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import logsumexp, softmax
 
 from multibrain_core.values import Array
 
@@ -10,6 +10,9 @@ SPREADS = np.geomspace(0.03, 1.5, 30)
 
 SIGNALS = np.geomspace(1e-6, 10, 57)
 """The same for the variance of a feature's weight, as a multiple of the target's variance."""
+
+TAILS = np.array([0.03, 0.3, 3])[:, None, None]
+"""Each component's own multiple of that, since a disease often lies along a few of them."""
 
 
 def shrunk_means(means: Array, variances: Array) -> tuple[Array, Array]:
@@ -25,7 +28,7 @@ def shrunk_means(means: Array, variances: Array) -> tuple[Array, Array]:
 
 
 def calibrating_factors(
-    products: Array, noise: float, scatter: Array, units: Array, variance: float
+    products: Array, noise: Array, scatter: Array, units: Array, variance: float
 ) -> Array:
     """For each uncorrelated predictor, the factor by which noisy products pass for exact ones.
 
@@ -37,11 +40,37 @@ def calibrating_factors(
     first predictors in the features' space. The rest are covariates, and each speaks for itself.
     """
     squares, chance = np.mean(products**2, axis=1), variance * scatter.clip(1e-9)
-    features = slice(len(units))
-    signals = variance * SIGNALS[:, None] * scatter[features] ** 2 / units
-    expected = signals + chance[features] + noise
-    misfit = products.shape[1] * np.sum(squares[features] / expected + np.log(expected), axis=1)
-    signal = np.maximum(squares - chance - noise, 0)
-    signal[features] = np.exp(softmax(-misfit / 2) @ np.log(signals.clip(1e-300)))
-    total = signal + chance + noise
-    return (signal + np.sqrt(signal**2 + 4 * chance * total)) / (2 * total)
+
+    def factor(signal: Array, own: slice) -> Array:
+        total = signal + chance[own] + noise[own]
+        return (signal + np.sqrt(signal**2 + 4 * chance[own] * total)) / (2 * total)
+
+    features, covariates = slice(len(units)), slice(len(units), None)
+    signals = variance * TAILS * SIGNALS[:, None] * scatter[features] ** 2 / units
+    expected = signals + (chance + noise)[features]
+    fit = -products.shape[1] * (squares[features] / expected + np.log(expected)) / 2
+    posterior = softmax(logsumexp(fit, axis=0).sum(axis=1))[:, None] * softmax(fit, axis=0)
+    return np.append(
+        np.sum(posterior * factor(signals, features), axis=(0, 1)),
+        factor(np.maximum(squares - chance - noise, 0)[covariates], covariates),
+    )
+
+
+def like_exact(
+    products: Array, noise: Array, spreads: Array, scatter: Array, units: Array, people: int
+) -> Array:
+    """Groups' noisy (groups, predictors, codes) products, as exact ones might have been.
+
+    `spreads` are each group's squares of a code, and `noise` the variance of its noise. Groups are
+    weighed by their precision, so one with little to tell does not drown the others in its noise.
+    Their differences are scaled down to what chance alone would give.
+    """
+    shares, variance = spreads[:, None] / spreads.sum(), spreads.sum() / people
+    chance = shares * variance * scatter.clip(1e-9)
+    both = chance + noise[:, None]
+    weights = shares / both / np.sum(shares**2 / both, axis=0)
+    total = np.sum(weights[..., None] * products, axis=0)
+    added = np.sum(weights**2 * both - chance, axis=0)
+    factors = calibrating_factors(total, added, scatter, units, variance)
+    own = np.sqrt(chance / both)[..., None] * (products - shares[..., None] * total)
+    return shares[..., None] * (factors[:, None] * total - own.sum(axis=0)) + own

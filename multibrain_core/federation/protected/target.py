@@ -13,7 +13,7 @@ from scipy.linalg import block_diag, pinvh
 from multibrain_core.data.sample import Target
 from multibrain_core.federation.plan import Plan
 from multibrain_core.federation.protected.budget import Noisy
-from multibrain_core.federation.protected.shrinkage import calibrating_factors, shrunk_means
+from multibrain_core.federation.protected.shrinkage import like_exact, shrunk_means
 from multibrain_core.federation.roster import Roster
 from multibrain_core.federation.rounds import Question, ask, together
 from multibrain_core.numerics.design import contrasts
@@ -139,17 +139,18 @@ class NoisyTarget:
             scatter, back = self.scatter(groups), np.linalg.inv(self.transform)
             people = sum(self.predictors[group].people for group in groups)
             within = np.sum([self.within[group] for group in groups], axis=0)
-            products = np.sum([self.products[group].sums for group in groups], axis=0)
-            factors = calibrating_factors(
-                products,
-                noise=sum(self.products[group].variance for group in groups),
+            noisy, noise = map(np.array, zip(*(self.products[g] for g in groups), strict=True))
+            products = like_exact(
+                noisy,
+                noise,
+                spreads=np.trace(list(scatter.values()), axis1=1, axis2=2) / noisy.shape[2],
                 scatter=np.sum(self.transform * (within @ self.transform), axis=0),
                 units=np.sum(self.transform[: self.components, : self.components] ** 2, axis=0),
-                variance=np.trace(sum(scatter.values())) / people / products.shape[1],
+                people=people,
             )
             self._folds[groups] = {}
-            for group, yy in scatter.items():
-                xy = self.columns(back.T @ (factors[:, None] * self.products[group].sums))
+            for (group, yy), own in zip(scatter.items(), products, strict=True):
+                xy = self.columns(back.T @ own)
                 explained = pinvh(yy, rtol=1e-9) @ xy.T @ pinvh(self.within[group], rtol=1e-9) @ xy
                 largest = np.abs(np.linalg.eigvals(explained)).max()
                 self._folds[groups][group] = xy * min(np.sqrt(MOST_EXPLAINED / largest), 1), yy

@@ -20,7 +20,7 @@ from multibrain_server.analyses.prediction.results import ClassCalibration, Meth
 from multibrain_server.analyses.prediction.scoring import LEAST_SPREAD, Scored, reported
 from multibrain_server.results import CONFIDENCE
 
-SCORES_SHARE = 0.2
+SCORES_SHARE = 0.15
 """Of the μ² that the preparation leaves. The fits have the rest."""
 
 BOUND = {"classes": 1.75, "numbers": 2.5}
