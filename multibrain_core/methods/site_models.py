@@ -151,9 +151,9 @@ async def fit(sources: Sources) -> SiteModels:
     """Gather the sites' models, score each on other site groups, and weigh them."""
     groups, sites = await source_moments(sources)
     pooled, d = Moments.pool(groups), sources.dimensions
-    slopes, means, parts = await (_summed(sources, groups) if sources.noisy else _own(sources))
+    slopes, means, owners = await (_summed(sources, groups) if sources.noisy else _own(sources))
     kept = [model.any() for model in slopes]
-    slopes, means, parts = slopes[kept], means[kept], list(compress(parts, kept))
+    slopes, means, parts = slopes[kept], means[kept], list(compress(owners, kept))
 
     *sizes, variance = np.diag(_products(slopes, pooled.scatter))
     if not variance > 0:

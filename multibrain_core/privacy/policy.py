@@ -28,6 +28,12 @@ EMBEDDING_PER_PERSON = 0.5
 DEMOGRAPHIC = ("age", "sex", "scanner", "field_strength", "etiv", "tiv", "surfaceholes", "*mean_fd")
 """Columns that follow from a scan or its header, so that whoever holds the scan knows them."""
 
+CLINICAL = (
+    "diagnos*", "dx", "dx_*", "mmse*", "moca*", "cdr*", "adas*", "ados*", "apoe*", "iq", "?iq",
+    "panss*", "updrs*",
+)  # fmt: skip
+"""Columns that no scan gives, and that a pattern such as "*" could take for features."""
+
 Epsilon = Annotated[float, Field(ge=0.1, le=20)]
 
 
@@ -46,6 +52,8 @@ class Policy(Value):
     """How many studies' worth of that a person's account holds."""
     demographic: tuple[str, ...] = DEMOGRAPHIC
     """The columns that a study may use without noise."""
+    clinical: tuple[str, ...] = CLINICAL
+    """The columns that a protected study may not use as features, which get no noise."""
 
     @property
     def mu(self) -> float:

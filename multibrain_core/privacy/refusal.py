@@ -11,7 +11,7 @@ class Refusal(StrEnum):
     UNAPPROVED = "its operator has not approved this study"
     LEDGER = "the study differs slightly from an earlier one, and its operator has not accepted it"
     BUDGET = "the study would overdraw its people's privacy budget; the site's log has the account"
-    CLINICAL = "it holds a column to be clinical that the study lists under 'demographic'"
+    CLINICAL = "it holds a column to be clinical that the study has as a feature or demographic"
     VERSION = "it runs another version of MULTIBRAIN"
     LOST = "it does not know this run, perhaps after a restart"
     MALFORMED = "the request was malformed, too large or of an unknown kind"

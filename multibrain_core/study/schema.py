@@ -291,6 +291,8 @@ class Study(Value):
     def unsuited(self, method: str) -> str | None:
         """Why a method cannot take part in this study, if it cannot."""
         spec = METHODS[method]
+        if self.protected and not spec.protected:
+            return f"cannot be protected; take it out, or {EXACT}"
         if spec.needs_covariates and not self.extras:
             return "needs some 'covariates'; add them"
         if spec.only not in (None, "classification" if self.classes else "regression"):
@@ -299,15 +301,21 @@ class Study(Value):
             return "needs labels at each new site; set 'labels' under [validation]"
         if self.own_features and not spec.own_features:
             return 'needs the same features at every site; take it out, or use methods = "all"'
-        if self.protected and not spec.protected:
-            return f"cannot be protected; take it out, or {EXACT}"
         return None
 
     @property
     def clinical(self) -> tuple[str, ...]:
         """The columns, beside the features, that the study reads and a scan does not tell."""
-        names = filter(None, (self.target, *self.extras))
-        return tuple(n for n in names if not any(matches(n, known) for known in self.demographic))
+        return self._not_demographic(self.target, *self.extras)
+
+    @property
+    def selecting(self) -> tuple[str, ...]:
+        """The clinical columns whose values decide who takes part, which no noise hides."""
+        return self._not_demographic(*self.include, self.target if self.predict_only else "")
+
+    def _not_demographic(self, *names: str) -> tuple[str, ...]:
+        given = filter(None, dict.fromkeys(names))
+        return tuple(n for n in given if not any(matches(n, known) for known in self.demographic))
 
     @property
     def protected(self) -> bool:

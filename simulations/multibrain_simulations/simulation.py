@@ -56,12 +56,14 @@ def read_sites(data: Path, study: Study, site_column: str | None = None) -> list
     return sites
 
 
-def simulated_site(records: Records, folder: Path) -> Site:
-    """A site that answers from these records, and writes under `folder`.
+def simulated_secret(site: str) -> Secret:
+    """A secret that follows from a name, so that a simulation repeats. A real one is random."""
+    return Secret(sha256(site.encode()).digest())
 
-    Its secret follows from its name, so that a simulation repeats. A real one is random.
-    """
-    secret = Secret(sha256(records.site.encode()).digest())
+
+def simulated_site(records: Records, folder: Path) -> Site:
+    """A site that answers from these records, and writes under `folder`."""
+    secret = simulated_secret(records.site)
     output = folder / "sites" / folder_name(records.site)
     return Site(records.site, lambda study: records, secret, output / STATE, output)
 

@@ -229,3 +229,25 @@ def test_one_answer_approves_a_study_and_accepts_a_change(consortium, homes):
     assert before == {name: released(home) for name, home in homes.items()}
     site("accept", homes["south"], answer="y\n")
     assert attempt(study, homes).results.sites["north"].people == 89
+
+
+def test_an_exact_study_gets_nothing_without_consent_to_that(consortium, homes):
+    study = consortium.study.replace(
+        target="diagnosis", classes=("control", "patient"), release="exact"
+    )
+    approve_everywhere(study, homes.values())
+    east = homes["east"]
+    # What is left is an approval as 0.1.0 stored it.
+    (east.approvals.folder / "exact" / f"{study_id(study)}.json").unlink()
+    with pytest.raises(WaitsError, match="for 'east' to"):
+        attempt(study, homes)
+    grid = NamedGrid(homes)
+    offer(link := FlowerLink(grid, sites=grid.sites), study, homes)
+    with pytest.raises(SiteRefusedError, match="'east'"):
+        run_study(link, study, lambda *_: None)
+    refused = site("approve", east, "--yes")
+    assert refused.exit_code == 2
+    assert "--exact" in refused.output
+    assert not Ledger(east.state).entries()
+    assert "EXACT RELEASE" in site("approve", east, "--yes", "--exact").output
+    assert "pooled" in attempt(study, homes).models

@@ -28,6 +28,7 @@ def test_a_kill_ends_in_the_undisturbed_result(tmp_path, survivors, seed, victim
     assert found.victim.startswith(victim)
     assert found.starts > 1
     assert found.difference <= 1e-8
+    assert found.spent == pytest.approx(1)
     assert not survivors()
 
 

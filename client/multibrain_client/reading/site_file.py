@@ -90,6 +90,7 @@ class SitePolicy(Value):
     epsilon: Epsilon = Policy().epsilon
     budget: float = Field(default=Policy().budget, ge=0)
     demographic: Names = Policy().demographic
+    clinical: Names = Policy().clinical
 
 
 class SiteFile(Value):

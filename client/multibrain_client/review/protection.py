@@ -29,7 +29,12 @@ def promise(study: Study, policy: Policy) -> Iterator[str]:
         known = f", {listed(study.extras, 20)}" if study.extras else ""
         yield f"Not hidden: who takes part or is left out, the features{known}."
     elif not own:
-        yield "The study reads no clinical column, so it needs no noise and costs no budget."
+        yield "The study sums no clinical column, so it needs no noise and costs no budget."
+    if selecting := study.replace(demographic=policy.demographic).selecting:
+        yield (
+            f"Who takes part depends on {listed(selecting)}. Someone who holds the scans may be "
+            "able to tell who did, and so on which side of the study's rule each person's value is."
+        )
 
 
 def cost(spent: list[Spent]) -> float:

@@ -35,7 +35,7 @@ def hospitals(**settings: Any) -> Tables:
     return {site: t for site, t in consortium(**settings).tables.items() if site != NEWCOMER}
 
 
-def traps() -> None:
+def traps(release: str = "exact") -> None:
     """Print what studies claim under each trap, without a real effect and with a planted one."""
     settings: dict[str, tuple[dict[str, Any], list[str]]] = {
         "repeated scans": ({"years_older": 0, "rates": EVEN, "shifts": Shifts()}, []),
@@ -45,7 +45,7 @@ def traps() -> None:
     methods = ["combat", *PAIR]
     row("trap", "effect", *(f"AUC, {m}" for m in methods), "studies said to gain", "with a finding")
     for trap, (cohort, confounds) in settings.items():
-        study = clinical_study(adjust_for=confounds, methods=methods)
+        study = clinical_study(adjust_for=confounds, methods=methods, release=release)
         for severity in (0, 1):
             done = [run(study, hospitals(seed=s, severity=severity, **cohort)) for s in SEEDS]
             results = [each.outcome.results for each in done]
@@ -91,9 +91,9 @@ def class_rates() -> None:
         row(f"{share:.0%}", *np.mean(briers, axis=0), np.mean(covered))
 
 
-def false_discoveries() -> None:
+def false_discoveries(release: str = "exact") -> None:
     """With no true effect, the false discovery rate is the share of studies with any finding."""
-    study = clinical_study(methods="mean", adjust_for=["age", "sex"])
+    study = clinical_study(methods="mean", adjust_for=["age", "sex"], release=release)
     done = (run(study, hospitals(seed=seed, severity=0)) for seed in range(STUDIES))
     found = [any(effect.q < 0.05 for effect in each.outcome.results.effects) for each in done]
     row("false discovery rate at a nominal 0.05", np.mean(found))

@@ -18,17 +18,27 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from multibrain_client.disclosure.history.entries import Spent
+from multibrain_client.disclosure.history.ledger import Ledger
+from multibrain_client.disclosure.protection.account import most_spent
+from multibrain_client.reading.frozen import STATE
 from multibrain_core.errors import MultibrainError
+from multibrain_core.privacy.policy import Policy
 from multibrain_core.protocol.enrolment import study_id
 from multibrain_core.study.schema import Study
 from multibrain_core.study.toml import read_settings
-from multibrain_core.system.files import write_whole
+from multibrain_core.system.files import write_private, write_whole
 from multibrain_simulations.cohort import generate
 from multibrain_simulations.deployment.loopback import Loopback
-from multibrain_simulations.simulation import read_sites, simulate
+from multibrain_simulations.simulation import read_sites, simulate, simulated_secret
 
 SIZES = {"north": 90, "east": 80, "south": 70, "new": 30}
-STUDY = 'target = "age"\nfeatures = ["*_thickness"]\nmethods = ["pooled", "hierarchical"]\n'
+STUDY = """\
+target = "diagnosis"
+classes = ["control", "patient"]
+features = ["*_thickness"]
+methods = ["pooled", "hierarchical"]
+"""
 VICTIMS = ("site", "serve", "site", "superlink", "serve and run")
 FIRST_STEP = "Reading the sites' files"
 
@@ -44,13 +54,15 @@ class Kill:
     seconds: float
     """From the kill to the result."""
     difference: float
+    spent: float
+    """The most studies' worth of privacy budget that it cost anyone."""
 
 
 def trial(seed: int, folder: Path) -> Kill:
-    """A new federation's first study, with one SIGKILL and a restart as systemd would make it."""
+    """A new federation's first protected study, with one SIGKILL and a restart as by systemd."""
     draw, path, data = random.Random(seed), folder / "study.toml", folder / "data"
     write_whole(path, STUDY.encode())
-    generate(SIZES, regions=10).write(data, hidden={"new": "age"})
+    generate(SIZES, regions=10).write(data, hidden={"new": "diagnosis"})
     study, expected = read_settings(path, Study), folder / "simulated"
     rounds = simulate(study, read_sites(data, study), expected).results.rounds
     victim, moment = VICTIMS[seed % len(VICTIMS)], draw.randrange(1, rounds)
@@ -59,6 +71,7 @@ def trial(seed: int, folder: Path) -> Kill:
     with Loopback(folder / "deployed") as local:
         local.coordinator("serve")
         for name in SIZES:
+            write_private(data / name / STATE / "secret", simulated_secret(name).material)
             local.enrol(name, data / name)
             local.start_site(name)
         local.approve(study)
@@ -75,7 +88,11 @@ def trial(seed: int, folder: Path) -> Kill:
         seconds = time.monotonic() - killed
     outputs = {name: home.output(study_id(study)) for name, home in local.sites.items()}
     starts = local.log("serve").count(FIRST_STEP)
-    return Kill(victim, moment, starts, seconds, difference(expected, folder / "out", outputs))
+    entries = (e for home in local.sites.values() for e in Ledger(home.state).entries())
+    spent = most_spent([entry for entry in entries if isinstance(entry, Spent)]) / Policy().mu ** 2
+    return Kill(
+        victim, moment, starts, seconds, difference(expected, folder / "out", outputs), spent
+    )
 
 
 def _kill(local: Loopback, victim: str) -> None:
@@ -101,7 +118,7 @@ def difference(simulated: Path, out: Path, site_outputs: dict[str, Path]) -> flo
 def _results(folder: Path) -> pd.DataFrame:
     """Without the models' hashes, which a last bit changes, as another number of threads can."""
     results = _without_lists(json.loads((folder / "results.json").read_bytes()))
-    return pd.json_normalize(results).filter(regex=r"^(?!.*\.sha256$)")
+    return pd.json_normalize(results).filter(regex=r"^(?!.*\.(sha256|simulated)$)")
 
 
 def _without_lists(value: Any) -> Any:
@@ -124,14 +141,16 @@ def main() -> None:
     """Print a line for each seeded kill."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=10)
-    print("| Seed | Killed | In round | Starts | Seconds to the result | Largest difference |")
-    print("|---|---|---|---|---|---|")
+    print(
+        "| Seed | Killed | In round | Starts | Seconds to the result | Largest difference | Spent |"
+    )
+    print("|---|---|---|---|---|---|---|")
     for seed in range(parser.parse_args().kills):
         with TemporaryDirectory() as temporary:
             found = trial(seed, Path(temporary))
         print(
             f"| {seed} | {found.victim} | {found.round} | {found.starts} "
-            f"| {found.seconds:.0f} | {found.difference:.1g} |"
+            f"| {found.seconds:.0f} | {found.difference:.1g} | {found.spent:.2f} |"
         )
 
 

@@ -1,5 +1,6 @@
 """A site's guard over a clinical target: it pays for each noisy total, and adds its noise."""
 
+import fnmatch
 from hashlib import sha256
 from itertools import compress
 
@@ -14,11 +15,12 @@ from multibrain_client.disclosure.protection.noise import Context, draw, edition
 from multibrain_client.disclosure.secret import Secret
 from multibrain_core.errors import listed
 from multibrain_core.federation.plan import Plan
-from multibrain_core.privacy.gaussian import mu_of, share_deviation
+from multibrain_core.privacy.gaussian import share_deviation
 from multibrain_core.privacy.refusal import Refusal, require
 from multibrain_core.protocol.enrolment import study_id
 from multibrain_core.protocol.messages import Request, Scaled, Update
 from multibrain_core.statistics.protected.base import Protected
+from multibrain_core.study.column_names import canonical_column
 from multibrain_core.values import Array, Mask
 
 
@@ -28,6 +30,7 @@ class Guard:
     def __init__(self, members: ContributingSet, secret: Secret, salt: str, ledger: Ledger) -> None:
         self._secret, self._salt, self._ledger = secret, salt, ledger
         self._study, self._policy = members.study, members.records.policy
+        self._features = list(members.records.features)
         self.auditor = Auditor(members, secret, ledger)
         """Its tokens name the accounts, so that an account outlasts a change of IDs."""
         self.context = Context(self._study.seed)
@@ -38,7 +41,7 @@ class Guard:
     def admit(self, plan: Plan | None = None) -> None:
         """Refuse a study that would skip the noise or overdraw an account, before it has begun.
 
-        With a plan it is known whether the other sites' labels are those of an earlier run.
+        With a plan it is known whether the other sites' data are those of an earlier run.
         """
         study, policy = self._study, self._policy
         if study.release == "protected":
@@ -49,9 +52,15 @@ class Guard:
                 " [policy] in site.toml, or have it taken out of 'demographic' in the study"
             )
             require(not bare, Refusal.CLINICAL, detail)
+            patterns = map(canonical_column, policy.clinical)
+            bare = [name for each in patterns for name in fnmatch.filter(self._features, each)]
+            detail = (
+                f"the study would use {listed(bare)} as a feature, without noise; have its "
+                "'features' narrowed, or change 'clinical' under [policy] in site.toml"
+            )
+            require(not bare, Refusal.CLINICAL, detail)
         if self.edition:
-            mu = mu_of(min(policy.epsilon, study.epsilon or policy.epsilon))
-            Accounts(self._ledger, policy).reserve(self.auditor.tokens, self._name(plan), mu)
+            self._accounts.reserve(self.auditor.tokens, self._name(plan))
 
     def follow(self, update: Update) -> None:
         """Take in an update. Classes other than the study's could make a label fail to be coded."""
@@ -74,9 +83,13 @@ class Guard:
             study=self._name(plan),
             run=self._salt,
         )
-        Accounts(self._ledger, self._policy).pay(entry)
+        self._accounts.pay(entry)
         deviation = share_deviation(statistic.mu, len(plan.sites(request.roster)))
         return steps + draw(key, np.size(steps), deviation)
+
+    @property
+    def _accounts(self) -> Accounts:
+        return Accounts(self._ledger, self._policy, self._study.epsilon)
 
     def _name(self, plan: Plan | None) -> str:
         editions = [plan.peers[site].edition for site in plan.sites(plan.everyone)] if plan else []

@@ -2,7 +2,7 @@
 
 Repeating noise is safe only if the whole total repeats: were one site's share to stay while
 another's changed, subtraction would cancel it. So the noise is keyed by a context that all of the
-total's sites share: who they are, the edition of each one's labels, all that the coordinator has
+total's sites share: who they are, the edition of each one's data, all that the coordinator has
 told them, and the request. The masks are keyed by it too. A coordinator that tells two sites
 different things therefore gets masks that do not cancel.
 """
@@ -19,13 +19,20 @@ from multibrain_core.values import Array
 
 
 def edition(members: ContributingSet, secret: Secret) -> str:
-    """A keyed digest of a site's labelled people and their labels.
+    """A keyed digest of all that a site's shares depend on: its people and their values.
 
     It includes the target's name, so that it does not show whether two columns are equal.
     """
     study, records = members.study, members.records
-    named = repr((study.target, study.classes, members.subjects)).encode()
-    return secret.digest("edition", named + records.y[members.rows].tobytes())[:16].hex()
+    digest = sha256(repr((study.target, study.classes, members.subjects)).encode())
+    for table in filter(None, (records, records.visits)):
+        own = table.among(frozenset(members.subjects))
+        sizes = np.array([scan.size for scan in table.scans.scans])[own] if table.scans else []
+        for numbers in (table.y[own], table.features.to_numpy()[own], sizes):
+            digest.update(np.ascontiguousarray(numbers, float))
+        words = table.covariates[own].to_numpy().tolist(), table.scanner[own].tolist()
+        digest.update(repr(words).encode())
+    return secret.digest("edition", digest.digest())[:16].hex()
 
 
 class Context:

@@ -85,6 +85,8 @@ def as_numbers(choice: Choice, remarks: Remarks, column: Column, subjects: Cells
         column = column.holding(cells)
     numbers = _as_written(choice, column, subjects)
     protected = choice.study.protected and column.key == choice.target
+    # One person's protected value must not decide whether another's is refused.
+    _refuse_codes(numbers, everywhere=not _vouched(choice, column) if protected else None)
     if (absent := impossible(column.key, numbers, each_alone=protected)).any():
         what = "A negative age" if is_age(column.key) else "A thickness of 0 or less"
         remark(f"{what} was taken for a missing value", absent)
@@ -144,7 +146,7 @@ def _as_written(choice: Choice, column: Column, subjects: Cells) -> Array:
         missing = choice.missing(column.key, column.spelling)
         if codes := [float(code) for code in missing if _NUMBER.fullmatch(code)]:
             numbers = np.where(np.isin(numbers, codes), np.nan, numbers)
-        return _without_codes(numbers)
+        return numbers
     words = as_words(choice, column, subjects)
     numbers = _numbers_among(words)
     if (is_word := np.isnan(numbers) & ~pd.isna(words)).any():
@@ -158,7 +160,7 @@ def _as_written(choice: Choice, column: Column, subjects: Cells) -> Array:
         raise InputError(
             f"{cell!r:.60} (subject {subjects[is_word][0]!r}) is not a number; {remedy}."
         )
-    return _without_codes(numbers)
+    return numbers
 
 
 def _as_covariate(choice: Choice, remarks: Remarks, column: Column, subjects: Cells) -> Cells:
@@ -173,7 +175,7 @@ def _as_covariate(choice: Choice, remarks: Remarks, column: Column, subjects: Ce
         _indices(words[is_number], mapped, choice.names[column.key])  # No code was left unmapped.
     if 2 * is_number.sum() >= np.sum(~pd.isna(words)):
         return as_numbers(choice, remarks, column, subjects)
-    _without_codes(numbers)
+    _refuse_codes(numbers)
     return words
 
 
@@ -210,21 +212,21 @@ def _plain_numbers(cells: Cells) -> Array | None:
     return None
 
 
-def _without_codes(numbers: Array) -> Array:
-    """Refuse infinities, and the usual missing codes where they lie far from all other values."""
+def _refuse_codes(numbers: Array, everywhere: bool | None = None) -> None:
+    """Refuse infinities and the usual missing codes, by default where far from all other values."""
     if not (np.abs(numbers) >= _SMALLEST_CODE).any():
-        return numbers
+        return
     is_code = np.any(numbers[:, None] == _CODES, axis=1)
     others = numbers[~is_code & np.isfinite(numbers)]
     low, high = others.min(initial=0), others.max(initial=0) if len(others) else np.inf
-    far = (numbers < 2 * low) | (numbers > 5 * high)
+    far = (numbers < 2 * low) | (numbers > 5 * high) if everywhere is None else everywhere
     if len(codes := numbers[(is_code & far) | (np.abs(numbers) > LARGEST)]):
         code = canonical_level(str(codes[0]))
         raise InputError(
             f"{code} looks like a code and not a measurement; correct it, "
             f"or declare it with missing = [{code}] in site.toml."
+            + (" If it is right, name the column under 'same_units'." if everywhere else "")
         )
-    return numbers
 
 
 def _remedy(choice: Choice, key: str, *, all_words: bool) -> str:
