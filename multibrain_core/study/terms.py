@@ -10,7 +10,7 @@ from multibrain_core.data.design import Factor, Term
 from multibrain_core.study.column_names import canonical_column
 
 _SPLINE = re.compile(r"spline\s*\((.*)\)", re.IGNORECASE)
-_FORMULA = re.compile(r"[~*|^]|\s\+\s|^(bs|cr|ns|s|c|i|log|poly|scale)\(", re.IGNORECASE)
+_FORMULA = re.compile(r"[~*|^,]|\s\+\s|^(bs|cr|ns|s|c|i|log|poly|scale)\(", re.IGNORECASE)
 _IMPLIED = ("site", "scanner")
 
 
@@ -20,7 +20,7 @@ def parse_term(text: str) -> Term:
     for part in map(str.strip, text.split(":")):
         spline = _SPLINE.fullmatch(part)
         column = spline[1].strip() if spline else part
-        if not column or _FORMULA.search(column) or (spline and "," in column):
+        if not column or _FORMULA.search(column):
             raise ValueError(f"holds {text!r}; write a column, spline(column) or a product a:b")
         if canonical_column(column) in _IMPLIED:
             raise ValueError(f"holds {text!r}, but sites and scanners are implied; take it out")

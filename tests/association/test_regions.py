@@ -247,6 +247,11 @@ def test_a_term_that_the_site_determines_is_named(tables, tmp_path):
         associate(tables, tmp_path, OPEN, terms=terms, test="tesla")
 
 
+def test_a_spline_of_a_factor_is_refused(tables, tmp_path):
+    with pytest.raises(InputError, match="a spline of 'sex', which has levels"):
+        associate(tables, tmp_path, terms=["diagnosis", "spline(sex)"])
+
+
 def test_a_rare_cell_of_an_interaction_stops_the_study_before_any_product(tables, tmp_path):
     for table in tables.values():
         table.loc[(table.diagnosis == "patient") & (table.index > 3), "sex"] = "M"
@@ -277,6 +282,7 @@ def test_the_ledger_refuses_a_study_that_differs_in_one_later_scan(tables, tmp_p
     [
         ({"terms": ["diagnosis + age"]}, "write a column, spline"),
         ({"terms": ["diagnosis", "bs(age, df=4)"]}, "write a column, spline"),
+        ({"terms": ["diagnosis, age"]}, "write a column, spline"),
         ({"terms": ["diagnosis", "site"]}, "are implied"),
         ({"terms": ["diagnosis", "diagnosis:sex"]}, "without 'sex'"),
         ({"terms": ["diagnosis", "age", "spline(age)"]}, "and its spline"),

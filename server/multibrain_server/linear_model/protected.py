@@ -121,7 +121,7 @@ async def fit_protected(
     if not term.is_clear:
         raise InputError(
             f"Column {design.target!r} varies too little within scanners to show through the "
-            f"noise of protection; add sites where each of its levels is common, or {EXACT}."
+            f"noise of protection; check its [levels], add sites where each is common, or {EXACT}."
         )
     columns = np.eye(len(design.names))
     others = columns[:, [design.names.index(name) for name in known.names]]

@@ -44,6 +44,11 @@ class ModelSetup:
         """One round of counts, and one more if many people lack a feature."""
         study, policy = prepared.study, prepared.policy
         design = study.design(prepared.space)
+        if both := [name for name, c in design.codings.items() if c.knots and c.levels]:
+            raise InputError(
+                f"'terms' has a spline of {listed(both)}, which has levels at the sites; "
+                "write the column by itself."
+            )
         (counts,) = await ask([Question(DesignCounts(), prepared.plan.everyone)])
         _check_counts(design, counts, policy)
         like, filled, set_aside = await _patterns(prepared, design, counts)

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import statsmodels.formula.api as smf
 from statsmodels.stats.meta_analysis import combine_effects
+from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from benchmarks.association import associate, study_of
 from benchmarks.studies import public, row
@@ -69,7 +70,7 @@ def compare(name: str, ours: pd.DataFrame, frame: pd.DataFrame, peer: Peer) -> N
 
 def main() -> None:
     """Print the table."""
-    warnings.filterwarnings("ignore", module="statsmodels")
+    warnings.simplefilter("ignore", ConvergenceWarning)
     row("Model", "Features", "Estimate", "Standard error", "Either, in standard errors")
     tables = public("abide")
     frame = pd.concat(table.assign(site=site) for site, table in tables.items()).reset_index()

@@ -48,7 +48,8 @@ def heading(finding: TermFinding) -> str:
     elif finding.measure == "R" and "spline(" not in finding.subject:
         text = f"all levels of {in_words(finding.subject)}"
     else:
-        text = in_words(finding.subject) if finding.term == finding.subject else finding.term
+        text = in_words(finding.subject)
+        text += "" if finding.term == finding.subject else f", as {finding.term}"
     return text[:1].upper() + text[1:]
 
 
@@ -74,12 +75,10 @@ def sentence(finding: TermFinding, results: AssociationResults) -> str:
     """The finding in one sentence, which claims nothing beyond the false discovery rate."""
     among, factors = places(results, finding.tested), parse_term(finding.subject)
     columns = [factor.column for factor in factors]
-    count = f"{fixed(finding.found)} of {among}" if finding.found else f"None of {among}"
+    count = f"{fixed(finding.found)} of {among}" if finding.found else f"None of {among} clearly"
     if len(factors) > 1:
         which = "" if finding.term == finding.subject else f" ({finding.term})"
         return f"{count} showed an interaction of {prose(columns)}{which}."
-    if not finding.found:
-        count += " clearly"
     if finding.measure == "R":
         return f"{count} {'varied with' if factors[0].spline else 'differed by'} {columns[0]}."
     words = ("higher", "lower") if finding.levels else ("rose", "fell")
@@ -124,12 +123,13 @@ def agreement(finding: TermFinding, results: AssociationResults) -> Iterator[str
         )
     passing: Counter[str] = Counter()
     for row in results.associations:
-        if row.term == finding.term and row.model != rows[0].model:
+        if row.term == finding.term:
             passing[row.model] += row.q < FALSE_DISCOVERY_RATE
-    if passing:
-        others = prose(f"{fixed(n)} under the {model} model" for model, n in passing.items())
-        first = f"{fixed(finding.found)} under the {rows[0].model} model"
-        yield f"The features that pass the false discovery rate number {first}, against {others}."
+    if len(passing) > 1:
+        (first, found), *others = passing.items()
+        rest = (f"{fixed(count)} under {model}" for model, count in others)
+        counts = prose([f"{counted(found, 'feature')} under the {first} model", *rest])
+        yield f"The false discovery rate is passed by {counts}."
 
 
 def position(peak: Peak) -> str:
