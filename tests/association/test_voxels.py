@@ -6,7 +6,7 @@ import pytest
 from associating import associate, association_study
 from imaging import Imaged, run_folders, volume
 from nilearn.glm import OLSModel
-from scipy.stats import t
+from scipy.stats import false_discovery_control, t
 
 from multibrain_server.analyses.association.voxels import file_stem
 from multibrain_server.linear_model import voxels
@@ -38,6 +38,8 @@ def test_maps_equal_the_same_numbers_as_a_table(model, imaged, folders, tmp_path
     names = [f"v{number:06}" for number in kept]
     table = associate(imaged.tables(), tmp_path, features=names, model=model).of(model=model)
     assert list(table.index) == names
+    if model == "meta":
+        table["q"] = false_discovery_control(2 * t.sf(abs(table.statistic), (120 - 6) / 3))
     for ending, column in {"effect": "estimate", "t": "statistic", "q": "q"}.items():
         found = mapped(finished, f"{TERM}-{ending}")
         np.testing.assert_allclose(found[kept], table[column], rtol=1e-3, atol=2e-5)

@@ -54,8 +54,10 @@ def meta(frame: pd.DataFrame) -> tuple[float, float]:
 
 def compare(name: str, ours: pd.DataFrame, frame: pd.DataFrame, peer: Peer) -> None:
     """Print the largest differences, in the features' units and in standard errors."""
-    frame = frame.rename(columns=canonical_column).assign(
-        patient=1.0 * (frame.diagnosis != "control")
+    frame = (
+        frame.rename(columns=canonical_column)
+        .copy()
+        .assign(patient=1.0 * (frame.diagnosis != "control"))
     )
     columns = frame[["subject", "site", "age", "sex", "patient"]]
     # A thickness of 0 is a missing one.
@@ -104,7 +106,10 @@ def main() -> None:
     for name, policy in {"open": OPEN, "default": None}.items():
         ours, _ = associate(study, {"OASIS2": frame.drop(columns="site")}, policy)
         compare(
-            f"repeated scans, {name} policy", ours, frame, mixed("subject", "x ~ age + sex", "age")
+            f"repeated scans, {name} policy",
+            ours[::8],
+            frame,
+            mixed("subject", "x ~ age + sex", "age"),
         )
 
 

@@ -17,10 +17,16 @@ from multibrain_simulations.volumes import Brains
 SHAPE = (20, 24, 19)
 
 
-def maps(null: int = 100, planted: int = 20) -> None:
+def maps(model: str, null: int = 100, planted: int = 20) -> None:
     """Print the error rates over generated cohorts of three sites of 40."""
-    study = study_of("patient", features="images")
-    row("Atrophy", "Cohorts", "False discovery rate", "Family-wise rate", "Top peak is planted")
+    study = study_of("patient", features="images", model=model)
+    row(
+        f"Atrophy, {model}",
+        "Cohorts",
+        "False discovery rate",
+        "Family-wise rate",
+        "Top peak is planted",
+    )
     for atrophy, cohorts in (0, null), (0.08, planted):
         found = []
         for seed in range(cohorts):
@@ -79,5 +85,5 @@ def coverage(repeats: int = 20) -> None:
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ("maps", "coverage"):
-        maps() if name == "maps" else coverage()
+    for name in sys.argv[1:] or ("fixed", "mixed", "meta", "coverage"):
+        coverage() if name == "coverage" else maps(name)

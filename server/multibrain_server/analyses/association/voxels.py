@@ -114,7 +114,10 @@ class VoxelTests:
                     site for site, own in zip(self._rosters, errors, strict=False) if own.any()
                 ]
                 self._sites[hypothesis.name].update(sites)
-                test = pooled_inference(pooled := meta_analyse(estimates, errors))
+                # The sites' errors are estimates, which makes z's far tail several times too heavy.
+                freedom = fit.freedom / self.voxels.design.scanners
+                pooled = meta_analyse(estimates, errors)
+                test = pooled_inference(pooled)._replace(freedom=freedom)
                 yield f"{stem}-i2", block.spread(np.nan_to_num(pooled.i2))
             self._freedom[hypothesis.name], known = float(test.freedom[0]), test.statistic
             if not hypothesis.joint:
@@ -160,7 +163,7 @@ class VoxelTests:
             lower=np.count_nonzero(values <= -threshold),
             family_wise=np.count_nonzero(np.abs(values) >= family),
             sites=tuple(sorted(self._sites[name])),
-            freedom=None if self._model == "meta" else freedom,
+            freedom=freedom,
             discovery_threshold=passing,
             family_threshold=family,
         )

@@ -61,7 +61,7 @@ def level_names(finding: TermFinding) -> list[str]:
 
 def statistic_name(finding: TermFinding) -> str:
     """The letter of a map's statistic."""
-    return "F" if finding.measure == "R" else "t" if finding.freedom else "z"
+    return "F" if finding.measure == "R" else "t"
 
 
 def places(results: AssociationResults, count: int) -> str:
