@@ -6,6 +6,7 @@ from pydantic import Field
 
 from multibrain_core.statistics.base import Statistic
 from multibrain_core.statistics.gradients import (
+    age,
     density_ratio,
     harmonised,
     logistic,
@@ -39,6 +40,7 @@ STATISTICS: tuple[type[Statistic[Any]], ...] = (
     moments.SecondMoments, moments.SiteSums,
     spread.TargetSpread,
     logistic.LogisticResiduals, logistic.LogisticGradient,
+    age.AgeResiduals, age.AgeGradient, age.AgeErrors,
     site_model.SiteModel,
     selector.SelectorGradient, selector.WeightedResiduals, selector.WeightedGradient,
     harmonised.HarmonisedResiduals, harmonised.HarmonisedGradient,

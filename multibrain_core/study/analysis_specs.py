@@ -15,6 +15,7 @@ from multibrain_core.values import Value
 _NAMES = [
     "prediction",
     "association",
+    "brain-age",
 ]
 
 
@@ -34,6 +35,8 @@ class AnalysisSpec:
     """Where in this package the subclass of `StoredModel` is that its models' files hold."""
     repeated_scans: bool = False
     """Whether it takes `visit = "all"`."""
+    arrange: Callable[[Any], dict[str, Any]] = lambda study: {}
+    """Keys that follow from those of a study's file, and replace them. It may be applied twice."""
     check: Callable[[Any], None] = lambda study: None
     """Raises ValueError, with the remedy, if a study's keys do not go together."""
 

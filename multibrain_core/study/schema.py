@@ -89,6 +89,8 @@ class Study(Value):
     analysis: Annotated[Name, AfterValidator(_known_analysis)] = "prediction"
     target: Annotated[str, StringConstraints(strip_whitespace=True)] = ""
     """The column to predict, or the clinical term to protect. Else empty."""
+    predicted: str = ""
+    """Where `brain-age` keeps its file's `target`, as that key is then the protected column's."""
     features: Annotated[Names, Field(min_length=1)]
     """Column names or shell-style patterns, or "images"."""
     mask: Template | Files | None = None
@@ -180,6 +182,7 @@ class Study(Value):
         if info.mode == "json" and "release" not in self.model_fields_set and self.clinical:
             # Stored studies have every key. This one is from 0.1.0, whose releases were exact.
             self = self.replace(release="exact")
+        vars(self).update(ANALYSES[self.analysis].arrange(self))
         if len(self.classes) == 1:
             raise ValueError("'classes' needs two or more levels; leave it out for regression")
         for key in ("covariates", "adjust_for"):

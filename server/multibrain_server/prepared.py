@@ -37,11 +37,14 @@ class Prepared:
     reduction: Reduction = "none"
     images: ReducedImages | None = None
     """Once the voxels of a study of images are reduced."""
+    spent: float = 0
+    """The share of `budget` that an earlier part of the analysis has had."""
 
     @property
     def budget(self) -> Budget:
         """What the preparation has left for the analysis, under protected release."""
-        return Budget(self.policy.mu).share(1 - SCALE_SHARE if self.space.target.numeric else 1)
+        left = 1 - SCALE_SHARE if self.space.target.numeric else 1
+        return Budget(self.policy.mu).share(left * (1 - self.spent))
 
     async def reduced(self, reserved_vectors: int = 0) -> Self:
         """The study with features or images reduced to as many components as rule 2 allows.

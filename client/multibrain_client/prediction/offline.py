@@ -1,6 +1,6 @@
 """Use a saved model at a site with no coordinator."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -8,14 +8,14 @@ from glob import escape
 from hashlib import sha256
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import get_args
+from typing import Self, get_args
 
 import numpy as np
 
 from multibrain_client.data.columns import check_units, usable
 from multibrain_client.data.records import Records
 from multibrain_client.prediction.exports import write_exports
-from multibrain_client.prediction.outputs import reading_notes, write_predictions
+from multibrain_client.prediction.outputs import reading_notes, tabulate
 from multibrain_client.prediction.predicting import (
     Predicted,
     PredictionRows,
@@ -27,43 +27,76 @@ from multibrain_client.voxels.harmonised import FOLDER
 from multibrain_client.voxels.reducer import Reducer
 from multibrain_core.data.sample import HeldOutSample
 from multibrain_core.errors import InputError
-from multibrain_core.methods.model_file import ModelFile
+from multibrain_core.methods.model_file import ModelFile, StoredModel
 from multibrain_core.models.metrics import Scores
 from multibrain_core.statistics.reporting.validation import ClassScores, Losses, RegressionScores
-from multibrain_core.study.schema import Export
+from multibrain_core.study.schema import Export, Study
 from multibrain_core.system import unlisted
-from multibrain_core.system.files import files_in, folder_name, writing
+from multibrain_core.system.files import files_in, folder_name, write_table, writing
 from multibrain_core.system.manifest import Destination
+
+
+@dataclass(frozen=True)
+class PredictionFiles:
+    """Where `predict` writes its table and any adapted model. Both places are known to be free."""
+
+    table: tuple[Destination, str]
+    model: tuple[Destination, str] | None
+
+    @classmethod
+    def claim(
+        cls, study: Study, model: Path, folder: Path, out: Path, save_adapted: Path | None
+    ) -> Self:
+        """Refuse a place that holds an input, or any file that this command did not write."""
+        images = site_images(folder) if study.has_images else []
+        inputs = {path.resolve() for path in (model, *site_files(folder), *images)}
+        if save_adapted and save_adapted.resolve() == out.resolve():
+            raise InputError(f"{out} cannot hold both predictions and a model; name two files.")
+
+        def free(path: Path, writer: str, old: unlisted.Finder) -> tuple[Destination, str]:
+            if path.resolve() in inputs or path.is_dir():
+                raise InputError(f"{path} is a folder or one of the inputs; name a new file.")
+            destination = Destination(path.parent, f"{writer}-{path.name}", old)
+            destination.check([escape(path.name)])
+            return destination, path.name
+
+        return cls(
+            free(out, "predictions", unlisted.prediction_table(out)),
+            save_adapted and free(save_adapted, "model", partial(_old_model, save_adapted)),
+        )
+
+    def write(
+        self,
+        header: Iterable[str],
+        lines: Iterable[Iterable[object]],
+        adapted: StoredModel,
+        basis: Path | None = None,
+    ) -> None:
+        """Put the table in place, and if asked the model, with the basis of any images."""
+        destination, name = self.table
+        with destination.staging() as stage:
+            write_table(stage / name, header, lines)
+        if self.model:
+            destination, name = self.model
+            with writing(destination.folder / name), TemporaryDirectory() as temporary:
+                adapted.save(Path(temporary, name))
+                files = files_in(Path(temporary)) | ({Path(basis.name): basis} if basis else {})
+                # Another model there may need an earlier basis.
+                destination.publish(files, move=False, spare=["*"])
 
 
 def predict_folder(model: Path, folder: Path, out: Path, save_adapted: Path | None) -> list[str]:
     """Write predictions for a site's subjects, and return what its operator should be told."""
     file, records = _open(model, folder)
-    inputs = {path.resolve() for path in (model, *_inputs(file, folder))}
-    if save_adapted and save_adapted.resolve() == out.resolve():
-        raise InputError(f"{out} cannot hold both predictions and a model; name two files.")
-    for path in filter(None, (out, save_adapted)):
-        if path.resolve() in inputs or path.is_dir():
-            raise InputError(f"{path} is a folder or one of the inputs; name a new file.")
-    table = Destination(out.parent, f"predictions-{out.name}", unlisted.prediction_table(out))
-    table.check([escape(out.name)])
-    if save_adapted:
-        writer, old = f"model-{save_adapted.name}", partial(_old_model, save_adapted)
-        adapted = Destination(save_adapted.parent, writer, old)
-        adapted.check([escape(save_adapted.name)])
-    basis = {}
+    files = PredictionFiles.claim(file.study, model, folder, out, save_adapted)
+    basis = None
     if file.space.images:
         reducer = Reducer.of(model, file, records)
         records = reducer.reduce(remember=bool(save_adapted))
-        basis = {Path(reducer.basis.name): reducer.basis}
+        basis = reducer.basis
     result = predict_scans(file, records)
-    with table.staging() as stage:
-        write_predictions(stage / out.name, [PredictionRows.marked(result)], file.study.classes)
-    if save_adapted:
-        with writing(save_adapted), TemporaryDirectory() as temporary:
-            result.adapted.save(Path(temporary, save_adapted.name))
-            # Another model there may need an earlier basis.
-            adapted.publish(files_in(Path(temporary)) | basis, move=False, spare=["*"])
+    header, lines = tabulate([PredictionRows.marked(result)], file.study.classes)
+    files.write(header, lines, result.adapted, basis)
     said = [*reading_notes(records), _how(file, result), *result.remarks]
     if used := result.label_used.sum():
         said.append(

@@ -43,6 +43,8 @@ class ReportContents(Generic[AnyResults]):
     caveats: Callable[[AnyResults], Iterable[str]] = lambda results: ()
     helpers: Callable[[AnyResults], Mapping[str, Any]] = lambda results: {}
     """Further names for its templates."""
+    borrows: Sequence[str] = ()
+    """Other analyses' packages, whose templates stand in for those that it lacks."""
 
     def all_caveats(self, results: AnyResults) -> list[str]:
         """What a reader must be told, of the preparation and of the analysis."""
@@ -62,5 +64,5 @@ class ReportContents(Generic[AnyResults]):
                 pictures.append(picture._replace(path=path))
             drawings[name] = drawing._replace(pictures=tuple(pictures))
         shown = {"figures": figures, "drawings": drawings, "caveats": self.all_caveats(results)}
-        text = page(results, self.package, self.helpers(results), **shown)
+        text = page(results, (self.package, *self.borrows), self.helpers(results), **shown)
         return Report(text, figures, tables, brains)

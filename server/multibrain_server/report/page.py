@@ -1,6 +1,6 @@
 """Fill in the templates of report.html."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from inspect import getmembers, isfunction
 from platform import python_version
@@ -15,13 +15,15 @@ from multibrain_server.results import CONFIDENCE, StudyResults
 LIBRARIES = {"Flower": "flwr", "NumPy": "numpy", "SciPy": "scipy"}
 
 
-def page(results: StudyResults, package: str, helpers: Mapping[str, Any], **shown: Any) -> str:
-    """Fill in the report.html of an analysis's package, which extends frame.html.
+def page(
+    results: StudyResults, packages: Sequence[str], helpers: Mapping[str, Any], **shown: Any
+) -> str:
+    """Fill in the report.html of the first of these packages, which extends frame.html.
 
     Its templates see `helpers`, and the functions among those serve as filters too.
     """
     environment = Environment(
-        loader=ChoiceLoader([PackageLoader(package), PackageLoader(__package__)]),
+        loader=ChoiceLoader([*map(PackageLoader, packages), PackageLoader(__package__)]),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

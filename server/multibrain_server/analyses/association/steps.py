@@ -1,6 +1,6 @@
 """A study of association, from the prepared study to its findings."""
 
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -26,11 +26,18 @@ from multibrain_server.linear_model.setup import ModelSetup
 from multibrain_server.linear_model.tables import TableTotals, estimating_sites
 from multibrain_server.linear_model.voxels import VoxelPass
 from multibrain_server.prepared import Prepared
-from multibrain_server.results import Outcome
+from multibrain_server.results import Outcome, StudyResults
 
 
 async def run(prepared: Prepared) -> Outcome[AssociationResults]:
     """Check the design's counts, gather its totals, and test each hypothesis at each feature."""
+    return (await associate(prepared, prepared.describe))[0]
+
+
+async def associate(
+    prepared: Prepared, describe: Callable[[], Coroutine[Any, Any, StudyResults]]
+) -> tuple[Outcome[AssociationResults], LinearFit | None]:
+    """The outcome, and a table's fit with fixed scanners. `describe` gives any study's results."""
     study, plan = prepared.study, prepared.plan
     prepared.aggregator.step = "Fitting"
     setup = await ModelSetup.settle(prepared)
@@ -39,7 +46,7 @@ async def run(prepared: Prepared) -> Outcome[AssociationResults]:
     design = Design.of(study.parsed_terms, prepared.space, study.target, study.knots)
     wanted, mixed = tested(study, design), "mixed" in study.model
     steps: list[Coroutine[Any, Any, Any]] = [
-        prepared.describe(),
+        describe(),
         describe_participants(prepared, setup.design),
         TableTotals.gather(setup, plan, means=mixed),
         _site_estimates(prepared, wanted),
@@ -47,7 +54,7 @@ async def run(prepared: Prepared) -> Outcome[AssociationResults]:
     common, participants, totals, by_site = await together(steps)
     known = tested(study, setup.design)
     results = AssociationResults(
-        **dict(common),
+        **dict(common) | {"set_aside": common.set_aside | setup.set_aside},
         findings=(),
         participants=participants,
         scans=round(totals.fullest.scans),
@@ -60,7 +67,7 @@ async def run(prepared: Prepared) -> Outcome[AssociationResults]:
     if geometry := plan.layout.geometry:
         files, results = TemporaryDirectory(), results.replace(on_surface=not is_volume(geometry))
         voxels = VoxelTests(VoxelPass(prepared, totals.fullest), wanted, Path(files.name))
-        return Outcome(voxels.run(results), files=files)
+        return Outcome(voxels.run(results), files=files), None
 
     within = totals.fit()
     fits: dict[ModelName, LinearFit] = {"fixed": within}
@@ -72,7 +79,7 @@ async def run(prepared: Prepared) -> Outcome[AssociationResults]:
         )
         results = results.replace(participants=participants.replace(noisy_counts=counts))
     tests = [RegionalTest(prepared, h, fits, within, by_site.get(h.name, {})) for h in wanted]
-    return Outcome(_with_regions(results, tests))
+    return Outcome(_with_regions(results, tests)), fits["fixed"]
 
 
 async def _site_estimates(
@@ -99,7 +106,7 @@ def _with_regions(results: AssociationResults, tests: list[RegionalTest]) -> Ass
     for test in tests if "meta" in results.study.model else ():
         check_pooled(test.hypothesis, list(test.by_site), results.policy.min_subjects)
     found = [(test, rows) for test in tests if (rows := test.associations())]
-    if not found:
+    if tests and not found:
         raise InputError("No feature can be tested on these terms; choose other 'features'.")
     return results.replace(
         findings=tuple(test.finding(rows) for test, rows in found),

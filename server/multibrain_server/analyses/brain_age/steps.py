@@ -1,0 +1,175 @@
+"""A study of brain age, from the prepared study to its findings and its model."""
+
+from dataclasses import replace
+from math import ceil
+
+import numpy as np
+
+from multibrain_core.analyses import brain_age
+from multibrain_core.analyses.brain_age import AgeModels, BrainAgeFile, HeldOutAges
+from multibrain_core.data.design import Design, Factor
+from multibrain_core.data.feature_space import Space, total_variance
+from multibrain_core.errors import InputError
+from multibrain_core.federation.protected.gathering import gather_target
+from multibrain_core.federation.protected.target import NoisyTarget
+from multibrain_core.federation.rounds import Question, ask, together
+from multibrain_core.federation.sources import Sources
+from multibrain_core.protocol.messages import AnalysisStep
+from multibrain_core.statistics.gradients.age import AgeErrors, ErrorSums
+from multibrain_core.values import Array
+from multibrain_server.analyses.association.results import AssociationResults
+from multibrain_server.analyses.association.steps import associate
+from multibrain_server.analyses.brain_age.fitting import AgeFit, fit_age
+from multibrain_server.analyses.brain_age.results import Accuracy, BrainAgeResults
+from multibrain_server.analyses.prediction.maps.readings import ComponentMap
+from multibrain_server.analyses.prediction.maps.write import write_maps
+from multibrain_server.linear_model.hypotheses import tested
+from multibrain_server.linear_model.tables import estimating_sites
+from multibrain_server.prepared import Prepared
+from multibrain_server.results import Outcome
+
+FIT_SHARE = 0.25
+"""Of μ², for the model of age, if the reference is protected. The test of the gap has the rest."""
+
+DRAWN = np.linspace(-1.75, 1.75, 29)
+"""The ages of the report's curve, in standard deviations: only a mean and spread are released."""
+
+
+async def run(prepared: Prepared) -> Outcome[BrainAgeResults]:
+    """Fit age without each site group, test the held-out gaps, and send every site the models."""
+    study, plan, aggregator = prepared.study, prepared.plan, prepared.aggregator
+    if any(c.name == study.predicted and c.levels for c in prepared.space.layout.covariates):
+        raise InputError(f"Column {study.predicted!r} holds levels; give a number as 'target'.")
+    prepared = await prepared.reduced(_vectors(prepared))
+    space, scale = prepared.space, brain_age.age_scale(study, prepared.space)
+
+    aggregator.step = "Fitting age"
+    noisy = None
+    if study.protected and study.target in study.reference_levels:
+        noisy = await gather_target(plan, space, prepared.budget.share(FIT_SHARE))
+        prepared = replace(prepared, spent=FIT_SHARE)
+    folds = (_sources(prepared, group, noisy) for group in (None, *plan.groups))
+    final, *fits = await together(fit_age(sources, study, space) for sources in folds)
+    without = {group: fit.model for group, fit in zip(plan.groups, fits, strict=True)}
+
+    sources, ages = plan.sites(plan.everyone), brain_age.age_design(study, space)
+    aggregator.tell(AnalysisStep(step=HeldOutAges(without=without)), sources)
+    statistic = AgeErrors(
+        places=tuple(map(study.design(space).names.index, ages.names)),
+        age=space.places((study.predicted,))[0],
+    )
+    (errors,) = await ask([Question(statistic, plan.everyone)])
+    aggregator.tell(AnalysisStep(step=HeldOutAges(without=without, everyone=True)), sources)
+    outcome, joint = await associate(_of_the_gap(prepared), prepared.describe)
+
+    curve = np.linalg.pinv(errors.within[:-2, :-2], hermitian=True) @ errors.within[:-2, -1]
+    shift = 0.0
+    if noisy and joint:
+        # Everyone's curve would hold the patients' gaps, if they are of other ages.
+        design = Design.of(study.parsed_terms, space, study.target, study.knots)
+        curve = joint.coefficients[0, list(map(design.names.index, ages.names))]
+        shift = _others_shift(design, joint.coefficients[0], outcome.results)
+    means = errors.sums / errors.people
+    models = AgeModels(
+        final=final.model,
+        without=without,
+        groups={site: outcome.results.sites[site].groups for site in sources},
+        curve=scale.scale * curve,
+        offset=scale.scale * (means[-1] - means[:-2] @ curve - shift),
+    )
+    aggregator.step = "Writing each site's gaps"
+    aggregator.tell(AnalysisStep(step=models))
+
+    drawn = (drawn := scale.restore(DRAWN))[drawn >= 0]
+    expected = drawn + models.offset + ages.matrix({study.predicted: drawn}) @ models.curve
+    results = BrainAgeResults(
+        **dict(outcome.results),
+        accuracy=_accuracy(errors, curve, scale.scale, of_reference=not noisy),
+        curve=dict(zip(drawn.tolist(), expected.tolist(), strict=True)),
+        reference_only=all(fit.model.converged for fit in (final, *fits)),
+    )
+    file = BrainAgeFile(study=study, space=space, sources=tuple(sources), models=models)
+    pattern = _pattern(final, space)
+    if not (images := prepared.images):
+        pattern = pattern if space.basis is None else space.basis @ pattern
+        results = results.replace(pattern=dict(zip(space.layout.features, pattern, strict=True)))
+        return Outcome(results, {brain_age.NAME: file})
+    aggregator.announce("Making maps")
+    kinds = {"pattern": pattern, "weights": final.model.weights[:, 0]}
+    maps = [ComponentMap(brain_age.NAME, kind, "", rows) for kind, rows in kinds.items()]
+    results = results.replace(maps=write_maps(maps, images, study))
+    return Outcome(results, {brain_age.NAME: file}, images.files)
+
+
+def _others_shift(design: Design, coefficients: Array, results: AssociationResults) -> float:
+    """What the people outside a protected reference add to everyone's mean error."""
+    effects = np.append(0, coefficients[design.places((Factor(design.target),))])
+    counts = list(results.participants.noisy_counts.values())
+    return float(np.average(effects, weights=counts) - effects[results.study.reference_class])
+
+
+def _vectors(prepared: Prepared) -> int:
+    """What the test of the gap will draw from the allowance that it shares with the basis."""
+    study, plan, space = prepared.study, prepared.plan, prepared.space
+    design = Design.of(study.parsed_terms, space, study.target, study.knots)
+    width = len(brain_age.age_design(study, space).names) + 2
+    vectors = len(design.names) + 1 + width * (width + 1) + space.target.width * 2
+    single = sum(not hypothesis.joint for hypothesis in tested(study, design))
+    sizes = list(map(plan.people, estimating_sites(prepared, single).values()))
+    if sizes[1:] and not study.protected:
+        vectors += ceil(single * plan.people(plan.everyone) / min(sizes))
+    return vectors
+
+
+def _sources(prepared: Prepared, held_out: int | None, noisy: NoisyTarget | None) -> Sources:
+    plan, space = prepared.plan, prepared.space
+    return Sources(
+        target=space.target,
+        dimensions=space.dimensions,
+        covariates=space.layout.covariate_width,
+        parts=tuple(part for part in plan.parts if part.group not in (None, held_out)),
+        target_sites=(),
+        policy=prepared.policy,
+        fits=len(plan.groups),
+        coordinator=plan.coordinator,
+        space=space,
+        noisy=noisy,
+    )
+
+
+def _of_the_gap(prepared: Prepared) -> Prepared:
+    """The study as the sites now hold it: its one feature is the error in standardised age."""
+    study, space = brain_age.of_the_gap(prepared.study), prepared.space
+    layout = space.layout.replace(features=study.features, geometry=None)
+    first = len(space.layout.features)
+    gap = Space(
+        layout=layout,
+        target=space.target,
+        centre=np.append(0, space.centre[first:]),
+        scale=np.append(brain_age.age_scale(study, space).scale, space.scale[first:]),
+    )
+    plan = prepared.plan.replace(layout=layout)
+    return replace(prepared, study=study, space=gap, plan=plan, set_aside={})
+
+
+def _accuracy(errors: ErrorSums, curve: Array, unit: float, of_reference: bool) -> Accuracy:
+    (ages, both), (_, own) = errors.within[-2:, -2:]
+    gap = np.concatenate([-curve, [0, 1]])
+    return Accuracy(
+        people=round(errors.people),
+        of_reference=of_reference,
+        mae=unit * errors.absolute[0] / errors.people,
+        mae_within=unit * errors.absolute[1] / errors.people,
+        r=(ages + both) / np.sqrt(max(ages * (ages + 2 * both + own), 1e-12)),
+        gap_sd=unit * np.sqrt(gap @ errors.within @ gap / errors.people),
+    )
+
+
+def _pattern(fit: AgeFit, space: Space) -> Array:
+    """Each component's covariance with the standardised prediction (Haufe et al. 2014)."""
+    covariance, weights = (
+        fit.moments.scatter[:-1, :-1] / fit.moments.people,
+        fit.model.weights[:, 0],
+    )
+    back = space.measures / total_variance(space.measures)
+    return np.asarray(back * covariance @ weights / np.sqrt(weights @ covariance @ weights))
