@@ -7,6 +7,7 @@ import numpy as np
 
 from multibrain_client.data.columns import check_units, usable
 from multibrain_client.data.observations import in_reference
+from multibrain_client.data.records import Records
 from multibrain_client.prediction.gaps import Gaps, PredictedAges
 from multibrain_client.prediction.offline import PredictionFiles
 from multibrain_client.prediction.outputs import reading_notes
@@ -57,7 +58,7 @@ def _write(models: AgeModels, state: ScaledState, folder: Path) -> None:
     # A model of images needs the basis, which only the coordinator keeps.
     if not records.scans:
         gaps.file.save(folder / "adapted" / f"{NAME}.npz")
-    notes = (*reading_notes(records), *gaps.notes)
+    notes = _notes(records, gaps)
     write_whole(folder / "notes.txt", "".join(f"{note}\n" for note in notes).encode())
 
 
@@ -79,13 +80,18 @@ def predict_folder(model: Path, folder: Path, out: Path, save_adapted: Path | No
     if records.visits:
         predicted = PredictedAges.of(gaps.file, records.visits, records.visits.y)
     files.write(*gaps.table(predicted), gaps.file, basis)
-    said = [*reading_notes(records), *gaps.notes]
+    said = _notes(records, gaps)
     if len(file.models.groups.get(records.site, ())) > 1:
         said.append(
             f"The model has seen people of site {records.site!r}, whose gaps it makes too small; "
             "take theirs from the study's gaps.csv."
         )
     return [*said, f"Wrote {len(predicted.prediction)} predictions to {out}."]
+
+
+def _notes(records: Records, gaps: Gaps) -> list[str]:
+    """No covariate is ever filled in, as the model has none."""
+    return [*reading_notes(replace(records, covariates=records.covariates[[]])), *gaps.notes]
 
 
 OFFLINE = {"predict": predict_folder}
