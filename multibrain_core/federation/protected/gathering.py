@@ -38,6 +38,9 @@ FURTHEST, CUT, WIDEST = 2.0, 1.1, 3.5
 """Standard deviations beyond which a number counts as no further out: in its scanner's total, in
 its products with the predictors, and in its spread."""
 
+SHAPE_ERROR = 0.05
+"""The relative error to expect in a number's spread, from taking it for Gaussian."""
+
 COVARIATE_SHARE = 0.03
 """A covariate's variance in the released rows, as a share of all features'."""
 
@@ -163,7 +166,7 @@ async def _spread(plan: Plan, cells: list[Cell], budget: Budget) -> _Spread:
     offsets = people * doubts / people.sum()
     within = max(around - offsets.sum(), around / 3)
     relative = error / (within * uncut(around)) ** 2 + 2 * offsets @ offsets / within**2
-    return _Spread(centres, cut, uncut(around), within, relative)
+    return _Spread(centres, cut, uncut(around), within, relative + SHAPE_ERROR**2)
 
 
 def _transform(covariance: Array, features: int) -> Array:

@@ -5,6 +5,7 @@ predictors within scanners. Both leave once, and serve all methods and folds.
 """
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +26,9 @@ from multibrain_core.values import Array
 
 MOST_EXPLAINED = 0.95
 """Of the target's variance within a group's scanners. Noise alone could pass 1."""
+
+CLIPPED = 0.85
+"""About this share of the rows are longer than the radius."""
 
 RAREST = 1e-3
 """No class is taken to be rarer on a scanner, so that every fit has every class."""
@@ -62,9 +66,16 @@ class NoisyTarget:
     """Of a numeric target within cells, and the relative variance of that estimate."""
     _folds: dict[tuple[int, ...], dict[int, tuple[Array, Array]]] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def transform(self) -> Array:
-        return self.statistic.transform
+        """The linear map nearest to what the sites did: theirs, and then the clipping.
+
+        By Stein's lemma, clipping takes more from a component that is more of a row's length.
+        """
+        sent = self.statistic.transform
+        spreads = np.sum(sent * (np.sum(list(self.within.values()), axis=0) @ sent), axis=0)
+        shares = spreads / (spreads.sum() + 3 * spreads)
+        return sent * (1 - CLIPPED * shares / shares.sum()) / (1 - CLIPPED / len(shares))
 
     @property
     def by_cell(self) -> tuple[Array, Array, Array]:

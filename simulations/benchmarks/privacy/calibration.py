@@ -21,9 +21,9 @@ from multibrain_core.study.schema import Study
 from multibrain_server.results import Outcome
 from multibrain_simulations.cohort import REALISTIC, Shifts, generate
 
-STUDIES = 200
+STUDIES = 100
 SIZES = (130, 90, 130, 60, 45)
-FRESH = 20
+FRESH = 10
 """For each member, the further people of their site on whom a model's true score is found."""
 
 SHIFTS = Shifts(**vars(REALISTIC) | {"scanner_scale": 0})

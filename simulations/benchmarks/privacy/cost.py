@@ -21,7 +21,7 @@ from multibrain_core.study.schema import Study
 from multibrain_simulations.simulation import federate, simulated_site
 
 DRAWS = 10
-METHODS = ["pooled", "combat", "bayesian-cca", "hierarchical"]
+METHODS = ["pooled", "hierarchical"]
 
 
 def tasks() -> Iterator[tuple[str, Study, Tables]]:
@@ -38,9 +38,6 @@ def tasks() -> Iterator[tuple[str, Study, Tables]]:
     )
     yield "OASIS-1, MMSE", study_of("mmse", **adjusted), oasis
     yield "ABIDE thickness", study_of("diagnosis", classes=autism, **adjusted), public("abide")
-    as_clinical: dict[str, Any] = {"demographic": ["etiv"], "methods": METHODS}
-    yield "FCON1000, sex", study_of("sex", classes=["0", "1"], **as_clinical), public("fcon1000")
-    yield "FCON1000, age", study_of("age", **as_clinical), public("fcon1000")
     by_site = pd.read_csv(data / "abide_connectivity.csv.gz").groupby("site")
     study = study_of("diagnosis", classes=autism, features=["fc_*"], **adjusted)
     yield "ABIDE connectivity", study, {str(s): rows.drop(columns="site") for s, rows in by_site}

@@ -23,7 +23,7 @@ from multibrain_server.results import CONFIDENCE
 SCORES_SHARE = 0.15
 """Of the μ² that the preparation leaves. The fits have the rest."""
 
-BOUND = {"classes": 1.75, "numbers": 2.5}
+BOUND = {"classes": 1.75, "numbers": 3.3}
 """As multiples of a person's root mean square length. Few are clipped, which would bias a score."""
 
 
@@ -162,7 +162,8 @@ def _result(index: int, totals: _Totals, error: float, folds: int) -> MethodResu
             width=(sums[index, 2] - sums[index, 1]) / people * target.scale,
         )
         detail = Agreement(hits, hits, np.array([estimate]), spreads[index, :1], totals.within[0])
-        gain = estimate / 2
+        # r goes with the root of the variance, which is half again as unsure as its cut total.
+        gain = 0.75 * estimate
     result = result.replace(**scores.model_dump(exclude_none=True))
     if not index or (scores.auc is None and scores.r is None):
         return result
