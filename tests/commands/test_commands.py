@@ -192,10 +192,10 @@ def test_predict_does_not_overwrite_its_input(here):
 def test_the_ledger_refuses_a_changed_rerun_until_accepted_and_the_log_tells(here):
     multibrain(*SIMULATE)
     edit("data/site01/subjects.csv", lambda table: table.assign(age=table.age + (table.index == 0)))
-    assert "'site01' refuses" in multibrain(*SIMULATE, status=2)
+    assert "'site01' would refuse" in multibrain(*SIMULATE, status=2)
     multibrain("site", "accept", "out/sites/site01", typed="n\n", status=1)
     multibrain(*SIMULATE, status=2)
-    assert "would expose" in multibrain("site", "accept", "out/sites/site01", typed="y\n")
+    assert "ONE PERSON" in multibrain("site", "accept", "out/sites/site01", typed="y\n")
     multibrain(*SIMULATE)
     log = multibrain("site", "log", "out/sites/site01")
     for words in ["60 labelled people", "one matrix", "Refused the study", "operator accepted"]:
@@ -210,7 +210,7 @@ def test_frozen_data_ignore_edits_until_thawed(here):
     assert "Kept the earlier copy" in multibrain("site", "freeze", "spring", "data/site01")
     multibrain("site", "thaw", "data/site01", "--delete", "spring")
     assert not list(here.glob("data/site01/.multibrain/**/*.csv"))
-    assert "0 more and 5 fewer" in multibrain(*SIMULATE, status=2)
+    assert "differ by 5 people" in multibrain(*SIMULATE, status=2)
     assert "cannot name" in multibrain("site", "freeze", "../x", "data/site01", status=2)
 
 

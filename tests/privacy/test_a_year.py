@@ -26,7 +26,7 @@ def test_each_step_takes_a_dry_run_a_run_and_one_decision_at_most(data, tmp_path
         assert not any(method.failure for method in results.methods.values())
         return asked, results
 
-    age = age_study(methods="pooled")
+    age = age_study(methods="pooled", release="protected")
     asked, first = step(age)
     assert not asked
     assert not step(age.replace(target="diagnosis", classes=("control", "autism")))[0]
