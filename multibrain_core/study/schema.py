@@ -195,6 +195,8 @@ class Study(Value):
         if both := set(map(str.casefold, self.predict_only)) & set(map(str.casefold, self.classes)):
             raise ValueError(f"'predict_only' and 'classes' both hold {listed(both)}; choose one")
         if strays := [name for name in self.levels if name not in self.extras]:
+            if self.target in strays:
+                raise ValueError(f"'levels' names the target {self.target!r}; use 'classes'")
             key = "terms" if self.terms else "covariates"
             raise ValueError(f"'levels' names {listed(strays)}; add it to {key!r} too")
         self._check_terms()
@@ -218,7 +220,8 @@ class Study(Value):
         terms = self.parsed_terms
         for text in self.test:
             if set(parse_term(text)) not in map(set, terms):
-                raise ValueError(f"'test' holds {text!r}; add it to 'terms', spelled alike")
+                own = f"name one of {listed(self.terms)}, or " if terms else ""
+                raise ValueError(f"'test' holds {text!r}; {own}add it to 'terms'")
         smooth = {factor.column for term in terms for factor in term if factor.spline}
         if both := smooth & self.levels.keys():
             raise ValueError(f"'terms' has a spline of {listed(both)}, which has levels; drop one")
@@ -261,14 +264,19 @@ class Study(Value):
             )
         for key in (key for spec in ANALYSES.values() for key in spec.keys if key not in own.keys):
             if getattr(self, key) != Study.model_fields[key].get_default(call_default_factory=True):
-                raise ValueError(f"{key!r} is not for the analysis {self.analysis!r}; take it out")
+                takers = listed([name for name, spec in ANALYSES.items() if key in spec.keys])
+                raise ValueError(
+                    f"{key!r} is not for the analysis {self.analysis!r}; take it out, or choose "
+                    f"an 'analysis' that has it: {takers}"
+                )
         own.check(self)
 
     def _check_protection(self) -> None:
         others = [name for name in self.clinical if name != self.target]
         if others and self.release == "protected":
+            covered = repr(self.target) if self.protected else "the target"
             raise ValueError(
-                f"protected release covers the target alone, and {listed(others)} is clinical too"
+                f"protected release covers {covered} alone, and {listed(others)} is clinical too"
                 f"; take that out, list it under 'demographic' if all sites do, or {EXACT}"
             )
         exact_only = {

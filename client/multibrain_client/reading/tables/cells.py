@@ -233,7 +233,8 @@ def _remedy(choice: Choice, key: str, *, all_words: bool) -> str:
     if all_words and key in choice.rules:
         return "write numbers only, or give levels in place of a range under [include] in the study"
     if all_words and key == choice.target:
-        return "write numbers only, or list the levels under 'classes' in the study"
+        where = "[levels]" if choice.study.terms else "'classes'"
+        return f"write numbers only, or list the levels under {where} in the study"
     if all_words:
         return "write numbers only, or narrow the study's 'features' to leave this column out"
     remedy = "correct it, or list it under 'missing' in site.toml"
