@@ -101,7 +101,9 @@ class MultiSiteEstimator(BaseEstimator):  # type: ignore[misc]
             # Nothing leaves this process, and masks would change no total.
             policy = own.policy.replace(demographic=known, secure_aggregation=False)
             records.append(kept := without_failed(replace(own, policy=policy), study))
-            if failed := rows[~own.target.index.isin(kept.target.index)].tolist():
+            if failed := rows[
+                ~own.among(frozenset(kept.target.index) - kept.predicted_only)
+            ].tolist():
                 warnings.warn(f"The rows {failed} were left out as failed scans.", stacklevel=2)
         unfederated = sites is None and self.release == "exact"
         self._study, self._records = under_policy(

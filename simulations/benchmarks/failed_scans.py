@@ -39,7 +39,7 @@ NO_BRAIN: Changes = {
     "uniform noise": lambda scan: np.random.default_rng(0).random(len(scan)),
 }
 """These are for images."""
-DOUBTFUL: Changes = {"half its size, which is named but kept": lambda scan: scan / 2}
+DOUBTFUL: Changes = {"half its size": lambda scan: scan / 2}
 
 
 def public(name: str) -> pd.DataFrame:
@@ -105,7 +105,7 @@ def on_images(data: Path) -> Iterator[Found]:
 
 def main() -> None:
     """Print both tables."""
-    row("Table", "Scans", "Left out", "Named but kept")
+    row("Table", "Scans", "Left out", "In doubt")
     for name in TABLES.split():
         row(name, *flagged(name))
     for who, size in product(("cdr > 0", "age > 85", "age < 10"), (10, 100)):

@@ -79,12 +79,21 @@ def test_nobody_is_flagged_among_children_and_people_with_dementia(data):
     assert among_the_young("cdr > 0", 30)[:2] == (99, 0)
 
 
-def test_a_scan_that_may_be_a_patients_is_kept_and_named():
+def test_a_scan_that_may_be_a_patients_is_predicted_but_not_learned_from():
     table = volumes(0)
     table.loc[3, FEATURES] *= 0.45
     found = read_frame(table, STUDY, "a")
-    assert len(found.target) == 40
+    assert (len(found.target), found.target.count(), found.predicted_only) == (40, 39, {"s0-03"})
     assert "may have failed: 's0-03'." in found.notes[-1]
+    assert read_frame(table, STUDY.replace(same_units=("*",)), "a").target.count() == 40
+
+
+def test_a_group_of_such_patients_is_learned_from():
+    table = volumes(0)
+    table.loc[:3, FEATURES] *= 0.45
+    found = read_frame(table, STUDY, "a")
+    assert found.target.count() == 40
+    assert found.notes[-1].startswith("Kept")
 
 
 def test_many_unlike_scans_are_asked_about_and_both_remedies_work(tmp_path):

@@ -16,7 +16,7 @@ FACTOR, RARE = 3, 15
 """A scan has failed if a quarter of its values are that many times smaller or larger than usual,
 and the factor's logarithm is this many robust standard deviations from the other scans'."""
 FEW_FEATURES = 8
-"""Under this many, the factor is doubled: disease can shrink one region more than a whole brain."""
+"""Under this many, factors must be double: disease shrinks one region more than a brain."""
 DOUBTFUL_FACTOR, DOUBTFUL_RARE = 5 / 3, 6
 """From here on, a failure cannot be told from advanced dementia."""
 SMALLEST = 1 / 50
@@ -53,8 +53,8 @@ def unlike_the_rest(values: Array) -> tuple[Mask, Mask]:
         # Positive measures have long upper tails, which their logarithms have not.
         distance = _distance(np.where(_quantile(values, 0.1) > 0, logs, values))
     absurd = (distance > FAR) & (sizes > ABSURD * _quantile(sizes, 0.75))
-    limit = FACTOR if values.shape[1] >= FEW_FEATURES else 2 * FACTOR
-    gross = absurd.any(axis=1) | ((factor > limit) & (rarity > RARE)).any(axis=1)
+    factor /= 1 if values.shape[1] >= FEW_FEATURES else 2
+    gross = absurd.any(axis=1) | ((factor > FACTOR) & (rarity > RARE)).any(axis=1)
     gross |= values.shape[1] >= MANY_FEATURES and _lacks_anatomy(values)
     doubtful = ((factor > DOUBTFUL_FACTOR) & (rarity > DOUBTFUL_RARE)).any(axis=1)
     return np.asarray(gross), np.asarray(doubtful & ~gross)

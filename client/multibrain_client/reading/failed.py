@@ -20,22 +20,22 @@ STEP = "failed scan"
 A_FEW, MOST_SHARE = 2, 0.1
 """More unlike scans than both may be another scanner or population, so the site is asked."""
 
+MOST_STRAYS = 1 / 30
+"""A larger share of doubtful scans is more likely a group of patients, and is learned from."""
+
 RUNS, RUN = 48, 128
 """An image is judged on that many runs of this many voxels, spread over the mask."""
 
 
 def without_failed(records: Records, study: Study) -> Records:
-    """The records without the scans that are blank, or grossly unlike the site's others."""
+    """The records without the scans that are blank, or grossly unlike the site's others.
+
+    A stray scan that may be either a failure or a patient's stays, as one that is only predicted.
+    """
     table = records.visits or records
     blank, gross, doubtful = _judged(table, study)
-    if doubtful.any():
-        note = (
-            f"Kept, but so unlike the site's others that they may have failed: "
-            f"{_names(table, doubtful)}. Look at them, and list any that has under 'exclude' in "
-            "site.toml."
-        )
-        records = replace(records, notes=(*records.notes, note))
-    if not (failed := blank | gross).any():
+    failed = blank | gross
+    if not (failed | doubtful).any():
         return records
     if failed.all():
         raise InputError("every scan is blank; make them again.")
@@ -47,18 +47,27 @@ def without_failed(records: Records, study: Study) -> Records:
             f"({_names(table, gross)}). Convert their units, list them under 'exclude' in "
             f"site.toml, or {vouch}."
         )
-    notes = list(records.notes)
-    if blank.any():
-        notes.append(f"Left out as failed scans, being blank: {_names(table, blank)}.")
-    if gross.any():
-        notes.append(
-            f"Left out as failed scans, being grossly unlike the site's others: "
-            f"{_names(table, gross)}. Process them again, or {vouch}."
-        )
-    kept = _only(table, ~failed)
+    stray = doubtful & (doubtful.mean() <= MOST_STRAYS)
+    sentences = {
+        "Left out as failed scans, being blank: {}.": blank,
+        "Left out as failed scans, being grossly unlike the site's others: {}. "
+        f"Process them again, or {vouch}.": gross,
+        "Given their own results, but not learned from or scored, as they may have failed: {}. "
+        f"Look at them, and {vouch}.": stray,
+        "Kept, but so unlike the site's others that they may have failed: {}. "
+        "Look at them, and list any that has under 'exclude' in site.toml.": doubtful & ~stray,
+    }
+    notes = [text.format(_names(table, rows)) for text, rows in sentences.items() if rows.any()]
+    strays = frozenset(table.target.index[stray])
+    kept = replace(
+        _only(table, ~failed),
+        target=table.target.mask(table.among(strays))[~failed],
+        predicted_only=table.predicted_only | strays,
+    )
     if records.visits:
         kept = replace(_first_visits(kept), visits=kept)
-    return replace(kept, notes=tuple(notes), dropped={**records.dropped, STEP: int(failed.sum())})
+    dropped = {**records.dropped, STEP: int(failed.sum())}
+    return replace(kept, notes=(*records.notes, *notes), dropped=dropped)
 
 
 def _judged(table: Records, study: Study) -> tuple[Mask, Mask, Mask]:
