@@ -52,9 +52,10 @@ class Demographics(Statistic[Profile]):
         observed = np.ones(rows.shape, dtype=bool)
         observed[:, : sample.covariates] = sample.observed[:, self.features :]
         withheld = np.ones(rows.shape[1], dtype=bool)
-        for column, present in enumerate(observed.T):
+        for present in {each.tobytes(): each for each in observed.T}.values():
             if present.sum() >= max(sample.policy.min_subjects, 2):
-                withheld[column] = about_a_few(sample.only(present))[column - len(withheld)]
+                alike = np.all(present == observed.T, axis=1)
+                withheld[alike] = about_a_few(sample.only(present))[-len(withheld) :][alike]
         shown = observed & ~withheld
         rows[~shown] = 0
         people = shown.sum(axis=0).astype(float)
