@@ -42,8 +42,8 @@ class Records:
     sessions: tuple[str, ...] = ()
     """Each row's session, in the records that are another's `visits`."""
     predicted_only: frozenset[str] = frozenset()
-    """Subjects at a level in the study's `predict_only`, who have no label, and for a saved model
-    those outside its `[include]`."""
+    """Subjects at a level in the study's `predict_only` or with a doubtful scan, who have no
+    label, and for a saved model those outside its `[include]`."""
     reference: frozenset[str] = frozenset()
     """Subjects whom site.toml names as known members of the reference class."""
     expected_rates: tuple[float, ...] = ()
