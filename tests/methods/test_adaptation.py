@@ -11,7 +11,7 @@ from worlds import World, brier, error, fitted, predicted, stacked
 
 from multibrain_core.methods import bayesian_cca, hierarchical
 from multibrain_core.models.generative.offsets import OffsetPrior
-from multibrain_simulations.cohort import Shifts, generate
+from multibrain_simulations.cohort import generate
 
 both = pytest.mark.parametrize("fit", [hierarchical.fit, bayesian_cca.fit])
 
@@ -91,9 +91,9 @@ def test_bayesian_ccas_coordinates_do_not_tell_like_populations_apart(kind):
 
 
 @both
-@pytest.mark.parametrize(("offset", "doubtful"), [(0.05, False), (2, True)])
+@pytest.mark.parametrize(("offset", "doubtful"), [(0.05, False), (5, True)])
 def test_a_site_is_told_of_doubt_until_it_has_the_labels_asked_for(fit, offset, doubtful):
-    world = World(5, offset=offset, between=15 if doubtful else 2)
+    world = World(5, offset=offset, between=15)
     *sources, site = [world.ages(80) for _ in range(7)]
     model = fitted(sources, method=fit)
 
@@ -107,9 +107,10 @@ def test_a_site_is_told_of_doubt_until_it_has_the_labels_asked_for(fit, offset, 
 
 @pytest.mark.slow
 def test_doubt_reaches_the_sites_report_and_notes(tmp_path):
-    tables = generate([60] * 5, Shifts(scanner_offset=4, population=3), seed=0).tables
+    tables = generate([60] * 5, seed=0).tables
     name = list(tables)[-1]
     tables[name] = tables[name].drop(columns="age")
+    tables[name][tables[name].filter(like="_thickness").columns] -= 0.5
     run(age_study(methods=["hierarchical"]), tables, tmp_path)
     for file in ("report.html", "notes.txt"):
         (path,) = tmp_path.glob(f"**/{name}/**/{file}")

@@ -12,7 +12,6 @@ from multibrain_core.models.generative.classes import GenerativeClasses
 from multibrain_core.models.generative.numbers import (
     NORMAL_HALF_WIDTH,
     GenerativeNumbers,
-    doubtful,
 )
 from multibrain_core.values import Array
 
@@ -53,13 +52,12 @@ class NumbersAverage(Model):
         return self.generative[0].summary() | {"ridge_scale": "log" if self.ridge.log else "plain"}
 
     def remarks(self, sample: Sample) -> list[str]:
-        first = self.generative[0]
-        if not (first.posterior and len(sample)):
+        if not len(sample):
             return []
         predictions = self._average(each := self.each(sample.x))
         shifts = each[..., 0].mean(axis=1) - predictions[:, 0].mean()
         shared = np.mean(list(map(GenerativeNumbers.shared_variance, self.generative, each)))
-        return first.unusual(predictions) + doubtful(predictions, shared + self.weights @ shifts**2)
+        return list(self.generative[0].warnings(predictions, shared + self.weights @ shifts**2))
 
     @property
     def _plausible(self) -> tuple[float, float]:
@@ -71,6 +69,7 @@ class NumbersAverage(Model):
         centre = np.tensordot(self.weights, medians, 1)
         # The first member's interval holds the site's doubt. It widens where members differ.
         between = np.tensordot(self.weights, (medians - centre) ** 2, 1)
+        between *= len(each) / (len(each) - 1)
         reach = np.sqrt((each[0, :, 1:] - medians[0]) ** 2 + NORMAL_HALF_WIDTH**2 * between)
         return np.hstack([centre, centre + reach * [-1, 1]]).clip(*self._plausible)
 

@@ -1,5 +1,6 @@
 """The generative model of a numeric target: medians and intervals, and what a site is told."""
 
+from collections.abc import Iterator
 from typing import Literal, Self
 
 import numpy as np
@@ -29,8 +30,9 @@ FEW = 4
 
 UNUSUAL = 3.0
 """An offset of this many standard deviations is remarked on."""
-DOUBTFUL, SETTLED = 0.7, 0.25
-"""A site's shared error, relative to a person's own, that is remarked on and that is slight."""
+DOUBTFUL, SETTLED = 0.7, 0.2
+"""Tuned on public data. The error that a site's people share is remarked on, and is slight, at
+these parts of the target's spread at the sources. An unusual scanner is remarked on sooner."""
 
 BLOCK = 2000
 """People predicted at a time, which bounds the memory."""
@@ -89,39 +91,36 @@ class GenerativeNumbers(Model):
         return {"signal_to_noise": float(np.sqrt(self.views.signal.trace()))}
 
     def remarks(self, sample: Sample) -> list[str]:
-        if not (self.posterior and len(sample)):
+        if not len(sample):
             return []
         predictions = self.predict(sample.x)
-        return self.unusual(predictions) + doubtful(predictions, self.shared_variance(predictions))
+        return list(self.warnings(predictions, self.shared_variance(predictions)))
 
     def shared_variance(self, predictions: Array) -> float:
         """The variance of the error that all of these predictions at the site have in common."""
         return self.posterior.doubt * _variance(predictions) if self.posterior else 0
 
-    def unusual(self, predictions: Array) -> list[str]:
-        """A remark if the site's offset, or its typical prediction, is far from the sources'."""
-        low, high = self.populations.plausible
-        usual = not self.posterior or self.posterior.surprise < UNUSUAL
-        if usual and low <= np.median(predictions[:, 0]) <= high:
-            return []
-        return [
-            "This site's scans differ from the sources' by more than the sources' scanners or "
-            "populations explain. Check its processing."
-        ]
-
-
-def doubtful(predictions: Array, shared: float) -> list[str]:
-    """A remark if a large part of these predictions' variance is shared by the whole site."""
-    own = _variance(predictions) - shared
-    if shared <= DOUBTFUL**2 * own:
-        return []
-    labels = 5 * np.ceil((SETTLED**-2 - max(own, 0) / shared) / 5 - 0.5)
-    return [
-        "The adaptation here is doubtful. These scans do not tell another population from another "
-        f"scanner, so all predictions may be off together, by up to "
-        f"{float(f'{NORMAL_HALF_WIDTH * np.sqrt(shared):.2g}'):g}. About {labels:.0f} more labels, "
-        "of people picked at random, would settle it."
-    ]
+    def warnings(self, predictions: Array, shared: float) -> Iterator[str]:
+        """What the site should know of these predictions, which share so much of their variance."""
+        if not self.posterior:
+            return
+        (low, high), spread = self.populations.plausible, self.populations.spread
+        if self.posterior.surprise > UNUSUAL or not low <= np.median(predictions[:, 0]) <= high:
+            yield (
+                "This site's scans differ from the sources' by more than the sources' scanners or "
+                "populations explain. Check its processing."
+            )
+        slight = (SETTLED * spread) ** 2
+        if shared > slight and np.sqrt(shared) * self.posterior.surprise > DOUBTFUL * spread:
+            # Each label measures the shared error with a person's own, and precisions add.
+            labels = (_variance(predictions) - shared) * (1 / slight - 1 / shared)
+            yield (
+                "The adaptation here is doubtful. These scans do not tell another population from "
+                "another scanner, so all predictions may be off together, by up to "
+                f"{float(f'{NORMAL_HALF_WIDTH * np.sqrt(shared):.2g}'):g}. About "
+                f"{5 * max(np.ceil(labels / 5), 1):.0f} more labels, of people picked at random, "
+                "would settle it."
+            )
 
 
 def _variance(predictions: Array) -> float:

@@ -85,6 +85,11 @@ class PopulationPrior(Value):
         """The middle of each cell, in the target's units."""
         return (self.edges[1:] + self.edges[:-1]) / 2
 
+    @property
+    def spread(self) -> float:
+        """One standard deviation of all sources on the working scale, in the target's units."""
+        return float(np.ptp(np.interp([-1, 1], self.places, self.edges)) / 2)
+
     def candidates(self, labels: Array) -> Candidates:
         """Each mean and spread as a distribution over the cells, weighed by these labels."""
         below = ndtr((self.places - self.places[::2, None, None]) / SPREADS[:, None])

@@ -21,7 +21,9 @@ from sklearn.preprocessing import StandardScaler
 from benchmarks.accuracy.replay import Replay, unlabelled
 from benchmarks.accuracy.sets import SETS, federations
 from benchmarks.studies import public, row, run, study_of
+from multibrain_core.data.sample import Sample
 from multibrain_core.methods import bayesian_cca, hierarchical
+from multibrain_core.models.base import Model
 from multibrain_core.models.generative.offsets import OffsetPrior
 from multibrain_core.values import Array
 
@@ -153,28 +155,37 @@ def site_view() -> None:
         row(title, *(_due_to_site(each, adapted) for each in studies))
 
 
+def _doubt(model: Model, sample: Sample, rng: np.random.Generator) -> dict[str, float]:
+    """Whether a site is told of doubt, how far off it is, and how far with the labels asked for."""
+
+    def adapted(site: Sample) -> tuple[Array, list[str]]:
+        at_site = model.adapt(site)
+        asked = re.findall(r"About (\d+) more labels", " ".join(at_site.remarks(site)))
+        return at_site.predict(site.x)[:, 0] - sample.y, asked
+
+    errors, asked = adapted(unlabelled(sample))
+    found = {"told": bool(asked), "years off": abs(errors.mean())}
+    if asked and 2 * (labels := int(asked[0])) <= len(sample):
+        given, rest = np.split(rng.permutation(len(sample)), [labels])
+        after, again = adapted(sample.with_labels(given))
+        found |= {"labels": labels, "before": abs(errors[rest].mean())}
+        found |= {"after": abs(after[rest].mean()), "told again": bool(again)}
+    return found
+
+
 def doubt() -> None:
-    """Print how far off the sites are that `hierarchical` tells of doubt, and with their labels."""
-    rng, sites = np.random.default_rng(0), []
-    for replay in (each for name in SETS for each in (whole(name), *small(name))):
-        for _, sample, model in replay.held_out(hierarchical.fit):
-            blind = unlabelled(sample)
-            adapted = model.adapt(blind)
-            asked = re.search(r"About (\d+) more labels", " ".join(adapted.remarks(blind)))
-            errors = adapted.predict(sample.x)[:, 0] - sample.y
-            site = {"told": bool(asked), "bias": abs(errors.mean()), "error": np.abs(errors).mean()}
-            if asked and 2 * (labels := int(asked[1])) <= len(sample):
-                given, rest = np.split(rng.permutation(len(sample)), [labels])
-                adapted = model.adapt(helped := sample.with_labels(given))
-                after = adapted.predict(sample.x[rest])[:, 0] - sample.y[rest]
-                site |= {"labels": labels, "before": abs(errors[rest].mean())}
-                site |= {
-                    "after": abs(after.mean()),
-                    "still": "doubtful" in str(adapted.remarks(helped)),
-                }
-            sites.append(site | {"far off": abs(errors.mean()) > errors.std()})
-    told = pd.DataFrame(sites).astype(float).groupby("told")
-    print(told.mean().assign(sites=told.size(), helped=told["labels"].count()).round(2).to_string())
+    """Print the mean error of the sites that `hierarchical` tells of doubt, and of the others."""
+    rng = np.random.default_rng(0)
+    sites = pd.DataFrame(
+        {"set": name, "small": replay is not whole(name)} | _doubt(model, sample, rng)
+        for name in SETS
+        for replay in (whole(name), *small(name))
+        for _, sample, model in replay.held_out(hierarchical.fit)
+    )
+    for by in (["told"], ["small", "told"], ["set", "told"]):
+        each = sites.astype({"told again": float}).groupby(by)
+        means = each.mean(numeric_only=True).assign(sites=each.size(), given=each["after"].count())
+        print(means.round(2).to_string())
 
 
 if __name__ == "__main__":

@@ -1,11 +1,13 @@
 """Redo each choice behind `hierarchical` without one public set, and score it on that set.
 
-python -m benchmarks.accuracy.choices
+python -m benchmarks.accuracy.choices [age] [classes]
 
-A choice goes to the option with the least error on the other sets, as wholes and in small
-federations, while all other choices stay as shipped. The left-out set gets all winners at once.
+A choice goes to the option with the least error on the other sets, as wholes and in half of
+their small federations, while all other choices stay as shipped. The left-out set then gets all
+winners at once.
 """
 
+import sys
 from collections.abc import Iterable
 from contextlib import ExitStack
 from itertools import combinations
@@ -46,17 +48,22 @@ RIVALS: dict[tuple[Any, str], tuple[float, ...]] = {
 MEMBERS = ("curve", "line", "ridge")
 AVERAGES = [list(some) for size in (3, 2, 1) for some in combinations(range(3), size)]
 
+WIDTHS = ((2, 20), (1, 1), (2, 2), (20, 20), (2, 200))
+"""Of the two members' offsets for classes, the shipped pair first."""
+
 LEFT_OUT = (["abide"], ["fcon1000"], ["antsxnet"], ["desikan", "ixi"])
 """IXI is a part of the Desikan adults, so they go together."""
 
 
-def members(replay: Replay) -> Array:
-    """(MEMBERS, people): each one's held-out predictions."""
-    found = np.empty((len(MEMBERS), len(replay.y)))
+def averages(replay: Replay) -> list[float]:
+    """The held-out error of each of AVERAGES, over `pooled`'s."""
+    found = np.empty((len(AVERAGES), len(replay.y), 1))
     for rows, sample, model in replay.held_out(hierarchical.fit):
         assert isinstance(model, NumbersAverage)
-        found[:, rows] = model.adapt(unlabelled(sample)).each(sample.x)[..., 0]
-    return found
+        adapted = model.adapt(unlabelled(sample))
+        each = adapted.each(sample.x)[..., :1]
+        found[:, rows] = [np.average(each[some], 0, adapted.weights[some]) for some in AVERAGES]
+    return list(map(replay.ratio, found))
 
 
 def ratios(studies: list[Replay], settings: Iterable[Setting]) -> Array:
@@ -64,10 +71,7 @@ def ratios(studies: list[Replay], settings: Iterable[Setting]) -> Array:
     with ExitStack() as stack:
         for setting in settings:
             stack.enter_context(patch.object(*setting))
-        each = [
-            [study.ratio(found[some].mean(axis=0)[:, None]) for some in AVERAGES]
-            for study, found in zip(studies, map(members, studies), strict=True)
-        ]
+        each = list(map(averages, studies))
     return np.column_stack([each[0], np.mean(each[1:], axis=0)])
 
 
@@ -101,7 +105,7 @@ def compare(studies: dict[str, list[Replay]]) -> None:
     _print("left out", left_out)
 
 
-def _best(options: dict[Any, dict[str, Array]], names: list[str]) -> Any:
+def _best(options: dict[Any, dict[str, Any]], names: list[str]) -> Any:
     return min(options, key=lambda option: np.log([options[option][name] for name in names]).sum())
 
 
@@ -110,7 +114,43 @@ def _print(title: str, found: dict[str, Array]) -> None:
     row(title, *(f"{whole:.3f}, {small:.3f}" for whole, small in cells))
 
 
-if __name__ == "__main__":
+def compare_classes(studies: dict[str, Replay]) -> None:
+    """Print the Brier score over `combat`'s for each of WIDTHS, and with each set left out."""
+    options = {}
+    row("widths", *studies)
+    for narrow, wide in WIDTHS:
+        with patch.multiple(hierarchical, WIDTH=narrow, WIDE=wide):
+            options[narrow, wide] = found = {
+                name: each.loss(each.predictions(hierarchical.fit))
+                / each.results.methods["combat"].loss
+                for name, each in studies.items()
+            }
+        row(f"{narrow:g}, {wide:g}", *found.values())
+    chosen = {name: _best(options, [each for each in studies if each != name]) for name in studies}
+    row("left out", *(f"{options[best][name]:.3f} with {best}" for name, best in chosen.items()))
+
+
+def age() -> None:
+    """Redo the choices for a numeric target."""
     study = study_of("age", methods=["pooled"])
-    tables = {name: [public(name), *federations(name)] for name in SETS}
+    tables = {name: [public(name), *list(federations(name))[::2]] for name in SETS}
     compare({name: [Replay.of(study, each) for each in some] for name, some in tables.items()})
+
+
+def classes() -> None:
+    """Redo the choice for classes."""
+    autism = {"target": "diagnosis", "classes": ["control", "autism"]}
+    tasks: dict[str, dict[str, Any]] = {
+        "fcon1000": {"target": "sex", "classes": [0, 1]},
+        "antsxnet": {"target": "sex", "classes": ["F", "M"]},
+        "desikan": {"target": "sex", "classes": ["F", "M"]},
+        "connectivity": autism | {"features": ["fc_*"]},
+    }
+    studies = {name: study_of(methods=["pooled", "combat"], **t) for name, t in tasks.items()}
+    compare_classes({name: Replay.of(study, public(name)) for name, study in studies.items()})
+
+
+if __name__ == "__main__":
+    for part in (age, classes):
+        if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            part()
