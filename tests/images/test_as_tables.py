@@ -33,7 +33,7 @@ def assert_same_predictions(images, tables, methods, name="validation", within=1
 @pytest.mark.parametrize("settings", [{}, CLINICAL], ids=["age", "diagnosis"])
 def test_every_default_method_predicts_as_from_a_table(tmp_path, monkeypatch, settings):
     monkeypatch.setattr(voxel_basis, "MOST_BLOCK", 500)
-    cohort = Imaged.of(Brains((16, 18, 14)), (60, 70, 80, 30))
+    cohort = Imaged.of(Brains((16, 18, 14)), (76, 78, 80, 30))  # Even enough for a table's budget.
     cohort.people["site3"][["age", "diagnosis"][bool(settings)]] = np.nan
     cohort.people["site2"]["scanner"] = np.resize(["a", "b"], 80)
     images, tables = both(cohort, tmp_path, methods=DEFAULT_METHODS, **settings)

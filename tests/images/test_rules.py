@@ -97,15 +97,17 @@ def test_voxels_about_a_few_people_are_left_out(tmp_path):
 
 def test_one_persons_lesion_leaves_no_hole_in_the_mask(tmp_path, monkeypatch):
     cohort, lesion = Imaged.of(), np.flatnonzero(SMALL.inside)[300:320]
-    cohort.rows["site1"][4, lesion] = 5
+    cohort.rows["site1"][4, lesion] -= 12 * cohort.rows["site1"][:, lesion].std(axis=0)
     data = cohort.write(tmp_path / "data")
 
     def holes():
-        used = volume(run_folders(image_study(), data).folder / "maps/mask.nii")
+        finished = run_folders(image_study(), data)
+        assert finished.results.sites["site1"].people == 40
+        used = volume(finished.folder / "maps/mask.nii")
         return np.flatnonzero(SMALL.inside & (used == 0)).tolist()
 
     assert holes() == []
-    monkeypatch.setattr(voxel_stream, "tamed", lambda wild: (wild.argmax(axis=0), wild.max(axis=0)))
+    monkeypatch.setattr(voxel_stream, "tamed", lambda wild: (wild.argmin(axis=0), wild.min(axis=0)))
     assert holes() == lesion.tolist()
 
 
@@ -217,4 +219,4 @@ def test_the_ledger_notices_one_changed_image(tmp_path):
     multibrain(*command)
     cohort.rows["site1"][3, 1300] += 0.01
     cohort.write(tmp_path / "data")
-    assert "Values of 'images' have changed" in multibrain(*command, status=2)
+    assert "differs for ONE PERSON" in multibrain(*command, status=2)
