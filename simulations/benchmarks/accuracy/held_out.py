@@ -47,18 +47,6 @@ def exactness() -> None:
             row(target, "open" if policy else "default", results.rounds, f"{largest:.0e}")
 
 
-def classes() -> None:
-    """Print each method's Brier score and AUC, for autism and for sex."""
-    row("data", "method", "Brier", "over mean's", "AUC")
-    for name, study in {
-        "abide": study_of("diagnosis", classes=["control", "autism"]),
-        "fcon1000": study_of("sex", classes=[0, 1]),
-    }.items():
-        done = run(study, public(name))
-        for method, scores in done.outcome.results.ranked.items():
-            row(name, method, scores.brier, scores.loss / done.loss("mean"), scores.auc)
-
-
 def labels() -> None:
     """Print the error for age as held-out sites give more of their own labels."""
     row("labels at each held-out ABIDE site", *PAIR)
@@ -68,18 +56,9 @@ def labels() -> None:
 
 
 def few_sites() -> None:
-    """Federations of 3 to 6 sites: drawn at random, or neighbours in their mean age."""
-    rng = np.random.default_rng(0)
+    """Federations of 3 to 6 generated sites, with ever larger shifts."""
     sizes = [3 + draw % 4 for draw in range(DRAWS)]
     federations: dict[str, list[Tables]] = {}
-    for name in ("abide", "fcon1000"):
-        tables = {site: table for site, table in public(name).items() if len(table) >= 10}
-        by_age = sorted(tables, key=lambda site: tables[site]["age"].mean())
-        starts = [rng.integers(len(by_age) - size + 1) for size in sizes]
-        similar = [by_age[start : start + size] for start, size in zip(starts, sizes, strict=True)]
-        different = [list(rng.permutation(by_age)[:size]) for size in sizes]
-        for kind, picks in {"similar": similar, "random": different}.items():
-            federations[f"{name}, {kind}"] = [{s: tables[s] for s in pick} for pick in picks]
     for kind, shifts in {
         "no shift": Shifts(),
         "realistic": REALISTIC,
@@ -115,6 +94,6 @@ def small_site() -> None:
 
 
 if __name__ == "__main__":
-    for part in (age, exactness, classes, labels, few_sites, small_site):
+    for part in (age, exactness, labels, few_sites, small_site):
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part()
