@@ -155,7 +155,7 @@ def _read(request: Request, plan: Plan, answers: dict[str, Answer]) -> Iterator[
     for ring in rings + [[site] for site in shares]:
         terms = [shares[site].numbers for site in ring]
         numbers = fixed_point.total(terms) if terms[0].ndim == 2 else np.sum(terms, axis=0)
-        if np.all(np.abs(numbers) < fixed_point.LIMIT):
+        if numbers.size and np.all(np.abs(numbers) < fixed_point.LIMIT):
             parts = tuple(part for part in plan.members(request.roster) if part.site in ring)
             total = request.statistic.total._make(_fields(numbers, shares[ring[0]].shapes))
             yield ReadableTotal(request.statistic, request.roster, parts, total)
