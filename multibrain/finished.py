@@ -139,7 +139,9 @@ def _site_tables(folder: Path, results: StudyResults) -> dict[str, pd.DataFrame]
             )
             own = frame.columns.intersection(texts)
             frame[own] = frame[own].replace(r"^'(?=[-=+@])", "", regex=True)
-            parts[path.stem].append(frame.assign(site=site)[list(dict.fromkeys(["site", *frame]))])
+            parts[path.stem].append(
+                frame.copy().assign(site=site)[list(dict.fromkeys(["site", *frame]))]
+            )
     return {
         name: pd.concat([each for each in frames if len(each)] or frames, ignore_index=True)
         for name, frames in parts.items()
