@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.linalg import pinvh
 
-from multibrain_core.values import Array, Indices, Value
+from multibrain_core.values import Array, Indices, Mask, Value
 
 FEWEST = 5
 """The mean of fewer people says more about them than about their scanner."""
@@ -39,7 +39,9 @@ class ScannerPrior(NamedTuple):
         sums = np.column_stack([estimates.sum(axis=1), np.vecdot(estimates, estimates)])
         return cls(len(means), *sums.ravel().tolist())
 
-    def posterior(self, people: int, means: Array, variances: Array) -> tuple[Array, Array]:
+    def posterior(
+        self, people: int | Indices, means: Array, variances: Array
+    ) -> tuple[Array, Array]:
         """γ and δ from (x − β'c)/σ, with a normal prior on γ and an inverse gamma on δ²."""
         centre, width = self._moments(self.means, self.squared_means)
         typical, spread = self._moments(self.variances, self.squared_variances)
@@ -85,10 +87,34 @@ class ScannerEffect(Value):
         return cls(location=np.zeros(features), scale=np.ones(features))
 
     @classmethod
-    def of(cls, people: int, means: Array, variances: Array) -> Self:
-        """The empirical Bayes estimate, from the means and variances of (x − β'c)/σ."""
-        location, scale = ScannerPrior.of(means, variances).posterior(people, means, variances)
-        return cls(location=location, scale=scale)
+    def of(cls, residuals: Array, variances: Array | float = 1) -> Self:
+        """The empirical Bayes estimate from (x − β'c)/σ, whose cells have these variances if δ = 1.
+
+        NaN is a missing cell, and the effect is NaN for a feature that too few people have.
+        """
+        present = ~np.isnan(residuals)
+        known, effect = present.sum(axis=0) >= FEWEST, np.full((2, present.shape[1]), np.nan)
+        if known.any():
+            own, people = residuals[:, known], present.sum(axis=0)[known]
+            usual = np.sum(variances * present, axis=0)[known] / people
+            estimates = np.nanmean(own, axis=0), np.nanvar(own, axis=0, ddof=1) / usual
+            effect[:, known] = ScannerPrior.of(*estimates).posterior(people, *estimates)
+        return cls(location=effect[0], scale=effect[1])
+
+    def removed(self, residuals: Array) -> Array:
+        """The standardised residuals, as a scanner without an effect would have given them."""
+        return (residuals - self.location) / self.scale
+
+
+def without_scanners(
+    residuals: Array, scanner: Indices, guides: Mask, variances: Array | float = 1
+) -> Array:
+    """Standardised residuals without each scanner's effect, as the cells in `guides` show it."""
+    harmonised, variances = np.empty_like(residuals), np.broadcast_to(variances, residuals.shape)
+    for own in (scanner == number for number in np.unique(scanner)):
+        effect = ScannerEffect.of(np.where(guides[own], residuals[own], np.nan), variances[own])
+        harmonised[own] = effect.removed(residuals[own])
+    return harmonised
 
 
 class Reference(Value):
@@ -108,27 +134,25 @@ class Reference(Value):
         variances = (squares - np.sum(slopes * products, axis=0)) / people
         return cls(slopes=slopes, spread=np.sqrt(np.where(variances > DEGENERATE, variances, 1)))
 
-    def effect(self, rows: Array) -> ScannerEffect:
-        """The effect of the scanner that these people were scanned on."""
+    def residuals(self, rows: Array) -> Array:
+        """(x − β'c)/σ."""
         features, terms = np.hsplit(rows, [len(self.spread)])
+        return np.asarray((features - terms @ self.slopes) / self.spread)
+
+    def restored(self, rows: Array, residuals: Array) -> Array:
+        """The features that have these residuals, and the part of β'c that is kept."""
+        features = self.spread * residuals + rows[:, len(self.spread) :] @ self.slopes
+        return self.without_confounds(features, rows)
+
+    def effect(self, rows: Array, expected: Array | float = 0) -> ScannerEffect:
+        """The effect of these people's scanner, if their kind lies `expected` above β'c."""
         if len(rows) < FEWEST:
             return ScannerEffect.none(len(self.spread))
-        means = features.mean(axis=0) - terms.mean(axis=0) @ self.slopes
-        # Wide rows make each temporary array costly, so there is only this one.
-        residuals = _fitted(terms, self.slopes, means)
-        residuals -= features
-        variances = np.einsum("ij,ij->j", residuals, residuals) / (len(rows) - 1)
-        return ScannerEffect.of(len(rows), means / self.spread, variances / self.spread**2)
+        return ScannerEffect.of(self.residuals(rows) - expected / self.spread)
 
     def harmonise(self, rows: Array, effect: ScannerEffect) -> Array:
         """The harmonised features: (x − β'c − σγ)/δ, and the part of β'c that is kept."""
-        features, terms = np.hsplit(rows, [len(self.spread)])
-        kept = np.isin(np.arange(len(self.slopes)), self.removed, invert=True)
-        slopes = self.slopes * (np.outer(kept, effect.scale) - 1)
-        harmonised = _fitted(terms, slopes, -self.spread * effect.location)
-        harmonised += features
-        harmonised /= effect.scale
-        return harmonised
+        return self.restored(rows, effect.removed(self.residuals(rows)))
 
     def without_confounds(self, harmonised: Array, rows: Array) -> Array:
         """Take the confounds' effects out of features that were harmonised with all effects."""
@@ -137,14 +161,8 @@ class Reference(Value):
 
     def harmonise_each(self, rows: Array, scanner: Indices) -> Array:
         """The features, with each scanner's effect estimated from its own rows."""
-        if not np.ptp(scanner):
-            return self.harmonise(rows, self.effect(rows))
         features = np.empty((len(rows), len(self.spread)))
         for number in np.unique(scanner):
             own = rows[scanner == number]
             features[scanner == number] = self.harmonise(own, self.effect(own))
         return features
-
-
-def _fitted(terms: Array, slopes: Array, intercept: Array) -> Array:
-    return np.column_stack([terms, np.ones(len(terms))]) @ np.vstack([slopes, intercept])

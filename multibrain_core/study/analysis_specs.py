@@ -16,6 +16,7 @@ _NAMES = [
     "prediction",
     "association",
     "brain-age",
+    "harmonisation",
 ]
 
 
@@ -37,6 +38,8 @@ class AnalysisSpec:
     """Whether it takes `visit = "all"`."""
     arrange: Callable[[Any], dict[str, Any]] = lambda study: {}
     """Keys that follow from those of a study's file, and replace them. It may be applied twice."""
+    every_scan: bool = False
+    """Whether a site's step takes all its scans, whichever `visit` the study is fitted on."""
     check: Callable[[Any], None] = lambda study: None
     """Raises ValueError, with the remedy, if a study's keys do not go together."""
 

@@ -35,6 +35,12 @@ diagnosis = ["control", "alzheimers"]
 [include]
 diagnosis = ["control", "alzheimers"]
 """,
+    "harmonisation": """\
+analysis = "harmonisation"
+features = ["*_thickness"]
+terms = ["spline(age)", "sex"]
+reference = { diagnosis = "control" }
+""",
 }
 
 IMAGE_STUDIES = {
@@ -52,6 +58,12 @@ release = "exact"
 
 [levels]
 diagnosis = ["control", "patient"]
+""",
+    "harmonisation": """\
+analysis = "harmonisation"
+features = "images"
+terms = ["age", "sex"]
+reference = { diagnosis = "control" }
 """,
 }
 

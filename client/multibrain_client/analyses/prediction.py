@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from multibrain_client.prediction.exports import lost_effect
 from multibrain_client.prediction.offline import evaluate_folder, export_folder, predict_folder
 from multibrain_client.prediction.outputs import write_results
 from multibrain_client.prediction.predicting import PredictionRows, blank_predictions
@@ -76,6 +77,11 @@ def _write(step: FinalModels, state: ScaledState, folder: Path) -> None:
             f"{study.target!r} left this site only in sums with noise. The scores on this page are "
             "exact, and stay here. `multibrain site log` shows what is left of the privacy budget."
         )
+    if state.stream and "combat" in step.models and state.records.reference:
+        notes.append(
+            "In a study of voxels, combat takes a scanner's effect from everyone. To take it from "
+            "the 'reference' list, use `multibrain predict` or `export` with the study's model."
+        )
     if state.stream and "combat" in step.models and "harmonised" in study.export:
-        notes.append(state.stream.export(folder))
+        notes += [state.stream.export(folder), *lost_effect(files[[*step.models].index("combat")])]
     write_results(folder, state.records, files, held_out, notes, step.method)

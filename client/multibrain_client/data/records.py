@@ -39,6 +39,11 @@ class Records:
 
     A person's scans are together and in order, and the first is their row here.
     """
+    every_scan: "Records | None" = None
+    """The same where the study is fitted on one visit, but its analysis takes them all here."""
+    spellings: Mapping[str, str] = field(default_factory=dict)
+    order: tuple[tuple[str, str], ...] = ()
+    """Each feature's name, and each scan's subject and session, as the site's tables have them."""
     sessions: tuple[str, ...] = ()
     """Each row's session, in the records that are another's `visits`."""
     predicted_only: frozenset[str] = frozenset()

@@ -11,6 +11,7 @@ from multibrain_client.data.records import Records
 from multibrain_client.prediction.predicting import Predicted
 from multibrain_core.methods.baselines.combat import Combat
 from multibrain_core.methods.fitted import Fitted
+from multibrain_core.methods.model_file import ModelFile
 from multibrain_core.numerics.combat_model import FEWEST
 from multibrain_core.study.method_specs import METHODS
 from multibrain_core.study.schema import Export
@@ -20,6 +21,9 @@ from multibrain_core.values import Array, Mask
 HARMONISED = "harmonised.csv"
 WITH_TARGET = "harmonised-with-target-NOT-FOR-PREDICTION.csv"
 LATENT = "latent-{}.csv"
+
+MUCH_LOST = 0.2
+"""Of the target's effect. Chance differences between small sites take up to about half of this."""
 
 CAVEATS = {
     HARMONISED: f" It leaves out scanners of under {FEWEST}, and columns that were set aside.",
@@ -52,7 +56,23 @@ def write_exports(
             unit = "scans" if result.sessions else "subjects"
             count = f"{name} holds {shown.sum()} of {len(values)} {unit}."
             notes.append(count + CAVEATS.get(name, ""))
+            notes += lost_effect(result.adapted) if name == HARMONISED else []
     return notes
+
+
+def lost_effect(file: ModelFile) -> list[str]:
+    """A warning, if `combat` removes much of the target's effect with the scanners'."""
+    model, target = file.fitted.model, file.study.target
+    assert isinstance(model, Combat)
+    remedy = f'To keep it, use analysis = "harmonisation" with {target!r} among the terms.'
+    if model.target_between is None:
+        return [f"Where scanners' people differ in {target!r}, its effect is lost. {remedy}"]
+    if model.target_between < MUCH_LOST:
+        return []
+    return [
+        f"Over all sources, what is harmonised has lost about {model.target_between:.0%} of the "
+        f"effect of {target!r}, since that much of it differs between scanners. {remedy}"
+    ]
 
 
 def _tables(records: Records, result: Predicted, wanted: Collection[Export]) -> Iterator[_Table]:

@@ -14,7 +14,7 @@ import numpy as np
 
 from multibrain_client.data.columns import check_units, usable
 from multibrain_client.data.records import Records
-from multibrain_client.prediction.exports import write_exports
+from multibrain_client.prediction.exports import lost_effect, write_exports
 from multibrain_client.prediction.outputs import reading_notes, tabulate
 from multibrain_client.prediction.predicting import (
     Predicted,
@@ -109,23 +109,28 @@ def predict_folder(model: Path, folder: Path, out: Path, save_adapted: Path | No
 def export_folder(model: Path, folder: Path, out: Path) -> list[str]:
     """Write the harmonised features or latent coordinates that a model gives a site's subjects."""
     file, records = _open(model, folder)
-    inputs = {path.resolve() for path in (folder, *_inputs(file, folder))}
+    with export_destination(file.study, folder, out, file.method).staging() as stage:
+        return [*reading_notes(records), *_export(model, file, records, stage)]
+
+
+def export_destination(study: Study, folder: Path, out: Path, method: str) -> Destination:
+    """The place for what a model exports of a site, once it is known to hold none of its data."""
+    inputs = {path.resolve() for path in (folder, *_inputs(study, folder))}
     if out.resolve() in inputs:
         raise InputError(f"Tables in {out} would be read as the site's data; name another folder.")
-    if file.space.images and (out / FOLDER).resolve() in {path.parent for path in inputs}:
+    if study.voxelwise and (out / FOLDER).resolve() in {path.parent for path in inputs}:
         raise InputError(f"{out / FOLDER} holds the site's data; name another folder.")
-    old = partial(unlisted.exported_files, method=file.method)
-    destination = Destination(out, f"export-{folder_name(file.method)}", old)
+    old = partial(unlisted.exported_files, method=method)
+    destination = Destination(out, f"export-{folder_name(method)}", old)
     destination.check()
-    with destination.staging() as stage:
-        return [*reading_notes(records), *_export(model, file, records, stage)]
+    return destination
 
 
 def _export(model: Path, file: ModelFile, records: Records, folder: Path) -> list[str]:
     if file.space.images:
         reducer = Reducer.of(model, file, records)
         if file.method == "combat":
-            return [reducer.export(folder)]
+            return [reducer.export(folder), *lost_effect(file)]
         records = reducer.reduce(remember=False)
     result = predict_scans(file, records)
     if not (
@@ -135,7 +140,7 @@ def _export(model: Path, file: ModelFile, records: Records, folder: Path) -> lis
             f"{model} gives neither harmonised features nor latent coordinates; "
             "use the model of combat or bayesian-cca."
         )
-    return written
+    return [*written, *result.remarks]
 
 
 def _old_model(path: Path, folder: Path) -> Iterator[Path]:
@@ -199,8 +204,8 @@ def _open(model: Path, folder: Path) -> tuple[ModelFile, Records]:
     return file, records
 
 
-def _inputs(file: ModelFile, folder: Path) -> list[Path]:
-    return site_files(folder) + (site_images(folder) if file.study.has_images else [])
+def _inputs(study: Study, folder: Path) -> list[Path]:
+    return site_files(folder) + (site_images(folder) if study.has_images else [])
 
 
 def _how(file: ModelFile, result: Predicted) -> str:

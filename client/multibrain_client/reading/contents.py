@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
+from itertools import chain, repeat
 from typing import Self
 
 import numpy as np
@@ -118,6 +119,8 @@ class Contents:
             policy=Policy(**dict(choice.settings.policy)),
             files={choice.names.get(k, k): c.file for k, c in columns.items() if k != SCANNER_KEY},
             notes=(*_sentences(remarks), *_empty(columns)),
+            spellings=self._spellings,
+            order=self._order,
             scanners={row: name for row, name in scanners if isinstance(name, str)},
             predicted_only=outside.union(people[other_level]),
             reference=self.reference.intersection(people),
@@ -126,6 +129,17 @@ class Contents:
             processing=choice.settings.processing,
             parcellation=self.parcellation,
         )
+
+    @cached_property
+    def _spellings(self) -> dict[str, str]:
+        """An atlas's regions have none, as they are not the columns that were read."""
+        parts = () if self.choice.study.has_images else self.parts
+        return {c.key: c.spelling for part in parts for c in part.columns if c.key in part.features}
+
+    @cached_property
+    def _order(self) -> tuple[Scan, ...]:
+        rows = (p.scans or zip(p.subjects.cells, repeat("")) for p in self.parts if p.features)
+        return tuple(dict.fromkeys(chain.from_iterable(rows)))
 
 
 def _one_parcellation(atlases: dict[str, str], choice: Choice) -> str:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import copy
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -31,6 +33,7 @@ from multibrain_client.scans.cache import Cache
 from multibrain_client.scans.index import ScanFiles
 from multibrain_core.errors import InputError, listed, within
 from multibrain_core.images.read import companions
+from multibrain_core.study.analysis_specs import ANALYSES
 from multibrain_core.study.schema import Study
 
 
@@ -51,10 +54,7 @@ def read_site(
     name = name or _name(folder)
     with _reading(folder, f"Site {name!r}"):
         contents, sources = _contents(folder, study, exclude=exclude, everyone=everyone)
-        records = contents.records(name)
-        if sources:
-            records = with_images(records, sources, study, Cache(cache))
-        return without_failed(records, study)
+        return _records(contents, name, sources, Cache(cache) if sources else None)
 
 
 def read_split(table: Path, site_column: str, study: Study) -> list[Records]:
@@ -65,9 +65,7 @@ def read_split(table: Path, site_column: str, study: Study) -> list[Records]:
     records, cache = [], Cache() if sources else None
     for name, contents in sites.items():
         with _reading(table, f"Site {name!r}"):
-            own = contents.records(name)
-            own = with_images(own, sources, study, cache) if cache else own
-            records.append(without_failed(own, study))
+            records.append(_records(contents, name, sources, cache))
     return records
 
 
@@ -78,7 +76,7 @@ def read_frame(frame: pd.DataFrame, study: Study, name: str, everyone: bool = Fa
             raise InputError("images are read from a site's folder; use `multibrain simulate`.")
         table = from_frame(frame, "its data frame")
         contents = Contents.of([table], Choice(study, SiteFile(), everyone=everyone))
-        return without_failed(contents.records(name), study)
+        return _records(contents, name, [], None)
 
 
 def site_files(folder: Path) -> list[Path]:
@@ -96,6 +94,22 @@ def site_images(folder: Path) -> list[Path]:
     with within(f"Site {_name(folder)!r}", ", "):
         images = set(filter(Path.exists, _images(folder, site_settings(folder))))
         return sorted(images.union(*map(companions, images)))
+
+
+def _records(
+    contents: Contents, name: str, sources: list[ScanFiles], cache: Cache | None
+) -> Records:
+    study, records = contents.choice.study, contents.records(name)
+    records = without_failed(
+        with_images(records, sources, study, cache) if cache else records, study
+    )
+    sessions = any(part.features and part.sessions is not None for part in contents.parts)
+    if study.every_visit or not (sessions and ANALYSES[study.analysis].every_scan):
+        return records
+    choice = copy(contents.choice)
+    choice.study = study.replace(visit="all")
+    every = _records(replace(contents, choice=choice), name, sources, cache)
+    return replace(records, every_scan=every.visits, notes=every.notes)
 
 
 @contextmanager

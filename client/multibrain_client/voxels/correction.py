@@ -30,6 +30,8 @@ class Batch:
     """Those from whom the scanner's effect is estimated, if they are enough."""
     known: VoxelArray | None = None
     """Or else the effect as it was saved: (γ, δ) at every voxel."""
+    expected: VoxelArray | None = None
+    """How far the guides' kind of people lies above β'c, at every voxel."""
 
     @classmethod
     def of(cls, scanner: str, rows: Mask, guides: Mask) -> Self:
@@ -47,6 +49,8 @@ class Batch:
         people = len(own)
         means = np.full(people, 1 / people, np.float32) @ own
         variances = (np.einsum("ij,ij->j", own, own) - people * means**2) / (people - 1)
+        if self.expected is not None:
+            means -= self.expected[block.voxel_range.start + places(block.kept)]
         return people, means / block.spread, variances / block.spread**2
 
     def prior(self, block: VoxelBlock, values: VoxelArray, terms: Array) -> ScannerPrior:

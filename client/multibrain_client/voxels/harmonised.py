@@ -41,16 +41,21 @@ def write_harmonised(
                     values = block.standard(voxels.copy())
                     effects = projector.effects(running_sums, block, values)
                     voxels[:, places(block.kept)] = projector.harmonise(block, values, effects)
+                if any(scan.gaps for scan in scans.scans):
+                    span = block.voxel_range
+                    voxels[np.isnan(scans.read(span.start, span.stop, np.nan))] = np.nan
                 for row, path in plain.items():
                     with path.open("ab") as file:
                         file.write(voxels[row].data)
             scans.check_unchanged()
             for row, path in plain.items():
-                own, name = scans.scans[row].geometry, folder_name(records.target.index[row])
+                own, name = scans.scans[row].geometry, str(records.target.index[row])
+                if session := records.sessions and records.sessions[row]:
+                    name += f"_ses-{session}"
                 image = scans.geometry.carry(np.fromfile(path, np.float32), own)
                 path.unlink()
-                save_map(image, own, folder / FOLDER, name)
+                save_map(image, own, folder / FOLDER, folder_name(name))
     return (
-        f"{FOLDER}/ holds the images of {done.sum()} of {len(done)} subjects. It leaves out "
+        f"{FOLDER}/ holds the images of {done.sum()} of {len(done)} scans. It leaves out "
         f"scanners of under {FEWEST}, and voxels that the study did not use are as they were."
     )

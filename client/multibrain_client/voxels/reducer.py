@@ -9,12 +9,16 @@ import numpy as np
 
 from multibrain_client.data.columns import on_grid
 from multibrain_client.data.records import Records
+from multibrain_client.voxels.correction import rows_of
 from multibrain_client.voxels.harmonised import write_harmonised
 from multibrain_client.voxels.projection import Projector, RunningSums, reduced
+from multibrain_core.data.feature_space import total_variance
 from multibrain_core.errors import InputError
 from multibrain_core.images.basis_file import basis_name, read_basis
 from multibrain_core.images.blocks import BasisBlock, places
+from multibrain_core.methods.baselines.combat import Combat
 from multibrain_core.methods.model_file import ModelFile
+from multibrain_core.numerics.combat_model import FEWEST
 from multibrain_core.values import VoxelArray
 
 
@@ -39,7 +43,8 @@ class Reducer:
         projector = Projector.of(records, file.space, nobody, np.zeros(0, int))
         saved = file.adaptation.voxels if file.adaptation else {}
         batches = [replace(batch, known=saved.get(batch.scanner)) for batch in projector.batches]
-        return cls(file, basis, records, replace(projector, batches=batches))
+        reducer = cls(file, basis, records, replace(projector, batches=batches))
+        return reducer._with_reference() if records.reference else reducer
 
     def reduce(self, remember: bool) -> Records:
         """With `remember`, the records also get each scanner's effect at every voxel."""
@@ -61,6 +66,28 @@ class Reducer:
     def export(self, folder: Path) -> str:
         blocks = (basis_block.block for basis_block in self._basis_blocks())
         return write_harmonised(self.records, self.projector, self._priors(), blocks, folder)
+
+    def _with_reference(self) -> Self:
+        """Let the site's list of reference people show the effect of each scanner with enough."""
+        model, images, records = self.file.fitted.model, self.file.space.images, self.records
+        if not (isinstance(model, Combat) and images and records.scans):
+            return self
+        if model.reference_class is None:
+            return self
+        # The components are orthogonal directions, all of one length.
+        weights = (
+            images.mixing @ model.reference_class * images.voxels / total_variance(images.voxels)
+        )
+        expected, batches = np.zeros(records.scans.geometry.size, np.float32), []
+        for each in self._basis_blocks():
+            expected[each.block.voxel_range.start + places(each.block.kept)] = (
+                weights @ each.directions
+            )
+        for batch in self.projector.batches:
+            listed = records.among(records.reference) & (records.scanner == batch.scanner)
+            guided = replace(batch, guides=rows_of(listed), expected=expected)
+            batches.append(guided if listed.sum() >= FEWEST else batch)
+        return replace(self, projector=replace(self.projector, batches=batches))
 
     @property
     def _harmonises(self) -> bool:

@@ -38,7 +38,7 @@ from multibrain_core.statistics.preparation.voxels import (
 from multibrain_core.statistics.sums.moments import SecondMoments, SiteSums
 from multibrain_core.study.method_specs import MethodSpec
 from multibrain_core.study.schema import Study
-from multibrain_core.values import Array, Value
+from multibrain_core.values import Array, Mask, Value
 
 MOST_STEPS = 10
 CLOSE = 0.01
@@ -71,6 +71,10 @@ class Combat(Model):
     effect: ScannerEffect | None = None
     """Of the scanner that the model was adapted to."""
     keeping_target: KeepingTarget | None = None
+    reference_class: Array | None = None
+    """How far the sources' reference class lies above β'c, in each harmonised feature."""
+    target_between: float | None = None
+    """The share of the target's variance that lies between the sources' scanners."""
 
     @property
     def harmonises(self) -> bool:
@@ -94,7 +98,11 @@ class Combat(Model):
         return self.linear.predict(x)
 
     def adapt(self, sample: Sample) -> Self:
-        adapted = self.replace(effect=self.reference.effect(sample.columns))
+        if (listed := self._listed(sample)) is not None and self.reference_class is not None:
+            effect = self.reference.effect(sample.columns[listed], self.reference_class)
+        else:
+            effect = self.reference.effect(sample.columns)
+        adapted = self.replace(effect=effect)
         known = sample.only(sample.labelled)
         return adapted.replace(linear=self.linear.adapt(replace(known, x=adapted.inputs(known))))
 
@@ -102,9 +110,23 @@ class Combat(Model):
         return self.linear.summary()
 
     def remarks(self, sample: Sample) -> list[str]:
-        if self.harmonises:
+        if not self.harmonises:
+            return [f"a scanner with fewer than {FEWEST} subjects is not harmonised."]
+        if sample.reference is None:
             return []
-        return [f"a scanner with fewer than {FEWEST} subjects is not harmonised."]
+        unused = "the scanner's effect comes from everyone, and not from the 'reference' list, as"
+        if self.reference_class is None:
+            return [f"{unused} this model is from version 0.1.0; run the study again."]
+        if (listed := self._listed(sample)) is None:
+            return [f"{unused} that has fewer than {FEWEST} subjects here."]
+        # Voxels were harmonised as they were read, before this model saw their components.
+        used = f"the scanner's effect comes from the {listed.sum()} 'reference' subjects."
+        return [used] if sample.voxelwise is None else []
+
+    def _listed(self, sample: Sample) -> Mask | None:
+        """The people whom the site names as being in the reference class, if they are enough."""
+        listed = None if sample.reference is None else ~np.isnan(sample.reference)
+        return listed if listed is not None and listed.sum() >= FEWEST else None
 
 
 async def references(
@@ -141,17 +163,38 @@ async def fit(sources: Sources) -> Combat:
     by_group, sites = await source_moments(sources.per_scanner())
     removed = tuple(place - space.components for place in space.places(study.adjust_for))
     reference = reference.replace(removed=removed)
+    between = _between_scanners(Moments.pool(by_group), sites, sources.dimensions)
     moments, sites = _without_offsets(Moments.pool(by_group), sites, sources)
     linear = await _refined(sources, reference, _start(moments, sites, sources), moments)
 
     if space.basis is not None:
         components, covariates = np.vsplit(linear.weights, [space.components])
         linear = linear.replace(weights=np.vstack([space.basis @ components, covariates]))
-    model = Combat(linear=linear, reference=reference)
+    model = Combat(linear=linear, reference=reference, target_between=between)
+    if study.classes:
+        shift = _class_shift(moments, sources, study.reference_class or 0)
+        model = model.replace(reference_class=shift if space.basis is None else space.basis @ shift)
     if held_out or "harmonised-with-target" not in study.export:
         return model
     centre = moments.mean[sources.dimensions + (1 if study.classes else 0) :]
     return model.replace(keeping_target=KeepingTarget(reference=keeping, centre=centre))
+
+
+def _between_scanners(moments: Moments, sites: SiteMeans, predictors: int) -> float:
+    """The share of the target's variance, and so of its effect, that goes with their offsets."""
+    between = np.sum(sites.people @ (sites.means - moments.mean)[:, predictors:] ** 2)
+    total = np.trace(moments.scatter[predictors:, predictors:])
+    return float(between / max(total, between, DEGENERATE))
+
+
+def _class_shift(moments: Moments, sources: Sources, level: int) -> Array:
+    """One class's mean of what the covariates leave of the features."""
+    features = slice(sources.dimensions - sources.covariates)
+    covariates, own = slice(features.stop, sources.dimensions), sources.dimensions + level
+    scatter = moments.scatter
+    inverse = pinvh(scatter[covariates, covariates], atol=DEGENERATE * moments.people)
+    explained = scatter[features, covariates] @ inverse @ scatter[covariates, own]
+    return np.asarray((scatter[features, own] - explained) / max(moments.sums[own], 1))
 
 
 def _without_offsets(

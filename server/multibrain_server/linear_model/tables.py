@@ -29,11 +29,16 @@ class TableTotals:
     """For each feature, how many of the people behind its totals have only a stand-in for it."""
 
     @classmethod
-    async def gather(cls, setup: ModelSetup, plan: Plan, means: bool = False) -> Self:
-        """One round. `means` adds those of the scanners, which random scanners need."""
+    async def gather(
+        cls, setup: ModelSetup, plan: Plan, means: bool = False, every_scanner: bool = True
+    ) -> Self:
+        """One round. `means` adds those of the scanners, which random scanners need.
+
+        Unless those of `every_scanner` are needed, any that rule 1 withholds are left out.
+        """
         partition = setup.partition
         sites = site_rosters(plan).values() if means or len(partition.strata) > 1 else ()
-        if sites and setup.counts and setup.counts.sparse[0, MOST_SCANS]:
+        if sites and every_scanner and setup.counts and setup.counts.sparse[0, MOST_SCANS]:
             raise InputError(
                 "A scanner has only a few people in the 'reference', whose mean may not leave; "
                 "use the model 'fixed', or leave that site out."

@@ -45,7 +45,7 @@ class Selection:
             return None, frozenset()
         every, outside = self.everyone()
         further = len(every) - len(self.scans)
-        if further and study.voxelwise:
+        if further and study.voxelwise and not study.every_visit:
             self.notes.append(
                 f"{further} scans from other visits were left out, as voxels take one a person; "
                 "to use them, list the others under 'exclude' in site.toml and run this again."

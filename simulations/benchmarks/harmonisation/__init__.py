@@ -1,0 +1,1 @@
+"""Harmonisation on public data, and its speed on images."""
