@@ -14,7 +14,7 @@ def _check(study: Study) -> None:
     if not study.test:
         raise ValueError(f"the key 'test' is missing; add it, as test = [\"{study.terms[0]}\"]")
     columns = {factor.column for term in study.parsed_terms for factor in term}
-    if study.covariates or study.target not in {"", *columns}:
+    if study.covariates or study.target not in {"", *columns, *study.reference_levels}:
         key = "covariates" if study.covariates else "target"
         raise ValueError(f"{key!r} is not for the analysis 'association'; use 'terms'")
     if study.components:

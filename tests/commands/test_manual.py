@@ -77,6 +77,8 @@ def test_the_tutorial_runs(mirror):
                 Path(source).rename(destination)
             case _:
                 pytest.fail(f"The tutorial has a command that this test cannot run: {line}")
+    found = json.loads(Path("differences/results.json").read_text())["findings"][0]
+    assert (found["higher"], found["lower"]) == (4, 2)
     assert len(Path("yale.csv").read_text().splitlines()) == 1 + 56
 
 
@@ -96,6 +98,16 @@ def test_the_page_on_images_runs(tmp_path, monkeypatch):
     study, site = map(tomllib.loads, blocks("docs/images.md", "toml"))
     assert study.items() <= tomllib.loads(Path("demo-images/study.toml").read_text()).items()
     assert site == tomllib.loads(Path("demo-images/data/site00/site.toml").read_text())
+
+
+def test_the_page_on_association_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    command = blocks("docs/association.md", "sh")[0].splitlines()[0]
+    assert "lower in alzheimers than in control" in multibrain(*shlex.split(command)[1:])
+    page = Path("demo-association/report.html").read_text(encoding="utf-8")
+    parts = "data:image/png", 'id="participants"', "figures/forest.svg", "<blockquote>"
+    assert sorted(parts, key=page.index) == list(parts)
+    check_settings(tomllib.loads("".join(blocks("docs/association.md", "toml"))), Study)
 
 
 def test_the_python_examples_run(tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """A study of 3 sites of 40 at 10⁷ voxels, beside nibabel and nilearn on pooled images."""
 
+import os
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.speed.images import WHOLE_BRAIN, generate, measure, plain_read, pooled_rows
+from multibrain_core.values import Array
 
 STUDY = """\
 analysis = "association"
@@ -43,6 +45,15 @@ def peer(data: Path, out: Path) -> None:
         nib.save(nib.Nifti1Image(volume, np.eye(4)), out / f"{name}.nii")
 
 
+def timed(name: str, data: Path, *arguments: str | Path) -> Array:
+    """Print a command's cost, and return its seconds and CPU seconds."""
+    plain_read(data)
+    before, cost = sum(os.times()[2:4]), measure(*arguments)
+    cpu = sum(os.times()[2:4]) - before
+    print(f"{name}: {cost}, {cpu:.1f} s of CPU")
+    return np.array([cost.seconds, cpu])
+
+
 def main(repeats: int = 3) -> None:
     """Print the cost of each, as a process of its own with the files in the page cache."""
     with TemporaryDirectory() as temporary:
@@ -50,13 +61,12 @@ def main(repeats: int = 3) -> None:
         generate(data, WHOLE_BRAIN, 40)
         study.write_text(STUDY)
         for repeat in range(repeats):
-            plain_read(data)
-            theirs = measure("-m", __spec__.name, data, temporary)
-            plain_read(data)
-            ours = measure(
-                "-m", "multibrain", "simulate", study, data, "--out", f"{temporary}/{repeat}"
+            out = f"{temporary}/{repeat}"
+            theirs = timed("nilearn", data, "-m", __spec__.name, data, temporary)
+            ours = timed(
+                "association", data, "-m", "multibrain", "simulate", study, data, "--out", out
             )
-            print(f"nilearn {theirs}; association {ours}: {ours.seconds / theirs.seconds:.2f}")
+            print("Ratio: {:.2f} in time, {:.2f} in CPU time".format(*ours / theirs))
 
 
 if __name__ == "__main__":

@@ -30,6 +30,6 @@ CONTENTS = ReportContents(
     figures=figures.FIGURES,
     tables=tables.TABLES,
     regions=figures.on_the_brain,
-    caveats=wording.caveats,
+    caveats=lambda results: dict.fromkeys(wording.caveats(results)),
     helpers=_helpers,
 )

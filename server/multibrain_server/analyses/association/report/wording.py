@@ -36,8 +36,8 @@ def rows_of(finding: TermFinding, results: AssociationResults) -> list[Associati
 
 
 def in_words(text: str) -> str:
-    """A term as a sentence has it, such as "a spline of age"."""
-    factors = [f"a spline of {f.column}" if f.spline else f.column for f in parse_term(text)]
+    """A term as a sentence has it, such as "age (as a spline)"."""
+    factors = [f"{f.column} (as a spline)" if f.spline else f.column for f in parse_term(text)]
     return factors[0] if len(factors) == 1 else f"the interaction of {prose(factors)}"
 
 
@@ -166,9 +166,9 @@ def caveats(results: AssociationResults) -> Iterator[str]:
     for finding in results.findings if "meta" in results.study.model else ():
         left = [name for name in sources if name not in finding.sites]
         if left and finding.sites:
-            yield f"Too few people to estimate {finding.term}, so not in meta: {', '.join(left)}."
+            yield f"The meta-analysis of {finding.term} lacks {prose(left)}, with too few people."
         if 0 < len(finding.sites) < FEW_SITES:
             yield (
-                f"meta pools {finding.term} over only {len(finding.sites)} sites. If they differ, "
-                "its intervals are too narrow."
+                f"The meta-analysis has only {len(finding.sites)} sites. If they differ, its "
+                "intervals are too narrow."
             )
