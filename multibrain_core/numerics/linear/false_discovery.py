@@ -29,7 +29,10 @@ class QValues:
         )
         steps = ordered[places]
         q = np.append(1, tail(steps.astype(float)) * tests / (len(sizes) - places))
-        return cls(steps, np.minimum.accumulate(q).astype(np.float32))
+        q = np.minimum.accumulate(q).astype(np.float32)
+        # Most steps are level, and without them `at` searches a table that fits the cache.
+        falls = np.diff(q) < 0
+        return cls(steps[falls], q[np.append(True, falls)])
 
     def at(self, sizes: VoxelArray) -> VoxelArray:
         return self.q[np.searchsorted(self.steps, sizes, side="right")]
