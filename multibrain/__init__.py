@@ -8,7 +8,12 @@ from multibrain_core.errors import FitError, InputError, MultibrainError, Storag
 
 if TYPE_CHECKING:
     from multibrain.api import run_study
-    from multibrain.estimators import MultiSiteClassifier, MultiSiteRegressor, SiteScorer
+    from multibrain.estimators import (
+        MultiSiteClassifier,
+        MultiSiteHarmoniser,
+        MultiSiteRegressor,
+        SiteScorer,
+    )
     from multibrain.finished import FinishedStudy
     from multibrain.offline import load_model
 
@@ -17,6 +22,7 @@ __all__ = [
     "FitError",
     "InputError",
     "MultiSiteClassifier",
+    "MultiSiteHarmoniser",
     "MultiSiteRegressor",
     "MultibrainError",
     "SiteScorer",
@@ -31,6 +37,7 @@ _ON_FIRST_USE = {
     "load_model": "multibrain.offline",
     "run_study": "multibrain.api",
     "MultiSiteClassifier": "multibrain.estimators",
+    "MultiSiteHarmoniser": "multibrain.estimators",
     "MultiSiteRegressor": "multibrain.estimators",
     "SiteScorer": "multibrain.estimators",
 }
