@@ -15,6 +15,7 @@ from multibrain_client.reading.frozen import data_folder, freeze
 from multibrain_core.errors import MultibrainError
 from multibrain_core.privacy.small_sets import few_combined
 from multibrain_core.protocol.enrolment import study_name
+from multibrain_core.study.analysis_specs import ANALYSES
 from multibrain_simulations.cohort import generate
 
 DIAGNOSIS = diagnosis_study(methods="mean", release="exact")
@@ -203,6 +204,23 @@ def test_a_sites_few_women_are_no_finding_but_a_broken_identity_among_them_is():
     recoded[0] = 0
     found = few_combined(np.column_stack([one, recoded]), [earlier], 10)
     assert {tuple(np.flatnonzero(within)) for within, _ in found} == {(0,)}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("analysis", [name for name in ANALYSES if name != "prediction"])
+def test_every_analysis_is_audited_by_its_terms(analysis, tmp_path):
+    """Its totals are over the controls, of whom one is then found to be a patient."""
+    federation = Consortium(tmp_path, generate([70, 60, 80], regions=4).tables)
+    own = {"association": {"test": "age"}, "brain-age": {"target": "age", "terms": ["sex"]}}
+    settings = {"target": "", "terms": ["age", "sex"], "reference": {"diagnosis": "control"}}
+    study = age_study(analysis=analysis, **settings | own.get(analysis, {}))
+    federation.run()
+    assert federation.dry_run(study).refusals == {}
+    federation.run(study)
+    table = federation.tables["site01"]
+    table.loc[table.diagnosis.eq("control").idxmax(), "diagnosis"] = "patient"
+    with pytest.raises(DiffersError, match="ONE PERSON"):
+        federation.run(study)
 
 
 def test_a_protected_label_decides_no_refusal(federation):
