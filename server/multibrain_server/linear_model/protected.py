@@ -20,6 +20,7 @@ from multibrain_core.federation.protected.budget import Budget, Noisy, ask_noisy
 from multibrain_core.federation.rounds import Question, ask, together
 from multibrain_core.numerics.design import contrasts
 from multibrain_core.numerics.linear.least_squares import CrossProducts, LinearFit
+from multibrain_core.numerics.normals import normals
 from multibrain_core.statistics.protected.terms import (
     FURTHEST,
     ResidualGain,
@@ -78,13 +79,13 @@ class _TermTotals:
 
     def drawn(self) -> "_TermTotals":
         """These totals with as much noise again, and each variance doubled."""
-        rng = np.random.default_rng(0)
 
-        def again(total: Noisy) -> Noisy:
-            noise = rng.normal(0, total.variance**0.5, (DRAWS, *np.shape(total.sums)))
+        def again(seed: int, total: Noisy) -> Noisy:
+            deviates = normals(seed, DRAWS * np.size(total.sums))
+            noise = total.variance**0.5 * deviates.reshape(DRAWS, *np.shape(total.sums))
             return Noisy(total.sums + noise, 2 * total.variance)
 
-        noisy = map(again, (self.by_scanner, self.with_terms, self.square))
+        noisy = map(again, range(3), (self.by_scanner, self.with_terms, self.square))
         return _TermTotals(self.target, self.people, *noisy)
 
     @property
