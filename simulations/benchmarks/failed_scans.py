@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -23,6 +24,15 @@ from multibrain_simulations.volumes import Brains
 
 SIZES = [100, 100, 100]
 TABLES = "abide_thickness fcon1000_thickness antsxnet_lifespan desikan_adults abide_connectivity"
+
+AGE = {"target": "age"}
+DIAGNOSIS = {
+    "target": "diagnosis",
+    "classes": ["control", "patient"],
+    "covariates": ["sex"],
+    "validation": {"labels": 10},
+}
+"""For the methods that need classes, covariates or some labels at a new site."""
 
 Changes = dict[str, Callable[[Array], Array]]
 Found = tuple[str, "pd.Series[float]"]
@@ -44,7 +54,12 @@ DOUBTFUL: Changes = {"half its size": lambda scan: scan / 2}
 
 def public(name: str) -> pd.DataFrame:
     """A table in the folder that MULTIBRAIN_DATA names."""
-    return pd.read_csv(next(Path(os.environ["MULTIBRAIN_DATA"]).glob(f"{name}.csv*")))
+    return pd.read_csv(_file(name))
+
+
+def _file(name: str) -> Path:
+    folder = Path(os.environ["MULTIBRAIN_DATA"])
+    return next(folder.glob(f"{name}.csv*"), folder / f"{name}.csv")
 
 
 def judged(rows: pd.DataFrame) -> Array:
@@ -80,43 +95,52 @@ def losses(study: Study, data: Path) -> "pd.Series[float]":
     return pd.Series({name: each.loss for name, each in methods.items() if not each.failure})
 
 
-def on_tables(data: Path) -> Iterator[Found]:
-    """The errors on clean tables, and then with each kind of failure."""
-    cohort, study = generate(SIZES, regions=20), study_of("age", methods="all")
+def on_tables(data: Path, keys: dict[str, Any], changes: Changes) -> Iterator[Found]:
+    """The errors of a study with these keys, after each change to one scan."""
+    cohort, study = generate(SIZES, regions=20), study_of(methods="all", **keys)
     table = cohort.tables["site00"]
     clean = table.filter(like="_thickness").iloc[0]
-    for name, fail in (CLEAN | FAILURES | DOUBTFUL).items():
+    for name, fail in changes.items():
         table.loc[:0, clean.index] = fail(clean.to_numpy())
         cohort.write(data)
         yield name, losses(study, data)
 
 
-def on_images(data: Path) -> Iterator[Found]:
+def on_images(data: Path, keys: dict[str, Any], changes: Changes) -> Iterator[Found]:
     """The same for images."""
     brains = Brains((14, 16, 12))
-    study = study_of("age", features="images", methods="all")
+    study = study_of(features="images", methods="all", **keys)
     brains.write(data, SIZES)
     people = brains.people(0, SIZES[0])
     clean = next(brains.images(0, people))
-    for name, fail in (CLEAN | FAILURES | NO_BRAIN | DOUBTFUL).items():
+    for name, fail in changes.items():
         save_map(fail(clean), brains.geometry, data / "site00" / "maps", people.subject[0])
         yield name, losses(study, data)
+
+
+def compare(
+    kind: str, studies: Callable[..., Iterator[Found]], keys: dict[str, Any], changes: Changes
+) -> None:
+    """Print how far each change to one scan moves the methods' errors."""
+    with TemporaryDirectory() as folder:
+        (_, clean), *others = studies(Path(folder), keys, CLEAN | changes)
+    for failure, found in others:
+        moved = (100 * (found / clean - 1)).abs().fillna(np.inf)
+        row(kind, keys["target"], failure, len(moved), moved.median(), moved.max(), moved.idxmax())
 
 
 def main() -> None:
     """Print both tables."""
     row("Table", "Scans", "Left out", "In doubt")
     for name in TABLES.split():
-        row(name, *flagged(name))
+        row(name, *flagged(name) if _file(name).exists() else ["not there"])
     for who, size in product(("cdr > 0", "age > 85", "age < 10"), (10, 100)):
         row(f"{who}, each among {size} young adults", *among_the_young(who, size))
-    row("Data", "One scan", "Methods", "Median change in error, %", "Largest", "Of")
-    for kind, studies in ("tables", on_tables), ("images", on_images):
-        with TemporaryDirectory() as folder:
-            (_, clean), *others = studies(Path(folder))
-        for failure, found in others:
-            change = (100 * (found / clean - 1)).abs().fillna(np.inf)
-            row(kind, failure, len(change), change.median(), change.max(), change.idxmax())
+    row("Data", "Target", "One scan", "Methods", "Median change in error, %", "Largest", "Of")
+    compare("tables", on_tables, AGE, FAILURES | DOUBTFUL)
+    compare("images", on_images, AGE, FAILURES | NO_BRAIN | DOUBTFUL)
+    compare("tables", on_tables, DIAGNOSIS, {"all zero": FAILURES["all zero"]})
+    compare("images", on_images, DIAGNOSIS, {"all zero": FAILURES["all zero"]})
 
 
 if __name__ == "__main__":
