@@ -12,6 +12,7 @@ from multibrain_core.methods.fitted import Fitted
 from multibrain_core.methods.model_file import Adaptation, ModelFile, StoredModel
 from multibrain_core.models.linear import Linear
 from multibrain_core.statistics.gradients import age
+from multibrain_core.statistics.preparation.voxels import OverBlock
 from multibrain_core.statistics.protected.target import ClippingGain, TargetProducts, TargetTotal
 from multibrain_core.statistics.sums.moments import SecondMoments
 from multibrain_core.study.analysis_specs import AnalysisSpec
@@ -137,7 +138,7 @@ def of_the_gap(study: Study) -> Study:
 SPEC = AnalysisSpec(
     description="predict age from the scans, and test the gap between that and the true age",
     statistics=(
-        *association.SPEC.statistics,
+        *(each for each in association.SPEC.statistics if not issubclass(each, OverBlock)),
         *(SecondMoments, ClippingGain, TargetProducts, TargetTotal),
         *(age.AgeResiduals, age.AgeGradient, age.AgeErrors),
     ),

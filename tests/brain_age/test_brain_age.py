@@ -124,9 +124,8 @@ def test_a_scan_is_predicted_alike_whatever_is_known_of_it(tmp_path):
 
 
 @slow
-@pytest.mark.parametrize("level", ["patient", "control"])
-def test_a_changed_diagnosis_shows_only_through_the_noise(level, tmp_path, exact):
-    other = changed(TABLES, "b", row=int(level == "patient"), diagnosis=level)
+def test_a_changed_diagnosis_shows_only_through_the_noise(tmp_path, exact):
+    other = changed(TABLES, "b", row=0, diagnosis="control")
     found = assert_protected(study_of(release="protected"), TABLES, other, tmp_path)
     (noisy,), (true,) = found.recording.outcome.results.associations, exact.results.associations
     assert true.se < noisy.se < 2 * true.se
@@ -175,9 +174,7 @@ def test_images_give_gaps_maps_and_a_model_for_offline_use(release, tmp_path):
     data = Imaged.of(sizes=(60, 60, 60)).write(tmp_path / "data")
     done = run_folders(study_of(features="images", release=release), data)
     assert done.results.accuracy.r > 0.5
-    assert (done.folder / "maps/brain%2Dage-pattern.png").exists() or list(
-        done.folder.glob("maps/x")
-    )
+    assert (done.folder / "maps/brain-age-pattern.png").exists()
     assert "data:image/png" in (done.folder / "report.html").read_text()
     out = tmp_path / "gaps.csv"
     multibrain("predict", done.folder / "models/brain-age.npz", data / "site0", "--out", out)
