@@ -7,7 +7,7 @@ from typing import Generic, Literal, TypeVar
 from pydantic import Field
 
 from multibrain_core import __version__
-from multibrain_core.methods.model_file import ModelFile
+from multibrain_core.methods.model_file import StoredModel
 from multibrain_core.privacy.gaussian import DELTA, best_guess
 from multibrain_core.privacy.policy import Policy
 from multibrain_core.study.schema import Study
@@ -112,6 +112,6 @@ class Outcome(Generic[AnyResults]):
     """All that the coordinator keeps of a study."""
 
     results: AnyResults
-    models: dict[str, ModelFile] = field(default_factory=dict)
+    models: dict[str, StoredModel] = field(default_factory=dict)
     files: TemporaryDirectory[str] | None = None
     """In a study of voxels, the basis and the maps, laid out as in the output."""

@@ -41,6 +41,16 @@ features = ["*_thickness"]
 terms = ["spline(age)", "sex"]
 reference = { diagnosis = "control" }
 """,
+    "brain-age": """\
+analysis = "brain-age"
+target = "age"
+features = ["*_thickness"]
+reference = { diagnosis = "control" }
+terms = ["diagnosis", "spline(age)", "sex"]
+
+[levels]
+diagnosis = ["control", "MCI", "alzheimers"]
+""",
 }
 
 IMAGE_STUDIES = {

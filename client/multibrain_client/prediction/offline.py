@@ -62,7 +62,9 @@ class PredictionFiles:
 
         return cls(
             free(out, "predictions", unlisted.prediction_table(out)),
-            save_adapted and free(save_adapted, "model", partial(_old_model, save_adapted)),
+            free(save_adapted, "model", partial(_old_model, save_adapted))
+            if save_adapted
+            else None,
         )
 
     def write(

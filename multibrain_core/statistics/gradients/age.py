@@ -69,7 +69,8 @@ class AgeGradient(Gradient[LossGradient], _OfAge[LossGradient]):
     def compute(self, sample: MemberSample) -> LossGradient:
         x, errors = self.errors(sample)
         weights = bounded(errors * sample.observations.fitted, sample)
-        return LossGradient(weights @ (errors - weights / 2), round_gradient(weights @ x, sample))
+        loss = np.sum(weights * (errors - weights / 2))
+        return LossGradient(loss, round_gradient(weights @ x, sample))
 
 
 class ErrorSums(NamedTuple):

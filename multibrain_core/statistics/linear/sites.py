@@ -114,7 +114,8 @@ class SiteEstimates(OverDesign[Estimates]):
 
     @classmethod
     def serves(cls, study: Study) -> bool:
-        return not (study.protected or study.voxelwise) and super().serves(study)
+        of_voxels = study.voxelwise and not study.predicted  # A gap is one column, even of images.
+        return not (study.protected or of_voxels) and super().serves(study)
 
     def releases(self, sizes: Sizes) -> Releases:
         each = PerCell(len(self.contrasts) * sizes.columns)

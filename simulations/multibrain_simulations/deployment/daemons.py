@@ -22,7 +22,7 @@ from multibrain_client.disclosure.history.ledger import Ledger
 from multibrain_client.reading import read_split
 from multibrain_client.reading.frozen import read_for_study
 from multibrain_core.errors import InputError, MultibrainError
-from multibrain_core.methods.model_file import ModelFile
+from multibrain_core.methods.model_file import StoredModel
 from multibrain_core.privacy.policy import Policy
 from multibrain_core.privacy.refusal import Refusal
 from multibrain_core.study.schema import Study
@@ -98,7 +98,7 @@ def _run(local: Loopback, study: Study, sites: list[Site], watch: Watcher) -> Ou
     for name in (p.relative_to(out) for each in ("maps/*", "models/*.bin") for p in out.glob(each)):
         Path(large.name, name.parent).mkdir(exist_ok=True)
         (out / name).rename(Path(large.name, name))
-    models = {path.stem: ModelFile.load(path) for path in out.glob("models/*.npz")}
+    models = {path.stem: StoredModel.load(path) for path in out.glob("models/*.npz")}
     return Outcome(results, models, large)
 
 

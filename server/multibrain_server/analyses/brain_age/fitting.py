@@ -96,7 +96,7 @@ def _at_reference(
     rates = np.append(1 - rates.sum(), rates) * wanted
     at = (rates[1:] / max(rates.sum(), 1e-9) - centre) / scale
     scatter, people = everyone.scatter, everyone.people
-    products = scatter[np.ix_(places, kept)]
+    products = scatter[places][:, kept]
     slopes = pinvh(scatter[np.ix_(places, places)], atol=1e-9 * people) @ products
     mean = everyone.mean[kept] + (at - everyone.mean[places]) @ slopes
     within = scatter[np.ix_(kept, kept)] - products.T @ slopes
