@@ -14,7 +14,7 @@ from multibrain_core.statistics.gradients import (
     regions,
     selector,
 )
-from multibrain_core.statistics.linear import counts, products, sites
+from multibrain_core.statistics.linear import counts, products, shape, sites
 from multibrain_core.statistics.linear import voxels as linear_voxels
 from multibrain_core.statistics.preparation import basis, screening, voxels
 from multibrain_core.statistics.protected import methods, scores, target, terms
@@ -36,7 +36,7 @@ STATISTICS: tuple[type[Statistic[Any]], ...] = (
     counts.DesignCounts, counts.AbsenceCounts, products.DesignProducts, products.TermProducts,
     counts.LevelProfiles, sites.ScannerMeans, sites.SiteEstimates,
     linear_voxels.VoxelTermProducts, linear_voxels.VoxelScannerMeans,
-    linear_voxels.VoxelSiteEstimates,
+    linear_voxels.VoxelSiteEstimates, shape.ResidualShape, shape.VoxelResidualShape,
     moments.SecondMoments, moments.SiteSums,
     spread.TargetSpread,
     logistic.LogisticResiduals, logistic.LogisticGradient,

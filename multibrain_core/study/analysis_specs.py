@@ -15,6 +15,7 @@ from multibrain_core.values import Value
 _NAMES = [
     "prediction",
     "association",
+    "normative",
     "brain-age",
     "harmonisation",
 ]

@@ -1,7 +1,7 @@
 """Use a saved model at a site with no coordinator."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from glob import escape
@@ -75,9 +75,15 @@ class PredictionFiles:
         basis: Path | None = None,
     ) -> None:
         """Put the table in place, and if asked the model, with the basis of any images."""
+        with self.staging(adapted, basis) as table:
+            write_table(table, header, lines)
+
+    @contextmanager
+    def staging(self, adapted: StoredModel, basis: Path | None = None) -> Iterator[Path]:
+        """Where to write the table. Whatever is written beside it is put in place with it."""
         destination, name = self.table
         with destination.staging() as stage:
-            write_table(stage / name, header, lines)
+            yield stage / name
         if self.model:
             destination, name = self.model
             with writing(destination.folder / name), TemporaryDirectory() as temporary:

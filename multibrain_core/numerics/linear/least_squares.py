@@ -98,6 +98,11 @@ class LinearFit:
         squares = np.einsum("...i,...ij,...j->...", estimates, precision, estimates)
         return np.where(self.estimable(contrasts), squares / len(contrasts) / self.variance, np.nan)
 
+    def only(self, features: Indices) -> Self:
+        """The fit of some features."""
+        arrays, count = vars(self).values(), len(self.variance)
+        return type(self)(*(own[features] if len(own) == count else own for own in arrays))
+
     @classmethod
     def gathered(cls, parts: list[tuple[Self, Indices]]) -> Self:
         """One fit from those of several sets of features, each with its features' places."""

@@ -73,8 +73,7 @@ class VoxelPass:
             aggregator.step = f"Fitting the voxels: {10 * (10 * (number - 1) // len(ranges))}%"
             kept = screened.rows[0] == 0
             self.set_aside += int(np.count_nonzero(~kept & (screened.rows[0] < len(sites))))
-            limit = people * (2 * RANGE) ** 2
-            block = {"voxel_range": voxel_range, "kept": kept, "unit": self.unit, "limit": limit}
+            block = self.parameters(voxel_range, kept)
             own = [Question(VoxelTermProducts(**block), plan.everyone)]
             for site, roster in sites.items() if self.design.clusters else ():
                 scanners = self._scanners[site]
@@ -88,6 +87,11 @@ class VoxelPass:
                 rows = [np.empty((self.design.design.shape[1] + 2, 0))]
             totals = self._totals(rows[0], rows[1 : len(own)])
             yield BlockTotals(voxel_range, kept, totals, rows[0][-1] / people, rows[len(own) :])
+
+    def parameters(self, voxel_range: VoxelRange, kept: Mask) -> dict[str, Any]:
+        """Those that any `OverVoxels` has for a block."""
+        limit = self.prepared.plan.people(self.prepared.plan.everyone) * (2 * RANGE) ** 2
+        return {"voxel_range": voxel_range, "kept": kept, "unit": self.unit, "limit": limit}
 
     def _totals(self, rows: VoxelArray, means: list[VoxelArray]) -> CrossProducts:
         totals = self.design._replace(products=rows[None, :-2], squares=rows[None, -2])

@@ -71,7 +71,10 @@ def screened(study: Study, draft: Plan, screens: list[Screen], policy: Policy) -
 
 def check_confounds(study: Study, reasons: dict[str, str]) -> None:
     """Refuse to set a confound or a term aside, since that would give a confounded result."""
+    terms = {factor.column for term in study.parsed_terms for factor in term}
     for name in filter(reasons.__contains__, study.term_columns):
+        if name not in terms and reasons[name] == CONSTANT:
+            continue  # All are in the reference, or else none, which the design's counts refuse.
         raise UnfitGroupsError(
             f"Column {name!r} cannot be a term: {reasons[name]}; add sites, leave a rare level "
             "out under [include], or take the column out of the study."

@@ -1,0 +1,99 @@
+"""A site's part in a normative study, and `predict` with its model: score everyone here."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from multibrain_client.analyses.normative.outputs import ScoreFiles, SiteScores, scan_names
+from multibrain_client.analyses.normative.person import person_page
+from multibrain_client.analyses.normative.scoring import Scorer
+from multibrain_client.data.columns import check_units
+from multibrain_client.data.observations import in_reference
+from multibrain_client.pages import render
+from multibrain_client.prediction.offline import PredictionFiles
+from multibrain_client.preparation.scaled import ScaledState
+from multibrain_client.reading import read_site
+from multibrain_core.analyses.normative import FittedNorm, NormativeFile
+from multibrain_core.errors import InputError
+from multibrain_core.study.schema import OTHER, Study
+from multibrain_core.system.files import folder_name, write_whole
+
+MOST_PAGES = 25
+"""Each takes up to a second to draw."""
+
+
+def take(step: FittedNorm, state: ScaledState, folder: Path) -> None:
+    """Write the site's scores, its report, and the model as calibrated here."""
+    plan, members, records = state.placement.plan, state.placement.members, state.records
+    sources = tuple(plan.sites(plan.everyone))
+    file = NormativeFile(study=state.study, space=state.space, sources=sources, fitted=step)
+    scorer = Scorer.of(file, records)
+    contributed = frozenset(members.subjects if records.site in sources else ())
+    fitted_on = scorer.scans.among(contributed) & in_reference(scorer.scans, state.study.concealed)
+    scorer = scorer.calibrated(fitted_on)
+    tables = (folder / f"{name}.csv" for name in ("deviations", "centiles", "changes"))
+    scores = SiteScores.written(scorer, ScoreFiles(*tables, maps=folder / "deviations"))
+    scorer.file.save(folder / "models" / "normative.npz")
+    rows = scores.furthest_first()
+    lines = zip(
+        scan_names(scorer, rows), scores.calibrates[rows], *scores.outside[rows].T, strict=True
+    )
+    notes = [*records.notes, *scores.notes()]
+    page = render("deviations.html", site=records.site, notes=notes, lines=lines)
+    write_whole(folder / "report.html", page.encode())
+
+
+def predict_folder(model: Path, folder: Path, out: Path, save_adapted: Path | None) -> list[str]:
+    """Write z scores to `out`, and beside it centiles, changes and the people's pages."""
+    file = NormativeFile.load(model)
+    file = file.replace(study=_of_any_diagnosis(file.study))
+    records = read_site(folder, file.study, everyone=True)
+    check_units(records, file.study, file.space.layout)
+    files = PredictionFiles.claim(file.study, model, folder, out, save_adapted)
+    scorer = Scorer.of(file, records).calibrated()
+    if not scorer.scorable.any():
+        raise records.fault(next(iter(scorer.terms[0])), "nobody has every term; add the values.")
+    if save_adapted and not (scorer.file.calibration and scorer.file.calibration.scanners):
+        raise InputError(
+            f"{folder} has no reference people to calibrate on; give their "
+            f"{' and '.join(file.study.reference_levels) or 'terms'}, or list them under "
+            "'reference' in site.toml."
+        )
+    with files.staging(scorer.file) as table:
+        beside = (f"{out.stem}-{name}" for name in ("centiles.csv", "changes.csv", "maps"))
+        scores = SiteScores.written(scorer, ScoreFiles(table, *map(table.with_name, beside)))
+        rows, pages = scores.furthest_first(), table.with_name(f"{out.stem}-pages")
+        others = pd.unique(scorer.scans.target.index[rows[~scores.calibrates[rows]]])
+        for subject in others[:MOST_PAGES]:
+            page = person_page(scorer, subject)
+            write_whole(pages / f"{folder_name(subject)}.html", page.encode())
+    said = [*records.notes, *_source(model, file, scorer), *scores.notes()]
+    said.append(f"Wrote the z scores of {len(rows)} scan{'' if len(rows) == 1 else 's'} to {out}.")
+    if len(others) > MOST_PAGES:
+        said.append(
+            f"{out.with_name(pages.name)} has pages for the {MOST_PAGES} who deviate most. For "
+            "another's, predict a table of that person alone with the calibrated model."
+        )
+    elif len(others):
+        said.append(f"{out.with_name(pages.name)} has a page for each person not calibrated on.")
+    return said
+
+
+OFFLINE = {"predict": predict_folder}
+
+
+def _of_any_diagnosis(study: Study) -> Study:
+    """A clinic's patients may be at levels of the reference's column that the study never met."""
+    terms = {factor.column for term in study.parsed_terms for factor in term}
+    levels = {name: own for name, own in study.levels.items() if name in terms}
+    classes = (*study.reference_levels[study.target], OTHER) if study.target else ()
+    return study.replace(levels=levels, classes=classes)
+
+
+def _source(model: Path, file: NormativeFile, scorer: Scorer) -> list[str]:
+    """Whose calibration is used, if the model brought one."""
+    saved = file.calibration
+    if saved and np.isin(scorer.scans.scanner, list(saved.scanners)).any():
+        return [f"Used the calibration at {saved.site!r} that is saved in {model.name}."]
+    return []
