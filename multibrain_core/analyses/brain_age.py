@@ -29,7 +29,7 @@ class HeldOutAges(Value):
     kind: Literal["held-out-ages"] = "held-out-ages"
     without: dict[int, Linear]
     everyone: bool = False
-    """Whether totals are over everyone from now on, and not over the reference people."""
+    """Whether totals are now over everyone, with each scanner's slope in age taken out."""
 
 
 class AgeModels(Value):
@@ -41,9 +41,10 @@ class AgeModels(Value):
     groups: dict[str, tuple[int, ...]]
     """Each source's site groups."""
     curve: Array
-    """The expected error's coefficients on `age_design`."""
+    """The expected error's coefficients on `age_design`. Each scanner then moves them."""
     offset: float
-    """The rest of it, on a scanner that has too few reference people to tell its own."""
+    spread: Array
+    """The covariance of those columns within scanners."""
 
     def unseen_by(self, site: str) -> Linear:
         """A model that saw nobody at a site, unless the site was split over several groups."""
@@ -56,8 +57,8 @@ class BrainAgeFile(StoredModel):
 
     models: AgeModels
     adaptation: Adaptation | None = None
-    offsets: dict[str, float] = Field(default_factory=dict)
-    """Both are set once the model has been adapted to a site's scanners, where it then stays."""
+    scanners: dict[str, Array] = Field(default_factory=dict)
+    """Each one's changes to the offset and the curve. A model with these stays at its site."""
 
     def predictor(self, site: str) -> ModelFile:
         """The model of age for a site, as a prediction's file of the features alone."""

@@ -186,6 +186,13 @@ class Observations:
         )
 
 
+def within_scanners(values: Array, scanner: Indices) -> Array:
+    """A column standardised on each scanner, and 0 on one where it does not vary."""
+    around = values - means(values, scanner)[scanner]
+    spread = np.sqrt(means(around**2, scanner))[scanner]
+    return np.divide(around, spread, out=np.zeros_like(around), where=spread > 1e-9)
+
+
 def means(values: NDArray[Any], labels: Indices, count: int = 0) -> Array:
     """The mean row for each label from 0 up, and zeros for a label that nobody has."""
     sizes, rows = np.bincount(labels, minlength=count), np.arange(len(labels))

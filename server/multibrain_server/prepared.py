@@ -39,6 +39,8 @@ class Prepared:
     """Once the voxels of a study of images are reduced."""
     spent: float = 0
     """The share of `budget` that an earlier part of the analysis has had."""
+    sloped: str = ""
+    """A column whose slope on each scanner the sites have taken out of the features and terms."""
 
     @property
     def budget(self) -> Budget:

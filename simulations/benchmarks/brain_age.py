@@ -16,7 +16,7 @@ from benchmarks.studies import Tables, public, row
 from multibrain import FinishedStudy, run_study
 
 SITES = ("IXI_Guys", "IXI_HH", "IXI_IOP", "OASIS1")
-SPLITS, SEEDS = 40, 20
+SPLITS, SEEDS = 40, 10
 
 
 def study(tables: Tables, patient: str, **settings: Any) -> FinishedStudy:
@@ -49,8 +49,9 @@ def pooled(tables: Tables, groups: Mapping[str, int]) -> tuple[float, float, flo
     for held in (group == each for each in group.unique()):
         ridge = RidgeCV(np.logspace(-1, 4, 21)).fit(x[control & ~held], rows.age[control & ~held])
         error[held] += ridge.predict(x[held])
-    cubic = [(rows.age / 50 - 1) ** power for power in (1, 2, 3)]
-    columns = [~control, *cubic, rows.sex == "M", pd.get_dummies(rows.site)]
+    cubic = [(rows.age / 50 - 1) ** power for power in (2, 3)]
+    sites = pd.get_dummies(rows.site)
+    columns = [~control, *cubic, rows.sex == "M", sites, sites.mul(rows.age, axis=0)]
     return *first_effect(error, columns), error[control].abs().mean()
 
 
@@ -83,20 +84,21 @@ def dementia(tables: Tables) -> None:
 
 
 def splits(tables: Tables, older: bool) -> None:
-    """Healthy people, of whom a random half are called patients, or mostly the older ones."""
+    """Healthy people, of whom a random half are called patients, or OASIS-1's older ones."""
     row("release", "significant", "mean gap", "SD of z", "largest gap")
     healthy = {site: own[own.diagnosis == "control"] for site, own in tables.items()}
+    count = SEEDS if older else SPLITS
     for release in ("exact", "protected"):
         found = []
-        for seed in range(SPLITS):
+        for seed in range(count):
             rng, split = np.random.default_rng(seed), {}
             for site, own in healthy.items():
-                chance = expit((own.age - 65) / 10) if older else 0.5
+                chance = expit((own.age - 65) / 10) * (site == "OASIS1") if older else 0.5
                 ill = rng.random(len(own)) < chance
                 split[site] = own.assign(diagnosis=np.where(ill, "patient", "control"))
             found.append(study(split, "patient", release=release, seed=seed).tables["associations"])
         rows = pd.concat(found)
-        significant, gaps = f"{np.sum(rows.p < 0.05)} of {SPLITS}", rows.estimate
+        significant, gaps = f"{np.sum(rows.p < 0.05)} of {count}", rows.estimate
         row(release, significant, gaps.mean(), rows.statistic.std(), gaps.abs().max())
 
 

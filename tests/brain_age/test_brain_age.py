@@ -82,9 +82,12 @@ def test_each_site_gets_the_ridge_of_the_other_sites_controls(tmp_path):
 
 
 @slow
-def test_the_test_is_least_squares_on_the_sites_gaps(exact):
+def test_the_test_is_least_squares_with_a_slope_for_each_scanner(exact):
     rows, (found,) = gaps(exact, TABLES), exact.results.associations
-    fit, term = smf.ols("gap ~ diagnosis + age + sex + site", rows).fit(), "diagnosis[T.patient]"
+    fit, term = (
+        smf.ols("prediction ~ diagnosis + sex + site * age", rows).fit(),
+        "diagnosis[T.patient]",
+    )
     assert (found.feature, found.term) == ("gap", "diagnosis[patient]")
     expected = fit.params[term], fit.bse[term], fit.pvalues[term]
     assert (found.estimate, found.se, found.p) == pytest.approx(expected, rel=1e-4)
@@ -95,10 +98,24 @@ def test_the_test_is_least_squares_on_the_sites_gaps(exact):
 @slow
 def test_the_controls_gaps_depend_on_neither_age_nor_site(exact):
     controls = gaps(exact, TABLES).query("diagnosis == 'control'")
-    np.testing.assert_allclose(smf.ols("gap ~ age + site", controls).fit().params, 0, atol=1e-5)
+    np.testing.assert_allclose(controls.groupby("site").gap.mean(), 0, atol=1e-9)
+    assert abs(np.polyfit(controls.age, controls.gap, 1)[0]) < 0.005
     accuracy = exact.results.accuracy
     assert accuracy.mae == pytest.approx((controls.prediction - controls.age).abs().mean())
-    assert accuracy.gap_sd == pytest.approx(controls.gap.std(ddof=0))
+    assert accuracy.gap_sd == pytest.approx(controls.gap.std(ddof=0), rel=0.02)
+
+
+@slow
+@pytest.mark.parametrize("release", ["exact", "protected"])
+def test_healthy_older_patients_on_a_less_sensitive_scanner_have_no_gap(release, tmp_path):
+    tables = {name: site(name, 240).query("diagnosis == 'control'") for name in "abc"}
+    dull = tables["c"]
+    dull[FEATURES] += 0.006 * (dull[["age"]].to_numpy() - 45)
+    dull["diagnosis"] = np.where(dull.age + np.resize([-8, 0, 8], 160) > 50, "patient", "control")
+    done = run(study_of(release=release), tables, tmp_path)
+    shared = smf.ols("prediction ~ diagnosis + age + site", gaps(done, tables)).fit()
+    assert shared.tvalues["diagnosis[T.patient]"] < -4
+    assert done.results.associations[0].p > 0.05
 
 
 @slow

@@ -15,6 +15,7 @@ from multibrain_client.preparation.scaled import ScaledState
 from multibrain_client.reading import read_site
 from multibrain_client.voxels.reducer import Reducer
 from multibrain_core.analyses.brain_age import NAME, AgeModels, BrainAgeFile, HeldOutAges, age_scale
+from multibrain_core.data.observations import Observations, means, within_scanners
 from multibrain_core.models.linear import Linear
 from multibrain_core.privacy.refusal import Refusal, require
 from multibrain_core.system.files import write_table, write_whole
@@ -29,10 +30,22 @@ def take(step: HeldOutAges | AgeModels, state: ScaledState, folder: Path) -> Non
     require(state.placement.groups, Refusal.OUTSIDE, "held-out models at a site in no group")
     ages = state.records.covariates[state.study.predicted].to_numpy()[state.placement.members.rows]
     errors = (_held_out(step.without, state) - ages) / age_scale(state.study, state.space).scale
-    scans = state.observations
-    state.observations = replace(
-        scans, features=errors[:, None], typical=None, fitted=scans.fitted | step.everyone
+    scans = replace(state.observations, features=errors[:, None], typical=None)
+    state.observations = _without_slopes(scans, ages) if step.everyone else scans
+
+
+def _without_slopes(scans: Observations, ages: Array) -> Observations:
+    """Everyone's rows, less each scanner's slope in age (Frisch and Waugh).
+
+    Scanners differ in how well the model follows age. Under one slope for all, patients who are
+    older than their site's controls would get that difference for a gap.
+    """
+    age = within_scanners(ages, scans.scanner)[:, None]
+    design, features = (
+        values - age * means(age * values, scans.scanner)[scans.scanner]
+        for values in (scans.design, scans.features)
     )
+    return replace(scans, design=design, features=features, fitted=np.ones(len(scans), dtype=bool))
 
 
 def _held_out(without: dict[int, Linear], state: ScaledState) -> Array:

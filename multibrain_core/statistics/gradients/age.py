@@ -99,6 +99,10 @@ class AgeErrors(OverDesign[ErrorSums]):
         few = Scalars(width), Vectors(width**2 / sizes.columns), Scalars(2)
         return dict(zip(ErrorSums._fields, (Counts(), *few), strict=True))
 
+    def weighting(self, sample: MemberSample) -> Array:
+        """The test that follows has a slope in age on each scanner."""
+        return (sample.scanner[:, None] == np.unique(sample.scanner)) * sample.x[:, [self.age]]
+
     def compute(self, sample: MemberSample) -> ErrorSums:
         scans, ages = sample.fitted, sample.x[sample.observations.fitted, self.age]
         rows = np.column_stack([scans.design[:, list(self.places)], ages, scans.features[:, 0]])

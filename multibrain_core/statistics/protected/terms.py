@@ -3,9 +3,9 @@
 from typing import Literal
 
 import numpy as np
-from pydantic import PositiveFloat
+from pydantic import NonNegativeInt, PositiveFloat
 
-from multibrain_core.data.observations import means
+from multibrain_core.data.observations import means, within_scanners
 from multibrain_core.data.sample import MemberSample, Reads, Target
 from multibrain_core.statistics.base import ALL_COLUMNS, Reach, Stage
 from multibrain_core.statistics.linear.counts import OverDesign
@@ -92,13 +92,20 @@ class ScannerTotals(Protected):
     kind: Literal["scanner-totals"] = "scanner-totals"
     reach = Reach.SITE
     stage = Stage.DESCRIBING
-    reads = Reads.TARGET
+    reads = Reads.TARGET | Reads.COVARIATES
+
+    along: NonNegativeInt | None = None
+    """If given, people are weighted by this covariate's column, standardised on their scanner."""
 
     def releases(self, sizes: Sizes) -> Releases:
         return {"sums": Scalars(sizes.cells * sizes.outcomes)}
 
     def known(self, sample: MemberSample) -> Array:
-        return np.eye(sample.scanner.max() + 1)[sample.scanner]
+        scanners = np.eye(sample.scanner.max() + 1)[sample.scanner]
+        if self.along is None:
+            return scanners
+        column = sample.columns[:, self.along - sample.covariates]
+        return scanners * within_scanners(column, sample.scanner)[:, None]
 
     def contribution(self, known: Array, y: Array, target: Target) -> Array:
         return np.outer(known, code(y, target))

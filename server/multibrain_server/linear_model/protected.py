@@ -36,6 +36,9 @@ from multibrain_server.prepared import Prepared
 TOTALS_SHARE = 0.12
 """Of μ², for the scanners' totals. The products have the rest."""
 
+TRENDS_SHARE, STEEPEST = 0.12, 2.0
+"""For any slopes on each scanner: their share, and the standard deviations at which one is cut."""
+
 MARGIN = 1.0
 """Rows are clipped this far beyond their root mean square length, so that few are."""
 
@@ -76,6 +79,8 @@ class _TermTotals:
     with_terms: Noisy
     """(codes, directions), with directions that are orthonormal within scanners."""
     square: Noisy
+    trends: Noisy | None = None
+    """Like `by_scanner`, with people weighted by a column that has a slope on each scanner."""
 
     def drawn(self) -> "_TermTotals":
         """These totals with as much noise again, and each variance doubled."""
@@ -86,7 +91,8 @@ class _TermTotals:
             return Noisy(total.sums + noise, 2 * total.variance)
 
         noisy = map(again, range(3), (self.by_scanner, self.with_terms, self.square))
-        return _TermTotals(self.target, self.people, *noisy)
+        drawn = _TermTotals(self.target, self.people, *noisy)
+        return replace(drawn, trends=self.trends and again(3, self.trends))
 
     @property
     def is_clear(self) -> bool:
@@ -102,15 +108,17 @@ class _TermTotals:
     @property
     def scatter(self) -> Array:
         """S, without the bias that noise gives a square."""
-        (sums, noise), (products, product_noise) = self.by_scanner, self.with_terms
+        products, noise = self.with_terms
         if self.target.classes:
             codes = contrasts(self.target.width)
             whole = np.einsum("ik,...k,jk->...ij", codes, self.counts, codes)
         else:
             whole = (self.square.sums + self.people.sum() * FURTHEST**2 / 2)[..., None, None]
-        between = np.einsum("...si,s,...sj->...ij", sums, 1 / self.people, sums)
-        bias = noise * np.sum(1 / self.people) + product_noise * products.shape[-1]
-        return whole - between - products @ products.mT + bias * np.eye(sums.shape[-1])
+        left, bias = whole - products @ products.mT, noise * products.shape[-1]
+        for sums, noise in filter(None, (self.by_scanner, self.trends)):
+            left = left - np.einsum("...si,s,...sj->...ij", sums, 1 / self.people, sums)
+            bias += noise * np.sum(1 / self.people)
+        return left + bias * np.eye(products.shape[-2])
 
 
 async def fit_protected(
@@ -202,6 +210,7 @@ async def _gather(
     """Y'R as (features, codes), with R in its own standard deviations, and the term's totals."""
     plan, target = prepared.plan, prepared.space.target
     people, features = plan.people(plan.everyone), len(fit.variance)
+    sloped = prepared.sloped
     residuals = Residuals(
         slopes=fit.coefficients.T,
         gains=np.nan_to_num(1 / fit.spread),
@@ -212,7 +221,7 @@ async def _gather(
         (FURTHEST, FURTHEST**2 / 2) if target.numeric else ((1 - 1 / target.width) ** 0.5, 0)
     )
     products = ResidualProducts(
-        mu=budget.share(1 - TOTALS_SHARE).mu,
+        mu=budget.share(1 - TOTALS_SHARE - (TRENDS_SHARE if sloped else 0)).mu,
         bound=np.hypot(residuals.radius * longest, square),
         residuals=residuals,
     )
@@ -226,7 +235,14 @@ async def _gather(
             plan,
         ),
     ]
-    ((sums, noise),), ((kept,),), by_site = await together(steps)
+    if sloped:
+        along = prepared.space.layout.columns.index(sloped) - features
+        slopes = ScannerTotals(
+            mu=budget.share(TRENDS_SHARE).mu, bound=STEEPEST * longest, along=along
+        )
+        steps.append(ask_noisy(slopes, [*rosters.values()], plan))
+    ((sums, noise),), ((kept,),), *by_site = await together(steps)
+    totals = [Noisy(np.vstack([site.sums for site in each]), each[0].variance) for each in by_site]
     rows = sums[:-1].reshape(-1, features + directions.shape[1]) * people / kept
     variance = noise * (people / kept) ** 2
     given = {
@@ -236,7 +252,8 @@ async def _gather(
     return Noisy(rows[:, :features].T, variance), _TermTotals(
         target,
         np.array(sizes, dtype=float),
-        Noisy(np.vstack([site.sums for site in by_site]), by_site[0].variance),
+        totals[0],
         Noisy(rows[:, features:] / np.sqrt(people), variance / people),
         Noisy(sums[-1], noise),
+        *totals[1:],
     )

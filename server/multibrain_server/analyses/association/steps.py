@@ -1,6 +1,6 @@
 """A study of association, from the prepared study to its findings."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Coroutine
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -26,18 +26,14 @@ from multibrain_server.linear_model.setup import ModelSetup
 from multibrain_server.linear_model.tables import TableTotals, estimating_sites
 from multibrain_server.linear_model.voxels import VoxelPass
 from multibrain_server.prepared import Prepared
-from multibrain_server.results import Outcome, StudyResults
+from multibrain_server.results import Outcome
 
 
-async def run(prepared: Prepared) -> Outcome[AssociationResults]:
-    """Check the design's counts, gather its totals, and test each hypothesis at each feature."""
-    return (await associate(prepared, prepared.describe))[0]
+async def run(prepared: Prepared, whole: Prepared | None = None) -> Outcome[AssociationResults]:
+    """Check the design's counts, gather its totals, and test each hypothesis at each feature.
 
-
-async def associate(
-    prepared: Prepared, describe: Callable[[], Coroutine[Any, Any, StudyResults]]
-) -> tuple[Outcome[AssociationResults], LinearFit | None]:
-    """The outcome, and a table's fit with fixed scanners. `describe` gives any study's results."""
+    If the features are derived from those of another study, the results describe that, `whole`.
+    """
     study, plan = prepared.study, prepared.plan
     prepared.aggregator.step = "Fitting"
     setup = await ModelSetup.settle(prepared)
@@ -46,12 +42,15 @@ async def associate(
     design = Design.of(study.parsed_terms, prepared.space, study.target, study.knots)
     wanted, mixed = tested(study, design), "mixed" in study.model
     steps: list[Coroutine[Any, Any, Any]] = [
-        describe(),
+        (whole or prepared).describe(),
         describe_participants(prepared, setup.design),
         TableTotals.gather(setup, plan, means=mixed),
         _site_estimates(prepared, wanted),
     ]
     common, participants, totals, by_site = await together(steps)
+    if prepared.sloped:  # Each slope has used up one scan.
+        parts = [(t._replace(scans=t.scans - t.scanners), own) for t, own in totals.parts]
+        totals = replace(totals, parts=parts)
     known = tested(study, setup.design)
     results = AssociationResults(
         **dict(common) | {"set_aside": common.set_aside | setup.set_aside},
@@ -67,7 +66,7 @@ async def associate(
     if geometry := plan.layout.geometry:
         files, results = TemporaryDirectory(), results.replace(on_surface=not is_volume(geometry))
         voxels = VoxelTests(VoxelPass(prepared, totals.fullest), wanted, Path(files.name))
-        return Outcome(voxels.run(results), files=files), None
+        return Outcome(voxels.run(results), files=files)
 
     within = totals.fit()
     fits: dict[ModelName, LinearFit] = {"fixed": within}
@@ -79,7 +78,7 @@ async def associate(
         )
         results = results.replace(participants=participants.replace(noisy_counts=counts))
     tests = [RegionalTest(prepared, h, fits, within, by_site.get(h.name, {})) for h in wanted]
-    return Outcome(_with_regions(results, tests)), fits["fixed"]
+    return Outcome(_with_regions(results, tests))
 
 
 async def _site_estimates(

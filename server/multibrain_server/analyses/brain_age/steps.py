@@ -7,7 +7,7 @@ import numpy as np
 
 from multibrain_core.analyses import brain_age
 from multibrain_core.analyses.brain_age import AgeModels, BrainAgeFile, HeldOutAges
-from multibrain_core.data.design import Design, Factor
+from multibrain_core.data.design import Design
 from multibrain_core.data.feature_space import Space, total_variance
 from multibrain_core.errors import InputError
 from multibrain_core.federation.protected.gathering import gather_target
@@ -17,8 +17,8 @@ from multibrain_core.federation.sources import Sources
 from multibrain_core.protocol.messages import AnalysisStep
 from multibrain_core.statistics.gradients.age import AgeErrors, ErrorSums
 from multibrain_core.values import Array
-from multibrain_server.analyses.association.results import AssociationResults
-from multibrain_server.analyses.association.steps import associate
+from multibrain_server.analyses.association import steps as association
+from multibrain_server.analyses.association.participants import EVERYONE
 from multibrain_server.analyses.brain_age.fitting import AgeFit, fit_age
 from multibrain_server.analyses.brain_age.results import Accuracy, BrainAgeResults
 from multibrain_server.analyses.prediction.maps.readings import ComponentMap
@@ -60,22 +60,19 @@ async def run(prepared: Prepared) -> Outcome[BrainAgeResults]:
     )
     (errors,) = await ask([Question(statistic, plan.everyone)])
     aggregator.tell(AnalysisStep(step=HeldOutAges(without=without, everyone=True)), sources)
-    outcome, joint = await associate(_of_the_gap(prepared), prepared.describe)
+    found = (await association.run(_of_the_gap(prepared), prepared)).results
+    # Age has a slope on each scanner, and so none of its own.
+    remarks = tuple(each for each in found.remarks if not each.startswith(tuple(ages.names)))
 
     curve = np.linalg.pinv(errors.within[:-2, :-2], hermitian=True) @ errors.within[:-2, -1]
-    shift = 0.0
-    if noisy and joint:
-        # Everyone's curve would hold the patients' gaps, if they are of other ages.
-        design = Design.of(study.parsed_terms, space, study.target, study.knots)
-        curve = joint.coefficients[0, list(map(design.names.index, ages.names))]
-        shift = _others_shift(design, joint.coefficients[0], outcome.results)
     means = errors.sums / errors.people
     models = AgeModels(
         final=final.model,
         without=without,
-        groups={site: outcome.results.sites[site].groups for site in sources},
+        groups={site: found.sites[site].groups for site in sources},
         curve=scale.scale * curve,
-        offset=scale.scale * (means[-1] - means[:-2] @ curve - shift),
+        spread=errors.within[:-2, :-2] / errors.people,
+        offset=scale.scale * (means[-1] - means[:-2] @ curve),
     )
     aggregator.step = "Writing each site's gaps"
     aggregator.tell(AnalysisStep(step=models))
@@ -83,7 +80,7 @@ async def run(prepared: Prepared) -> Outcome[BrainAgeResults]:
     drawn = (drawn := scale.restore(DRAWN))[drawn >= 0]
     expected = drawn + models.offset + ages.matrix({study.predicted: drawn}) @ models.curve
     results = BrainAgeResults(
-        **dict(outcome.results),
+        **dict(found.replace(remarks=remarks, scans=found.participants.people[EVERYONE])),
         accuracy=_accuracy(errors, curve, scale.scale, of_reference=not noisy),
         curve=dict(zip(drawn.tolist(), expected.tolist(), strict=True)),
         reference_only=all(fit.model.converged for fit in (final, *fits)),
@@ -99,13 +96,6 @@ async def run(prepared: Prepared) -> Outcome[BrainAgeResults]:
     maps = [ComponentMap(brain_age.NAME, kind, "", rows) for kind, rows in kinds.items()]
     results = results.replace(maps=write_maps(maps, images, study))
     return Outcome(results, {brain_age.NAME: file}, images.files)
-
-
-def _others_shift(design: Design, coefficients: Array, results: AssociationResults) -> float:
-    """What the people outside a protected reference add to everyone's mean error."""
-    effects = np.append(0, coefficients[design.places((Factor(design.target),))])
-    counts = list(results.participants.noisy_counts.values())
-    return float(np.average(effects, weights=counts) - effects[results.study.reference_class])
 
 
 def _vectors(prepared: Prepared) -> int:
@@ -149,7 +139,9 @@ def _of_the_gap(prepared: Prepared) -> Prepared:
         scale=np.append(brain_age.age_scale(study, space).scale, space.scale[first:]),
     )
     plan = prepared.plan.replace(layout=layout)
-    return replace(prepared, study=study, space=gap, plan=plan, set_aside={})
+    return replace(
+        prepared, study=study, space=gap, plan=plan, set_aside={}, sloped=study.predicted
+    )
 
 
 def _accuracy(errors: ErrorSums, curve: Array, unit: float, of_reference: bool) -> Accuracy:

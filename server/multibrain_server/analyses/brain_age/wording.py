@@ -79,8 +79,9 @@ def adjustment(results: BrainAgeResults) -> str:
     study = results.study
     others = [wording.in_words(term) for term in study.terms if study.test != (term,)]
     each = "Adjusted for" if len(study.test) == 1 else "From one model of"
+    slopes = f"each scanner's slope in {study.predicted}"
     several = " The p-values are not corrected for their number." if results.findings[1:] else ""
-    return f"{each} {prose([*others, 'scanner'])}.{several}"
+    return f"{each} {prose([*others, 'scanner', slopes])}.{several}"
 
 
 def summary(results: BrainAgeResults) -> Iterator[str]:
