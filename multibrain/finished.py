@@ -127,7 +127,8 @@ class FinishedStudy:
 
 def _site_tables(folder: Path, results: StudyResults) -> dict[str, pd.DataFrame]:
     """The sites' own tables, end to end, without the quotes that protect a spreadsheet."""
-    texts = ["subject", "session", "scanner", *(["prediction"] if results.study.classes else [])]
+    classifies = isinstance(results, PredictionResults) and results.study.classes
+    texts = ["subject", "session", "scanner", *(["prediction"] if classifies else [])]
     parts = defaultdict(list)
     for path in sorted(folder.glob("sites/*/*.csv")):
         if (site := unquote(path.parent.name)) in results.sites:

@@ -83,12 +83,12 @@ def dementia(tables: Tables) -> None:
         row(f"ε = {epsilon}", *found[:, :-1].mean(axis=0), significant, found[:, 0].std(ddof=1))
 
 
-def splits(tables: Tables, older: bool) -> None:
+def splits(tables: Tables, older: bool, releases: tuple[str, ...] = ("exact", "protected")) -> None:
     """Healthy people, of whom a random half are called patients, or OASIS-1's older ones."""
     row("release", "significant", "mean gap", "SD of z", "largest gap")
     healthy = {site: own[own.diagnosis == "control"] for site, own in tables.items()}
     count = SEEDS if older else SPLITS
-    for release in ("exact", "protected"):
+    for release in releases:
         found = []
         for seed in range(count):
             rng, split = np.random.default_rng(seed), {}
