@@ -249,3 +249,19 @@ def test_a_study_stored_before_protection_is_exact_and_keeps_its_name():
     stored = Study.model_validate_json(exact.model_dump_json(exclude={"release"}))
     assert stored.release == "exact"
     assert study_id(stored) == study_id(exact) != study_id(exact.replace(release="protected"))
+
+
+@pytest.mark.slow
+def test_a_study_without_a_clinical_column_is_unchanged_and_free(tmp_path):
+    studies = (
+        age_study(methods="hierarchical"),
+        age_study(methods="hierarchical", release="protected"),
+    )
+    consortium = Consortium(tmp_path, TABLES)
+    exact, protected = map(consortium.run, studies)
+    assert (protected.methods["hierarchical"].mae, protected.effects) == (
+        exact.methods["hierarchical"].mae,
+        exact.effects,
+    )
+    assert protected.protection is None
+    assert not spent(consortium.sites[0])
