@@ -35,7 +35,7 @@ def hospitals(**settings: Any) -> Tables:
     return {site: t for site, t in consortium(**settings).tables.items() if site != NEWCOMER}
 
 
-def traps(release: str = "exact") -> None:
+def traps(release: str = "exact", severities: tuple[int, ...] = (0, 1)) -> None:
     """Print what studies claim under each trap, without a real effect and with a planted one."""
     settings: dict[str, tuple[dict[str, Any], list[str]]] = {
         "repeated scans": ({"years_older": 0, "rates": EVEN, "shifts": Shifts()}, []),
@@ -46,7 +46,7 @@ def traps(release: str = "exact") -> None:
     row("trap", "effect", *(f"AUC, {m}" for m in methods), "studies said to gain", "with a finding")
     for trap, (cohort, confounds) in settings.items():
         study = clinical_study(adjust_for=confounds, methods=methods, release=release)
-        for severity in (0, 1):
+        for severity in severities:
             done = [run(study, hospitals(seed=s, severity=severity, **cohort)) for s in SEEDS]
             results = [each.outcome.results for each in done]
             auc = np.mean([[r.methods[m].auc or 0.5 for m in methods] for r in results], axis=0)

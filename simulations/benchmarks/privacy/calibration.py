@@ -31,8 +31,8 @@ SHIFTS = Shifts(**vars(REALISTIC) | {"scanner_scale": 0})
 
 
 def traps() -> None:
-    """Print what protected studies claim under the clinical traps."""
-    clinical.traps("protected")
+    """Print what protected studies claim under the clinical traps, with no true effect."""
+    clinical.traps("protected", severities=(0,))
 
 
 def false_discoveries() -> None:
