@@ -200,6 +200,13 @@ def test_repeated_scans_get_a_random_intercept_for_the_person(tables, tmp_path):
     assert not found.results.remarks
 
 
+def test_without_the_count_rule_gaps_leave_repeated_scans_exact(tables, tmp_path):
+    tables = with_visits(tables)
+    tables["site01"].loc[0, "region000_thickness"] = np.nan
+    found = associate(tables, tmp_path, OPEN, visit="all", test="age")
+    assert_random_people(found, pooled(tables), FORMULA + " + site", "age", "age", 1e-4, 1)
+
+
 def test_a_rare_number_of_scans_gets_no_total_of_its_own(tables, tmp_path):
     tables = with_visits(tables)
     last = tables["site01"].query("session == 2").head(2).assign(session=3)

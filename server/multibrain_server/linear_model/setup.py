@@ -52,16 +52,18 @@ class ModelSetup:
         (counts,) = await ask([Question(DesignCounts(), prepared.plan.everyone)])
         _check_counts(design, counts, policy)
         like, filled, set_aside = await _patterns(prepared, design, counts)
-        strata = _strata(counts, policy, merged=bool(like)) if study.every_visit else ()
+        # Those who lack a feature would be only a few in some stratum.
+        merged = bool(like) and not policy.open
+        strata = _strata(counts, policy, merged) if study.every_visit else ()
         return cls(design, Partition(like=like, strata=strata), counts, filled, set_aside)
 
-    def stratum_sizes(self) -> tuple[Array, Array]:
-        """Each stratum's harmonic mean of scans a person, and its people."""
+    def stratum_scans(self) -> Array:
+        """Each stratum's harmonic mean of scans a person."""
         if not (self.partition.strata and self.counts):
-            return np.ones(1), np.zeros(1)
+            return np.ones(1)
         people, starts = self.counts.by_scans[:, 0], np.array(self.partition.strata) - 1
         sizes = np.add.reduceat(people, starts)
-        return sizes / np.add.reduceat(people / np.arange(1, MOST_SCANS + 1), starts), sizes
+        return np.asarray(sizes / np.add.reduceat(people / np.arange(1, MOST_SCANS + 1), starts))
 
     @property
     def merges_strata(self) -> bool:

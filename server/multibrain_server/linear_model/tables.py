@@ -50,13 +50,17 @@ class TableTotals:
                 *(Question(ScannerMeans(partition=partition), roster) for roster in sites),
             ]
         )
-        parts, (strata, sizes) = [], setup.stratum_sizes()
+        parts, strata = [], setup.stratum_scans()
         # With repeated scans, a person's other scans fill most gaps.
         filled = np.zeros(features.squares.shape[1]) + (0 if partition.strata else setup.filled)
         for pattern, (_, own) in enumerate(partition.patterns(len(filled))):
             scans, people, scanners = design.counts[pattern]
             # A value filled with the site's mean adds next to nothing to a total around that mean.
             gain = people / (people - filled[own]).clip(1)
+            clusters = _clusters(by_site, pattern, own, len(strata)) if by_site else None
+            sizes = np.array([people])
+            if clusters and len(strata) > 1:
+                sizes = np.bincount(clusters.stratum, clusters.people, len(strata))
             totals = CrossProducts(
                 scans=scans,
                 people=people,
@@ -65,8 +69,8 @@ class TableTotals:
                 products=gain * features.products[..., own],
                 squares=gain * features.squares[:, own],
                 strata=strata,
-                stratum_people=sizes if len(sizes) > 1 else np.array([people]),
-                clusters=_clusters(by_site, pattern, own, len(strata)) if by_site else None,
+                stratum_people=sizes,
+                clusters=clusters,
             )
             parts.append((totals, own))
         return cls(parts, filled)

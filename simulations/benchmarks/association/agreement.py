@@ -105,6 +105,7 @@ def main() -> None:
     study = study_of("", terms=["age", "sex"], test="age", levels={}, model="mixed", visit="all")
     for name, policy in {"open": OPEN, "default": None}.items():
         ours, _ = associate(study, {"OASIS2": frame.drop(columns="site")}, policy)
+        ours = ours[ours.feature.isin(frame.dropna(axis=1).columns.map(canonical_column))]
         compare(
             f"repeated scans, {name} policy",
             ours[::8],
