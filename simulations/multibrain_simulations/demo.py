@@ -51,6 +51,13 @@ terms = ["diagnosis", "spline(age)", "sex"]
 [levels]
 diagnosis = ["control", "MCI", "alzheimers"]
 """,
+    "normative": """\
+analysis = "normative"
+features = ["*_thickness"]
+terms = ["spline(age)", "sex"]
+reference = { diagnosis = "control" }
+visit = "all"
+""",
 }
 
 IMAGE_STUDIES = {
@@ -74,6 +81,13 @@ analysis = "harmonisation"
 features = "images"
 terms = ["age", "sex"]
 reference = { diagnosis = "control" }
+""",
+    "normative": """\
+analysis = "normative"
+features = "images"
+terms = ["spline(age)", "sex"]
+reference = { diagnosis = "control" }
+release = "exact"
 """,
 }
 
