@@ -28,10 +28,11 @@ class Scale:
     """Whether any value is negative. The bar of a quantity such as F starts at 0."""
 
     @classmethod
-    def of(cls, values: VoxelArray, quantity: str, threshold: float) -> Self:
-        """The scale that reaches the strongest value."""
+    def of(cls, values: VoxelArray, quantity: str, threshold: float, reach: float = 0) -> Self:
+        """The scale that reaches the strongest value, and at least `reach` if any is coloured."""
         least = np.fmin.reduce(values, initial=0)
         top = max(np.fmax.reduce(values, initial=0), -least)
+        top = max(top, reach) if top >= threshold else top
         return cls(quantity, threshold, float(top), bool(least < 0))
 
     @property

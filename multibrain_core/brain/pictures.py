@@ -47,13 +47,14 @@ def draw_map(
     quantity: str,
     threshold: float,
     background: VoxelArray | None = None,
+    reach: float = 0,
 ) -> Drawing:
     """Slices of a volume through its peaks, or views of a surface. At most one picture.
 
     Values whose size reaches `threshold` are coloured, and `quantity` labels the colour bar. A
     volume lies over `background`, such as the mean image. The arrays may be mapped from disk.
     """
-    scale = Scale.of(values, quantity, threshold)
+    scale = Scale.of(values, quantity, threshold, reach)
     if placing.is_volume(geometry):
         behind = values != 0 if background is None else background
         [grid] = geometry.grids
@@ -72,7 +73,7 @@ def draw_map(
 
 
 def draw_regions(
-    values: Mapping[str, float], study: Study, quantity: str, threshold: float
+    values: Mapping[str, float], study: Study, quantity: str, threshold: float, reach: float = 0
 ) -> Drawing:
     """A picture for each measure among these columns, all on one colour scale.
 
@@ -87,7 +88,7 @@ def draw_regions(
         if not rest:
             break
     shown = np.array([value for *_, numbered in placed for value in numbered.values()], np.float32)
-    scale = Scale.of(shown, quantity, threshold)
+    scale = Scale.of(shown, quantity, threshold, reach)
     pictures = []
     for regions, measure, numbered in placed:
         if not (png := _regions(regions, numbered, study, scale)):

@@ -91,7 +91,7 @@ class Norm(Value):
             scale_freedom=_scale_freedom(scale_scatter.mean(), sums.sampling.mean(), count.mean()),
             origin=origin,
             unscaled=cls.covariance(means),
-            change_variance=2 * within * np.ones_like(spread) if repeated else None,
+            change_variance=2 * within / np.exp(log_variance) if repeated else None,
         )
 
     @staticmethod

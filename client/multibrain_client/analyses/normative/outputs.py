@@ -141,7 +141,10 @@ def scan_names(scorer: Scorer, rows: Mask | Indices) -> list[str]:
     """Subjects' IDs, each with its session if it has one."""
     scans = scorer.scans
     sessions = np.array(scans.sessions)[rows] if scans.sessions else [""] * len(scans.y[rows])
-    return [f"{a} {b}".strip() for a, b in zip(scans.target.index[rows], sessions, strict=True)]
+    return [
+        f"{a} (session {b})" if b else a
+        for a, b in zip(scans.target.index[rows], sessions, strict=True)
+    ]
 
 
 def as_image(scorer: Scorer, values: Array) -> VoxelArray:

@@ -18,7 +18,7 @@ from multibrain_core.values import Array
 
 FEWEST_LINES, MOST_LINES = 10, 40
 AXIS = 5
-"""The z score at either end of a line's scale."""
+"""The z score at either end of a scale, so that a mild deviation never looks strong."""
 
 
 class _Line(NamedTuple):
@@ -72,9 +72,9 @@ def person_page(scorer: Scorer, subject: str) -> str:
 def _drawing(scorer: Scorer, z: Array) -> Drawing:
     file = scorer.file
     if not (geometry := file.space.layout.geometry):
-        return draw_regions(dict(zip(scorer.names, z, strict=True)), file.study, "z", LIMIT)
+        return draw_regions(dict(zip(scorer.names, z, strict=True)), file.study, "z", LIMIT, AXIS)
     mean = as_image(scorer, file.fitted.norm.mean)
-    return draw_map(as_image(scorer, z), geometry, file.study, "z", LIMIT, mean)
+    return draw_map(as_image(scorer, z), geometry, file.study, "z", LIMIT, mean, AXIS)
 
 
 def _lines(names: list[str], scored: ScoredBatch) -> list[_Line]:

@@ -24,6 +24,10 @@ from multibrain_server.linear_model.tables import TableTotals
 from multibrain_server.linear_model.voxels import VoxelPass
 from multibrain_server.prepared import Prepared
 
+MIXED_SHAPE = (0.5, 0.8)
+"""Where a protected diagnosis leaves under these shares of the variance, everyone's skew and spread
+are wholly, or partly, those of a mixture. They then give way to a constant, normal shape."""
+
 NOTHING_LEFT = "the terms leave nothing of it, or no scanner has enough reference people with it"
 
 
@@ -64,10 +68,15 @@ async def fit_table(prepared: Prepared, setup: ModelSetup, totals: TableTotals) 
     used = _usable(exact, rows)
     own = np.flatnonzero(used)
     norm = Norm.of(curves.centre[own], exact.only(own), spreads.only(own), _sums(rows, own), origin)
+    left = (fit.spread / exact.spread)[own]
+    trust = np.interp(left**2, MIXED_SHAPE, (0, 1))
     norm = norm.replace(
+        skew=trust * norm.skew,
+        spread_slopes=trust * norm.spread_slopes,
         mean=norm.mean - reference.shifts.mean(axis=0)[own],
         slopes=fit.coefficients[own].T,
-        spread=norm.spread * (fit.spread / exact.spread)[own],
+        spread=norm.spread * left,
+        change_variance=None if norm.change_variance is None else norm.change_variance / left**2,
         unscaled=Norm.covariance(fit.only(own)),
     )
     space, people = prepared.space, reference.share * _sums(rows, own).people

@@ -1,0 +1,1 @@
+"""Normative models: their calibration, PCNtoolkit beside them, and what protection costs."""
