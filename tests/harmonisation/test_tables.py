@@ -172,6 +172,6 @@ def test_the_command_writes_a_report(tmp_path):
     (tmp_path / "study.toml").write_text(study)
     out = tmp_path / "out"
     said = multibrain("simulate", tmp_path / "study.toml", tmp_path / "sites", "--out", out)
-    assert "kept the effects of spline(age) and sex" in said
+    assert "keeps the effects of spline(age) and sex" in said
     assert "natural cubic spline" in (out / "report.html").read_text()
     assert pd.read_csv(out / "tables" / "scanners.csv").people.tolist() == [50, 45, 40]

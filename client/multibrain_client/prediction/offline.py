@@ -148,7 +148,7 @@ def _export(model: Path, file: ModelFile, records: Records, folder: Path) -> lis
             f"{model} gives neither harmonised features nor latent coordinates; "
             "use the model of combat or bayesian-cca."
         )
-    return [*written, *result.remarks]
+    return [*written, *(remark for remark in result.remarks if remark.startswith(file.method))]
 
 
 def _old_model(path: Path, folder: Path) -> Iterator[Path]:

@@ -20,24 +20,38 @@ SHAPE, SITES = (50, 50, 40), [50] * 4
 
 STUDY = 'analysis = "harmonisation"\nfeatures = "images"\nterms = ["age", "sex"]\n'
 
-PEER = """
+PEOPLE = """
 import sys
 from pathlib import Path
 import nibabel as nib, numpy as np, pandas as pd
-from neuroHarmonize import harmonizationLearn
+from neuroHarmonize import harmonizationLearn, harmonizationNIFTI as nifti
 
 data, out = map(Path, sys.argv[1:])
-sites = sorted(data.iterdir())
-people = pd.concat(pd.read_csv(site / "subjects.csv").assign(SITE=site.name) for site in sites)
-images = [nib.load(data / p.SITE / "maps" / f"{p.subject}.nii") for p in people.itertuples()]
-rows = np.array([np.asarray(image.dataobj, float).ravel() for image in images])
-covariates = people[["SITE", "age"]].assign(male=1.0 * (people.sex == "M")).reset_index(drop=True)
-_, rows = harmonizationLearn(rows, covariates)
+tables = (pd.read_csv(s / "subjects.csv").assign(SITE=s.name) for s in sorted(data.iterdir()))
+people = pd.concat(tables, ignore_index=True)
+people["PATH"] = [f"{data}/{p.SITE}/maps/{p.subject}.nii" for p in people.itertuples()]
+people["PATH_NEW"] = [f"{out}/{subject}.nii" for subject in people.subject]
+covariates = people[["SITE", "age"]].assign(male=1.0 * (people.sex == "M"))
 out.mkdir()
-for subject, image, own in zip(people.subject, images, rows.astype(np.float32)):
-    nib.save(nib.Nifti1Image(own.reshape(image.shape), image.affine), out / f"{subject}.nii")
 """
-"""Its quickest use: no mask, no spline, and the harmonised rows that the fit itself returns."""
+
+PEERS = {
+    "neuroHarmonize, by its functions for NIfTI": """
+first, mask = nib.load(people.PATH[0]), out / "mask.nii"
+nib.save(nib.Nifti1Image(np.ones(first.shape, np.int8), first.affine), mask)
+model, _ = harmonizationLearn(nifti.flattenNIFTIs(people, mask, out / "rows.npy"), covariates)
+people["PATH_NEW"] = people.PATH_NEW.str.replace(".nii", "_harmonized.nii.gz")
+nifti.applyModelNIFTIs(covariates, model, people, mask)
+""",
+    "neuroHarmonize, on one array in memory": """
+images = [nib.load(path) for path in people.PATH]
+rows = np.array([np.asarray(image.dataobj, float).ravel() for image in images])
+_, rows = harmonizationLearn(rows, covariates)
+for path, image, own in zip(people.PATH_NEW, images, rows.astype(np.float32)):
+    nib.save(nib.Nifti1Image(own.reshape(image.shape), image.affine), path)
+""",
+}
+"""Its own way with images, which compresses them and saves a mean with each, and the quickest."""
 
 
 def cost(*arguments: str | Path) -> tuple[float, float, float]:
@@ -57,11 +71,10 @@ def main(folder: Path) -> None:
     study.write_text(STUDY)
     row(f"{sum(SITES)} people × {np.prod(SHAPE):,} voxels", "Seconds", "Of the processor", "GB")
     row("MULTIBRAIN", *cost("-m", "multibrain", "simulate", study, data, "--out", folder / "ours"))
-    row("neuroHarmonize", *cost("-c", PEER, data, folder / "theirs"))
+    for number, (name, script) in enumerate(PEERS.items()):
+        row(name, *cost("-c", PEOPLE + script, data, theirs := folder / f"peer{number}"))
     largest = max(
-        np.abs(
-            np.subtract(*(nib.load(p).dataobj for p in (path, folder / "theirs" / path.name)))
-        ).max()
+        np.abs(np.subtract(*(nib.load(p).dataobj for p in (path, theirs / path.name)))).max()
         for path in folder.glob("ours/sites/*/harmonised/*.nii")
     )
     print(f"\nThe images differ by at most {largest:.0e}.")

@@ -64,10 +64,10 @@ def features(results: HarmonisationResults) -> Iterator[Row]:
 def answer(results: HarmonisationResults) -> str:
     """How much scanners mattered, and what was kept."""
     study, what = results.study, "voxel" if results.study.voxelwise else "feature"
-    kept = f", and kept the effects of {prose(study.terms)}" if study.terms else ""
+    kept = f", and keeps the effects of {prose(study.terms)}" if study.terms else ""
     return (
         f"Scanners' offsets made up {percent(results.scanner_share)} of the median {what}'s "
-        f"unexplained variance. Each site has removed its scanners' offsets and scales{kept}."
+        f"unexplained variance. Each site removes its scanners' offsets and scales{kept}."
     )
 
 
