@@ -20,7 +20,7 @@ def caveats(results: StudyResults, own: Iterable[str]) -> Iterator[str]:
         yield f"The release was exact: these results can give away each person's {columns}."
     if protection := results.protection:
         yield (
-            f"Noise protects each person's {study.target} (ε = {protection.epsilon:g}), and the "
+            f"Noise protects each person's {study.target} (ε = {protection.epsilon:g}), and any "
             "intervals include it."
             + (" A simulation's noise only shows what that costs." if protection.simulated else "")
         )
