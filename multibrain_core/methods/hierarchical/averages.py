@@ -18,6 +18,9 @@ from multibrain_core.values import Array
 LABEL_WEIGHT = 0.5
 """What a label counts for in weighing the members, each of which has been adapted to it."""
 
+DISAGREEMENT = 1.35
+"""Tuned on public data. The variance between so few members understates their error by this."""
+
 
 class NumbersAverage(Model):
     """The average of generative models of a numeric target, and of a ridge regression."""
@@ -68,8 +71,7 @@ class NumbersAverage(Model):
         medians = each[..., :1]
         centre = np.tensordot(self.weights, medians, 1)
         # The first member's interval holds the site's doubt. It widens where members differ.
-        between = np.tensordot(self.weights, (medians - centre) ** 2, 1)
-        between *= len(each) / (len(each) - 1)
+        between = DISAGREEMENT * np.tensordot(self.weights, (medians - centre) ** 2, 1)
         reach = np.sqrt((each[0, :, 1:] - medians[0]) ** 2 + NORMAL_HALF_WIDTH**2 * between)
         return np.hstack([centre, centre + reach * [-1, 1]]).clip(*self._plausible)
 
