@@ -39,7 +39,8 @@ def whole(name: str) -> Replay:
 @cache
 def small(name: str) -> list[Replay]:
     """The studies of age in a set's small federations."""
-    return [Replay.of(study_of("age", methods=METHODS), tables) for tables in federations(name)]
+    study = study_of("age", methods=METHODS[:2])
+    return [Replay.of(study, tables) for tables in federations(name)]
 
 
 def ridge_on_log(x: Array, y: Array, new: Array) -> Array:
@@ -92,7 +93,7 @@ def sets() -> None:
 def few_sites() -> None:
     """Print the same over federations of 3 to 6 sites."""
     row("", "set", "federations", "mean ratio", "worst", "above 1.10", "covers", "sites under 75%")
-    for method in METHODS:
+    for method in METHODS[:2]:
         for name, title in SETS.items():
             ratios = np.array([_ratio(each, method) for each in small(name)])
             covers = np.mean([each.results.methods[method].coverage or 0 for each in small(name)])

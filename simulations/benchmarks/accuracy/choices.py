@@ -2,8 +2,8 @@
 
 python -m benchmarks.accuracy.choices [age] [classes]
 
-A choice goes to the option with the least error on the other sets, as wholes and in half of
-their small federations, while all other choices stay as shipped. The left-out set then gets all
+A choice goes to the option with the least error on the other sets, as wholes and in a quarter
+of their small federations, while all other choices stay as shipped. The left-out set then gets all
 winners at once.
 """
 
@@ -133,7 +133,7 @@ def compare_classes(studies: dict[str, Replay]) -> None:
 def age() -> None:
     """Redo the choices for a numeric target."""
     study = study_of("age", methods=["pooled"])
-    tables = {name: [public(name), *list(federations(name))[::2]] for name in SETS}
+    tables = {name: [public(name), *list(federations(name))[::4]] for name in SETS}
     compare({name: [Replay.of(study, each) for each in some] for name, some in tables.items()})
 
 
