@@ -3,8 +3,8 @@
 python -m benchmarks.accuracy.choices [age] [classes]
 
 A choice goes to the option with the least error on the other sets, as wholes and in a quarter
-of their small federations, while all other choices stay as shipped. The left-out set then gets all
-winners at once.
+of their small federations, while all other choices stay as shipped. The left-out set then gets each
+winner alone, and all of them at once.
 """
 
 import sys
@@ -94,6 +94,13 @@ def compare(studies: dict[str, list[Replay]]) -> None:
             options[constant][setting] = found
             _print(f"{constant} = {setting[2]:g}", found)
 
+    for choice, tried in options.items():
+        alone = {}
+        for names in LEFT_OUT:
+            winner = tried[_best(tried, [name for name in studies if name not in names])]
+            alone |= {name: winner[name] for name in names}
+        _print(f"left out, {choice} alone", alone)
+
     left_out: dict[str, Array] = {}
     for names in LEFT_OUT:
         others = [name for name in studies if name not in names]
@@ -102,7 +109,7 @@ def compare(studies: dict[str, list[Replay]]) -> None:
         left_out |= {name: ratios(studies[name], settings)[average] for name in names}
         chosen = [MEMBERS[member] for member in AVERAGES[average]]
         row(f"without {names}", *chosen, *(f"{name} = {value:g}" for _, name, value in settings))
-    _print("left out", left_out)
+    _print("left out, all at once", left_out)
 
 
 def _best(options: dict[Any, dict[str, Any]], names: list[str]) -> Any:
