@@ -28,7 +28,7 @@ def test_a_model_with_any_byte_damaged_is_refused_or_the_same(tmp_path):
 
 
 def test_a_lack_of_memory_is_a_sentence(tmp_path, monkeypatch):
-    monkeypatch.setattr(offline, "predict_site", lambda *_: bytearray(2**60))
+    monkeypatch.setattr(offline, "predict_scans", lambda *_: bytearray(2**60))
     command = "predict", STORED / "models/mean.npz", STORED / "new", "--out", tmp_path / "p.csv"
     assert "too little memory" in multibrain(*command, status=1)
 
