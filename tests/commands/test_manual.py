@@ -66,17 +66,28 @@ def test_a_missing_or_altered_download_is_an_error_and_lays_out_nothing(mirror):
     assert not Path("public/sites").exists()
 
 
-def test_the_tutorial_runs(mirror):
-    for block in blocks("docs/tutorial.md", "toml"):
+def follow(page):
+    for block in blocks(page, "toml"):
         Path(block.splitlines()[0].removeprefix("# ")).write_text(block)
-    for line in "".join(blocks("docs/tutorial.md", "sh")).splitlines():
+    for line in "".join(blocks(page, "sh")).splitlines():
         match shlex.split(line):
             case ["multibrain", *arguments]:
                 multibrain(*arguments)
             case ["mv", source, destination]:
                 Path(source).rename(destination)
             case _:
-                pytest.fail(f"The tutorial has a command that this test cannot run: {line}")
+                pytest.fail(f"{page} has a command that this test cannot run: {line}")
+
+
+def test_the_normative_example_runs(mirror, monkeypatch):
+    monkeypatch.setattr("multibrain_client.analyses.normative.MOST_PAGES", 1)
+    follow("docs/normative.md")
+    assert Path("scores/z.csv").read_text().startswith("subject,lh_bankssts_thickness,")
+    assert "data:image/png" in next(Path("scores/z-pages").iterdir()).read_text(encoding="utf-8")
+
+
+def test_the_tutorial_runs(mirror):
+    follow("docs/tutorial.md")
     found = json.loads(Path("differences/results.json").read_text())["findings"][0]
     assert (found["higher"], found["lower"]) == (4, 2)
     assert len(Path("yale.csv").read_text().splitlines()) == 1 + 56
