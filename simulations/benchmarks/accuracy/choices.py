@@ -95,7 +95,7 @@ def compare(studies: dict[str, list[Replay]]) -> None:
             _print(f"{constant} = {setting[2]:g}", found)
 
     for choice, tried in options.items():
-        alone = {}
+        alone: dict[str, Array] = {}
         for names in LEFT_OUT:
             winner = tried[_best(tried, [name for name in studies if name not in names])]
             alone |= {name: winner[name] for name in names}

@@ -47,7 +47,8 @@ class Replay:
         samples = [call.args[2] for call in spy.call_args_list]
         parts = {(sample.site, sample.group[0]): sample for sample in samples}.values()
         rows = [(each.x, each.y, np.full(len(each), each.site), each.group) for each in parts]
-        return cls(results, samples[0].target, *map(np.concatenate, zip(*rows, strict=True)))
+        x, y, site, group = map(np.concatenate, zip(*rows, strict=True))
+        return cls(results, samples[0].target, x, y, site, group)
 
     def held_out(self, fit: Fit) -> Iterator[tuple[Mask, Sample, Model]]:
         """Each site's rows, its sample with labels, and the model that never saw them."""
