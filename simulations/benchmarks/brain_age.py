@@ -1,10 +1,13 @@
 """Brain age on public data: false findings, agreement with pooled rows, and protection's cost.
 
-python -m benchmarks.brain_age [dementia] [random] [older]
+python -m benchmarks.brain_age SITES [dementia] [random] [older]
+
+SITES is the folder of sites that `multibrain fetch ixi-oasis` wrote.
 """
 
 import sys
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,10 +15,9 @@ import pandas as pd
 from scipy.special import expit
 from sklearn.linear_model import RidgeCV
 
-from benchmarks.studies import Tables, public, row
+from benchmarks.studies import Tables, row
 from multibrain import FinishedStudy, run_study
 
-SITES = ("IXI_Guys", "IXI_HH", "IXI_IOP", "OASIS1")
 SPLITS, SEEDS = 40, 10
 
 
@@ -83,12 +85,12 @@ def dementia(tables: Tables) -> None:
         row(f"ε = {epsilon}", *found[:, :-1].mean(axis=0), significant, found[:, 0].std(ddof=1))
 
 
-def splits(tables: Tables, older: bool, releases: tuple[str, ...] = ("exact", "protected")) -> None:
+def splits(tables: Tables, older: bool) -> None:
     """Healthy people, of whom a random half are called patients, or OASIS-1's older ones."""
     row("release", "significant", "mean gap", "SD of z", "largest gap")
     healthy = {site: own[own.diagnosis == "control"] for site, own in tables.items()}
     count = SEEDS if older else SPLITS
-    for release in releases:
+    for release in ("exact", "protected"):
         found = []
         for seed in range(count):
             rng, split = np.random.default_rng(seed), {}
@@ -102,9 +104,9 @@ def splits(tables: Tables, older: bool, releases: tuple[str, ...] = ("exact", "p
         row(release, significant, gaps.mean(), rows.statistic.std(), gaps.abs().max())
 
 
-def main(*parts: str) -> None:
+def main(sites: str, *parts: str) -> None:
     """Run the named parts, or all."""
-    tables = {site: own for site, own in public("antsxnet").items() if site in SITES}
+    tables = {p.parent.name: pd.read_csv(p) for p in sorted(Path(sites).glob("*/subjects.csv"))}
     for part in parts or ("dementia", "random", "older"):
         if part == "dementia":
             dementia(tables)

@@ -133,6 +133,7 @@ def test_every_statistic_keeps_its_declaration(tmp_path, monkeypatch):
     run(age_study(**everything), tables, tmp_path)
     run(diagnosis_study(**everything, adjust_for=["age"]), tables, tmp_path)
     run(diagnosis_study(**everything, own_features=True), tables, tmp_path)
+    run(age_study(analysis="brain-age", reference={"diagnosis": "control"}), tables, tmp_path)
     for regions in (40, 100):
         run(age_study(methods="mean"), generate([45] * 6, regions=regions).tables, tmp_path)
     run_folders(image_study(methods=["combat"]), Imaged.of().write(tmp_path / "data"))
