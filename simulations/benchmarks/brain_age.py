@@ -70,7 +70,7 @@ def measured(done: FinishedStudy, tables: Tables) -> list[float]:
 
 
 def dementia(tables: Tables) -> None:
-    """Dementia at OASIS-1: on pooled rows, with exact release, and protected at some strengths."""
+    """Dementia at OASIS-1: on pooled rows, with exact release, and protected."""
     row("fit", "gap", "se", "controls' MAE", "gap at 60+", "significant", "SD of gap over seeds")
     exact = study(tables, "dementia", release="exact")
     row(
@@ -78,11 +78,9 @@ def dementia(tables: Tables) -> None:
         *pooled(tables, {s: each.groups[0] for s, each in exact.results.sites.items()}),
     )
     row("exact", *measured(exact, tables))
-    for epsilon in (5, 2):
-        runs = (study(tables, "dementia", epsilon=epsilon, seed=seed) for seed in range(SEEDS))
-        found = np.array([measured(done, tables) for done in runs])
-        significant = f"{np.sum(found[:, -1] < 0.05)} of {SEEDS}"
-        row(f"ε = {epsilon}", *found[:, :-1].mean(axis=0), significant, found[:, 0].std(ddof=1))
+    found = np.array([measured(study(tables, "dementia", seed=s), tables) for s in range(SEEDS)])
+    significant = f"{np.sum(found[:, -1] < 0.05)} of {SEEDS}"
+    row("protected", *found[:, :-1].mean(axis=0), significant, found[:, 0].std(ddof=1))
 
 
 def splits(tables: Tables, older: bool) -> None:
