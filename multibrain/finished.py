@@ -15,7 +15,7 @@ from multibrain_client.prediction.outputs import tabulate
 from multibrain_client.prediction.predicting import PredictionRows
 from multibrain_client.reading import read_frame
 from multibrain_core.errors import InputError, listed
-from multibrain_core.methods.model_file import ModelFile
+from multibrain_core.methods.model_file import ModelFile, StoredModel
 from multibrain_server.analyses import analysis_named
 from multibrain_server.analyses.prediction.results import PredictionResults
 from multibrain_server.report.tables import TABLES
@@ -40,7 +40,7 @@ class FinishedStudy:
     """
 
     results: StudyResults
-    models: dict[str, ModelFile]
+    models: dict[str, StoredModel]
     tables: dict[str, pd.DataFrame]
 
     @classmethod
@@ -117,7 +117,8 @@ class FinishedStudy:
             raise InputError(
                 f"There is no model {method!r}; choose from {listed(self.models, 20)}."
             )
-        file = self.models[method]
+        if not isinstance(file := self.models[method], ModelFile):
+            raise InputError(f"Save the model {method!r}, and use it with `multibrain predict`.")
         records = read_frame(frame, file.study, "new site", everyone=True)
         header, lines = tabulate(
             [PredictionRows.marked(predict_records(file, records))], file.study.classes

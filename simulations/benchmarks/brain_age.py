@@ -7,6 +7,7 @@ SITES is the folder of sites that `multibrain fetch ixi-oasis` wrote.
 
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from scipy.special import expit
 from sklearn.linear_model import RidgeCV
 
 from benchmarks.studies import Tables, row
-from multibrain import FinishedStudy, run_study
+from multibrain import FinishedStudy, InputError, run_study
 
 SPLITS, SEEDS = 40, 10
 
@@ -96,9 +97,11 @@ def splits(tables: Tables, older: bool) -> None:
                 chance = expit((own.age - 65) / 10) * (site == "OASIS1") if older else 0.5
                 ill = rng.random(len(own)) < chance
                 split[site] = own.assign(diagnosis=np.where(ill, "patient", "control"))
-            found.append(study(split, "patient", release=release, seed=seed).tables["associations"])
+            with suppress(InputError):  # The patients may be too few to show through the noise.
+                done = study(split, "patient", release=release, seed=seed)
+                found.append(done.tables["associations"])
         rows = pd.concat(found)
-        significant, gaps = f"{np.sum(rows.p < 0.05)} of {count}", rows.estimate
+        significant, gaps = f"{np.sum(rows.p < 0.05)} of {len(rows)}", rows.estimate
         row(release, significant, gaps.mean(), rows.statistic.std(), gaps.abs().max())
 
 
