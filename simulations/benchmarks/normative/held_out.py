@@ -96,11 +96,11 @@ class Split(NamedTuple):
         z, losses = score(fit(self.sources), self.controls, self.rest)
         seconds, loss = process_time() - start, losses[_features(self.rest)[::every]].mean()
         shape = np.median(np.abs(z.mean(axis=0))), np.median(z.std(axis=0, ddof=1))
-        return [*shape, np.mean(np.abs(z) > 1.96), loss, seconds]
+        return [*shape, float(np.mean(np.abs(z) > 1.96)), loss, seconds]
 
 
 def _features(rows: pd.DataFrame) -> list[str]:
-    return list(rows.filter(like="_thickness"))
+    return rows.filter(like="_thickness").columns.tolist()
 
 
 def _splits(name: str) -> Iterator[Split]:

@@ -8,7 +8,11 @@ import numpy as np
 from benchmarks.normative.held_out import FEWEST, fit, score, split, table
 from benchmarks.studies import row
 
-RELEASES = {"exact": {"release": "exact"}, "ε = 5": {}, "ε = 1": {"epsilon": 1}}
+RELEASES: dict[str, dict[str, object]] = {
+    "exact": {"release": "exact"},
+    "ε = 5": {},
+    "ε = 1": {"epsilon": 1},
+}
 
 
 def cost(name: str) -> None:
@@ -25,7 +29,7 @@ def cost(name: str) -> None:
             z, losses = score(model, controls, rest)
             exact = z if exact is None else exact
             apart = np.sqrt(np.mean((z - exact) ** 2))
-            found[release].append([losses.mean(), z.std(), np.mean(np.abs(z) > 1.96), apart])
+            found[release].append([losses.mean(), z.std(), float(np.mean(np.abs(z) > 1.96)), apart])
     for release, lines in found.items():
         row(name, release, len(lines), *np.mean(lines, axis=0))
 

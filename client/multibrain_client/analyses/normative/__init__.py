@@ -32,8 +32,8 @@ def take(step: FittedNorm, state: ScaledState, folder: Path) -> None:
     contributed = frozenset(members.subjects if records.site in sources else ())
     fitted_on = scorer.scans.among(contributed) & in_reference(scorer.scans, state.study.concealed)
     scorer = scorer.calibrated(fitted_on)
-    tables = (folder / f"{name}.csv" for name in ("deviations", "centiles", "changes"))
-    scores = SiteScores.written(scorer, ScoreFiles(*tables, maps=folder / "deviations"))
+    names = "deviations.csv", "centiles.csv", "changes.csv", "deviations"
+    scores = SiteScores.written(scorer, ScoreFiles._make(map(folder.joinpath, names)))
     scorer.file.save(folder / "models" / "normative.npz")
     rows = scores.furthest_first()
     lines = zip(

@@ -79,7 +79,9 @@ class SiteScores:
         """A row for each scan, with empty cells where it has no score."""
         scans, names = self.scorer.scans, self.scorer.headers
         subjects, sessions = scans.target.index.tolist(), np.array(scans.sessions)
-        ids = {"subject": subjects, **({"session": sessions} if any(sessions) else {})}
+        ids: dict[str, Iterable[str]] = {"subject": subjects}
+        if any(sessions):
+            ids["session"] = sessions
         if not names:
             _write(files.deviations, ids, ["share_below", "share_above"], self.outside)
             return

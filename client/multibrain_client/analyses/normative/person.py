@@ -56,7 +56,7 @@ def person_page(scorer: Scorer, subject: str) -> str:
         count=count,
         low=np.sum(z < -LIMIT),
         high=np.sum(z > LIMIT),
-        rare=np.sum(np.abs(z) > -ndtri(0.025 / max(count, 1))),
+        rare=np.sum(np.abs(z) > -ndtri(0.025 / max(int(count), 1))),
         warnings=[
             f"The norm's people have {name} {low:.3g} to {high:.3g}, so it is extrapolated here."
             for name, (rows, low, high) in beyond_the_norm(scorer).items()

@@ -27,7 +27,7 @@ AT_ONCE = 2**18
 """Values in a batch of scans, unless one person has more."""
 
 
-class Batch(NamedTuple):
+class ScanBatch(NamedTuple):
     """Some people's scans on one scanner. A person's are together, and in order."""
 
     scanner: str
@@ -52,7 +52,7 @@ class Batch(NamedTuple):
 class ScoredBatch(NamedTuple):
     """A batch's scores, (scans, features). A change is from the scan before on that scanner."""
 
-    batch: Batch
+    batch: ScanBatch
     predictive: Predictive
     z: Array
     change: Array
@@ -146,7 +146,7 @@ class Scorer:
             steps = own.change_z(changes(norm, design, x, batch.first))
             yield ScoredBatch(batch, predictive, predictive.z(x), steps, level[person])
 
-    def batches(self, rows: Mask | bool) -> Iterator[Batch]:
+    def batches(self, rows: Mask | bool) -> Iterator[ScanBatch]:
         """These rows' scans, with whole people in each batch."""
         scanner, person = self.scans.scanner, pd.factorize(self.scans.target.index)[0]
         size = max(AT_ONCE // len(self.file.fitted.norm.mean), 1)
@@ -155,7 +155,7 @@ class Scorer:
             first = np.flatnonzero(np.diff(person[own], prepend=-1))
             for part in np.split(own, first[size::size]):
                 starts = np.flatnonzero(np.diff(person[part], prepend=-1))
-                yield Batch(name, part, starts, self.terms[1][part], self._read(part))
+                yield ScanBatch(name, part, starts, self.terms[1][part], self._read(part))
 
     def _read(self, rows: Indices) -> Array:
         if not (images := self.scans.scans):

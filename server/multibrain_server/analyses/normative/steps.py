@@ -103,7 +103,7 @@ def _maps(
     mean = fit.norm.mean + fit.norm.origin @ fit.norm.slopes
     maps = {}
     for name, values in {
-        "mask": 1,
+        "mask": np.ones(1),
         "mean": mean,
         "sd": fit.norm.spread,
         "explained": explained,
