@@ -9,6 +9,7 @@ from typer.core import TyperGroup
 
 from multibrain.commands import coordinator, daemon, fetch, predict, simulate, site
 from multibrain_core.errors import OUT_OF_MEMORY, InputError, MultibrainError
+from multibrain_core.system.processes import collect_rarely
 
 
 class Commands(TyperGroup):
@@ -18,6 +19,7 @@ class Commands(TyperGroup):
     """
 
     def invoke(self, ctx: Any) -> Any:
+        collect_rarely()
         if isinstance(sys.stdout, TextIOWrapper):
             sys.stdout.reconfigure(errors="replace")  # Its encoding may lack a name's letters.
         try:

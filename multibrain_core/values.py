@@ -82,6 +82,7 @@ class Value(BaseModel):
 
     # A field's alias is its spelling in stored files.
     model_config = ConfigDict(
+        defer_build=True,  # Most commands use few of these classes.
         frozen=True,
         extra="forbid",
         allow_inf_nan=False,

@@ -4,8 +4,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-import multibrain_core  # noqa: F401  (switches Flower's telemetry off)
+from multibrain_core.system.processes import collect_rarely  # Switches Flower's telemetry off too.
 
+collect_rarely()
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50)
 settings.load_profile("seeded")
 

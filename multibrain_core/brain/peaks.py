@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy import ndimage, sparse
+import scipy
 
 from multibrain_core.brain import placing
 from multibrain_core.brain.shapes import Parcellation, middle
@@ -67,7 +67,7 @@ def volume_peaks(values: VoxelArray, grid: Grid, threshold: float, most: int) ->
     voxel_mm3 = float(abs(np.linalg.det(np.array(grid.affine))))
 
     def connected(above: VoxelArray) -> VoxelArray:
-        return ndimage.label(above.reshape(grid.shape[::-1]))[0].ravel()
+        return scipy.ndimage.label(above.reshape(grid.shape[::-1]))[0].ravel()
 
     def peak(cluster: _Cluster) -> Peak:
         voxel, place = middle(cluster.summit, grid)
@@ -111,8 +111,10 @@ def _along_edges(faces: Indices) -> Callable[[VoxelArray], VoxelArray]:
 
     def connected(above: VoxelArray) -> VoxelArray:
         inner = edges[:, above[edges].all(axis=0)]
-        graph = sparse.coo_array((np.ones(inner.shape[1]), tuple(inner)), shape=(len(above),) * 2)
-        return sparse.csgraph.connected_components(graph, directed=False)[1]
+        graph = scipy.sparse.coo_array(
+            (np.ones(inner.shape[1]), tuple(inner)), shape=(len(above),) * 2
+        )
+        return scipy.sparse.csgraph.connected_components(graph, directed=False)[1]
 
     return connected
 

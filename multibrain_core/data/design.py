@@ -12,7 +12,7 @@ from itertools import product
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.interpolate import make_interp_spline
+import scipy
 from scipy.special import ndtri
 
 from multibrain_core.data.feature_space import Space
@@ -75,7 +75,9 @@ class Coding(NamedTuple):
 
     def _spline(self, values: Array) -> Array:
         """A natural cubic spline: straight beyond its knots, so no column rests on a few people."""
-        basis = make_interp_spline(self.knots, np.eye(len(self.knots))[:, 1:], bc_type="natural")
+        basis = scipy.interpolate.make_interp_spline(
+            self.knots, np.eye(len(self.knots))[:, 1:], bc_type="natural"
+        )
         inside = values.clip(self.knots[0], self.knots[-1])
         return np.asarray(basis(inside) + (values - inside)[:, None] * basis(inside, nu=1))
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import nibabel as nib
 import numpy as np
+import scipy
 from nibabel import cifti2, freesurfer, gifti
-from scipy.spatial.distance import squareform
 
 from multibrain_core.images.formats.cifti import cifti_places
 from multibrain_core.images.formats.image import COMPRESSED
@@ -101,7 +101,11 @@ def _encoded(values: VoxelArray, grid: Grid) -> bytes:
 
 def _save_parcels(path: Path, values: VoxelArray, grid: Grid) -> None:
     """A symmetric matrix, or a line a parcel."""
-    rows, names = (squareform(values), grid.parcels) if grid.pairs else (values[:, None], ["value"])
+    rows, names = (
+        (scipy.spatial.distance.squareform(values), grid.parcels)
+        if grid.pairs
+        else (values[:, None], ["value"])
+    )
     named = zip(grid.parcels, rows, strict=True)
     write_table(path, ["parcel", *names], ([name, *row] for name, row in named))
 

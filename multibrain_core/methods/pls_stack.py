@@ -13,8 +13,8 @@ from collections import defaultdict
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
+import scipy
 from scipy.linalg import block_diag, cholesky, inv, solve, solve_triangular
-from scipy.optimize import nnls
 
 from multibrain_core.data.sample import Sample
 from multibrain_core.errors import FitError
@@ -239,7 +239,7 @@ def elastic_net(scatter: Array, penalty: float) -> Array:
     ridge = penalty * (1 - L1_RATIO) * np.eye(parts.shape[1])
     root = cholesky(parts.T @ products[:-1, :-1] @ parts + ridge)
     pull = solve_triangular(root, products[-1, :-1] @ parts - penalty * L1_RATIO, trans="T")
-    return parts @ nnls(root, pull)[0]
+    return parts @ scipy.optimize.nnls(root, pull)[0]
 
 
 def _standardised(slopes: Array, moments: Moments) -> Array:

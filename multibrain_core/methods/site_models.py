@@ -13,8 +13,8 @@ from itertools import compress
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
+import scipy
 from scipy.linalg import solve_triangular
-from scipy.optimize import nnls
 from scipy.special import softmax
 
 from multibrain_core.data.sample import Sample
@@ -256,7 +256,7 @@ def _posterior(products: Array, mean: Array, deviation: Array) -> tuple[Array, f
     precision = products[:-1, :-1] * np.outer(deviation, deviation) + np.eye(len(mean))
     pull = products[-1, :-1] * deviation + start
     root = np.linalg.cholesky(precision)
-    best, _ = nnls(root.T, solve_triangular(root, pull, lower=True))
+    best, _ = scipy.optimize.nnls(root.T, solve_triangular(root, pull, lower=True))
     misfit = products[-1, -1] + best @ precision @ best - 2 * best @ pull + start @ start
     return best * deviation, -misfit / 2 - np.log(np.diag(root)).sum()
 

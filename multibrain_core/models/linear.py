@@ -3,7 +3,7 @@
 from typing import Literal, Self
 
 import numpy as np
-from scipy.optimize import root
+import scipy
 from scipy.special import ndtri, softmax
 
 from multibrain_core.data.sample import Sample, Target
@@ -108,4 +108,4 @@ def _logit_offset(logits: Array, outcomes: Array, variance: float) -> Array:
         return prior @ offset + np.sum(p - outcomes, axis=0), hessian
 
     # The gradient's root is exact to rounding error, where the loss's minimum is not.
-    return root(gradient, np.zeros(len(prior)), jac=True, method="lm", tol=1e-14).x
+    return scipy.optimize.root(gradient, np.zeros(len(prior)), jac=True, method="lm", tol=1e-14).x

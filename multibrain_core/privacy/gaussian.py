@@ -7,7 +7,7 @@ as telling N(0, 1) from N(μ, 1). Over several releases the squares of μ add.
 from functools import cache
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy
 from scipy.special import log_ndtr, ndtr
 
 from multibrain_core.values import Array
@@ -27,14 +27,16 @@ def delta(epsilon: float, mu: float) -> float:
 @cache
 def mu_of(epsilon: float) -> float:
     """The largest μ that is within this ε at `DELTA`."""
-    return brentq(lambda mu: delta(epsilon, mu) - DELTA, 1e-6, 100, xtol=1e-12)
+    return scipy.optimize.brentq(lambda mu: delta(epsilon, mu) - DELTA, 1e-6, 100, xtol=1e-12)
 
 
 def epsilon_of(mu: float) -> float:
     """The least ε that this μ is within at `DELTA`."""
     if not mu or delta(0, mu) <= DELTA:
         return 0
-    return brentq(lambda epsilon: delta(epsilon, mu) - DELTA, 0, mu * (mu + 10), xtol=1e-12)
+    return scipy.optimize.brentq(
+        lambda epsilon: delta(epsilon, mu) - DELTA, 0, mu * (mu + 10), xtol=1e-12
+    )
 
 
 def best_guess(mu: float) -> float:

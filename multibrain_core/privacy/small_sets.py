@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy.linalg import orth
-from scipy.stats import rankdata
 
+from multibrain_core.numerics.ranks import ranks
 from multibrain_core.values import Array, Indices, Mask
 
 NEGLIGIBLE = 1e-3
@@ -65,9 +65,9 @@ def few_combined(own: Array, earlier: Sequence[Array], minimum: int) -> Iterator
 def nearest_columns(columns: Array, earlier: Array) -> tuple[Mask, Indices]:
     """Which columns resemble an earlier one in their ranks, and for each the likeliest original."""
     enough = slice(None, None, len(columns) // 2000 + 1)
-    ranks, others = (_unit(rankdata(each[enough], axis=0)) for each in (columns, earlier))
+    ranked, others = (_unit(ranks(each[enough])) for each in (columns, earlier))
     alike, nearest = [], []
-    for some in np.array_split(ranks, ranks.shape[1] // 1000 + 1, axis=1):
+    for some in np.array_split(ranked, ranked.shape[1] // 1000 + 1, axis=1):
         correlations = np.abs(some.T @ others)
         alike.append(correlations.max(axis=1) > ALIKE)
         nearest.append(correlations.argmax(axis=1))

@@ -1,9 +1,20 @@
-"""What the processes that run for long have in common."""
+"""What this project's own processes have in common: commands, daemons and the service."""
 
+import atexit
+import gc
 import logging
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+
+
+def collect_rarely() -> None:
+    """Look for cycles of garbage less often, and not at exit.
+
+    Imports make a million objects that stay, and Python's defaults go over them again and again.
+    """
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
 
 
 def log_to_stderr() -> None:

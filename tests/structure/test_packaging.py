@@ -74,3 +74,16 @@ def test_the_command_line_starts_without_the_heavy_libraries():
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert "typer" in loaded
     assert {"flwr", "pandas", "sklearn"}.isdisjoint(loaded)
+
+
+def test_the_slowest_libraries_are_imported_only_when_they_are_used():
+    program = """
+import sys, multibrain.terminal, multibrain_client.daemon.app, multibrain_simulations.simulation
+from multibrain_core.study.analysis_specs import ANALYSES
+from multibrain_server.analyses import analysis_named
+list(map(analysis_named, ANALYSES))
+print(*sys.modules)
+"""
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    slow = {"matplotlib", "sklearn", "scipy.stats", "scipy.optimize", "scipy.interpolate"}
+    assert not slow.intersection(loaded)

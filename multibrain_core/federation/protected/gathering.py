@@ -8,7 +8,7 @@ from collections import defaultdict
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy
 from scipy.special import ndtr
 
 from multibrain_core.data.feature_space import Space
@@ -161,7 +161,7 @@ async def _spread(plan: Plan, cells: list[Cell], budget: Budget) -> _Spread:
     def uncut(variance: float) -> float:
         return 2 * ndtr(cut / np.sqrt(variance)) - 1
 
-    around = brentq(lambda variance: variance * uncut(variance) - found, 1e-12, 1e6)
+    around = scipy.optimize.brentq(lambda variance: variance * uncut(variance) - found, 1e-12, 1e6)
     # The centres' own errors are part of the deviations from them.
     offsets = people * doubts / people.sum()
     within = max(around - offsets.sum(), around / 3)

@@ -7,8 +7,8 @@ in view.
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from scipy.special import betaincinv, gammaln, softmax
-from scipy.stats import qmc
 
 from multibrain_core.values import Array
 
@@ -87,7 +87,7 @@ def _log_evidence(parameters: Array, counts: Array) -> Array:
 
 def _dirichlet(parameters: Array, draws: int) -> Array:
     """Evenly spread draws, by breaking a stick at Sobol points."""
-    points = qmc.Sobol(len(parameters) - 1, scramble=False).random(draws) + 0.5 / draws
+    points = scipy.stats.qmc.Sobol(len(parameters) - 1, scramble=False).random(draws) + 0.5 / draws
     later = np.cumsum(parameters[::-1])[::-1][1:]
     breaks = betaincinv(parameters[:-1], later, points)
     left = np.cumprod(np.column_stack([np.ones(draws), 1 - breaks]), axis=1)

@@ -1,4 +1,4 @@
-"""Benjamini and Hochberg's q-values for millions of statistics that share a null distribution."""
+"""Benjamini and Hochberg's q-values, of p-values or of millions of statistics with one null."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,6 +10,13 @@ from multibrain_core.values import Array, VoxelArray
 
 EXACT, BEYOND = 2**18, 2**16
 """The q-values of the first number of strongest statistics are found, and of this many others."""
+
+
+def q_values(p: Array) -> Array:
+    """For each p-value, the least false discovery rate at which it would be reported."""
+    falling, q = np.argsort(p)[::-1], np.empty(len(p))
+    q[falling] = np.minimum.accumulate(p[falling] * (len(p) / np.arange(len(p), 0, -1)))
+    return q
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy.special import ndtri, softmax
-from scipy.stats import rankdata
 
 from multibrain_core.data.sample import HeldOutSample, Reads, Target
+from multibrain_core.numerics.ranks import ranks
 from multibrain_core.statistics.base import Reach, Stage, Statistic
 from multibrain_core.statistics.protected.base import Protected
 from multibrain_core.statistics.releases import Flags, Releases, Scalars, Sizes
@@ -31,7 +31,7 @@ def held_out(sample: HeldOutSample, scored: tuple[str, ...], target: Target) -> 
     within = np.empty_like(given)
     for rows in (sample.stratum == stratum for stratum in np.unique(sample.stratum)):
         own = given[rows].round(12)
-        own = rankdata(own, axis=0) / len(own) if target.classes else own
+        own = ranks(own) / len(own) if target.classes else own
         within[rows] = own - own.mean(axis=0)
     return np.stack([given, within], axis=1)
 

@@ -9,9 +9,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field, NonNegativeInt
-from scipy.stats import rankdata
 
 from multibrain_core.data.sample import HeldOutSample, Reads
+from multibrain_core.numerics.ranks import ranks
 from multibrain_core.statistics.base import Reach, Stage, Statistic, Total
 from multibrain_core.statistics.releases import Counts, Flags, Releases, Scalars, Sizes
 from multibrain_core.study.schema import Study
@@ -260,5 +260,5 @@ class RocCurve(_OfMethods[Curve]):
 def _auc(scores: Array, members: Mask) -> Array:
     """The Mann-Whitney statistic for each row of scores. Rounding errors break no tie."""
     inside, outside = members.sum(), (~members).sum()
-    ranks = rankdata(scores.round(12), axis=1)[:, members].sum(axis=1)
-    return (ranks - inside * (inside + 1) / 2) / (inside * outside)
+    total = ranks(scores.round(12).T)[members].sum(axis=0)
+    return (total - inside * (inside + 1) / 2) / (inside * outside)

@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy
 
 from multibrain_core.data.sample import MemberSample
 from multibrain_core.privacy.policy import PEOPLE_PER_DEGREE_OF_FREEDOM
@@ -68,4 +68,4 @@ def ridge_penalty(eigenvalues: Array, freedom: float) -> float:
 
     if excess(LEAST_PENALTY) <= 0:
         return LEAST_PENALTY
-    return brentq(excess, LEAST_PENALTY, eigenvalues.sum() / freedom, xtol=1e-14)
+    return scipy.optimize.brentq(excess, LEAST_PENALTY, eigenvalues.sum() / freedom, xtol=1e-14)

@@ -3,12 +3,12 @@
 Here are the frame, the look and the sections of any study. An analysis adds its `ReportContents`.
 """
 
+from __future__ import annotations
+
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple
-
-from matplotlib.figure import Figure
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple
 
 from multibrain_core.brain.pictures import Drawing
 from multibrain_server.report.caveats import caveats
@@ -16,6 +16,9 @@ from multibrain_server.report.drawing import as_svg
 from multibrain_server.report.page import page
 from multibrain_server.report.tables import TABLES, Row
 from multibrain_server.results import AnyResults
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 LONGEST_NAME = 60
 

@@ -1,22 +1,22 @@
 """The look that all figures share, and their way to SVG.
 
-Sizes are in inches, and set by hand: an automatic layout would draw each figure twice.
+Sizes are in inches, and set by hand: an automatic layout would draw each figure twice. Matplotlib
+is imported with the first figure, as most that import a report draw none.
 """
+
+from __future__ import annotations
 
 import re
 import warnings
 from collections.abc import Callable, Sequence
 from io import StringIO
-from typing import Any, NamedTuple
-
-from matplotlib import style
-from matplotlib.axes import Axes
-from matplotlib.backends.backend_svg import FigureCanvasSVG
-from matplotlib.figure import Figure
-from matplotlib.font_manager import FontProperties
-from matplotlib.textpath import text_to_path
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from multibrain_server.results import AnyResults
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 INK, GREY, FAINT = "#1d2530", "#76808c", "#e6e9ed"
 BLUE, SKY, ORANGE, GREEN = "#0072b2", "#56b4e9", "#d55e00", "#009e73"
@@ -65,6 +65,8 @@ LEADING = Look(BLUE, "o", "-")
 
 def as_svg(draw: Callable[[AnyResults], Figure | None], results: AnyResults) -> str:
     """Draw in the report's style, whatever the user's matplotlibrc. No figure gives no text."""
+    from matplotlib import style
+
     # The salt makes IDs repeat from run to run, and differ among the figures of a page.
     salted = STYLE | {"svg.hashsalt": draw.__name__}
     with style.context(salted, after_reset=True), warnings.catch_warnings():
@@ -75,6 +77,8 @@ def as_svg(draw: Callable[[AnyResults], Figure | None], results: AnyResults) -> 
 
 
 def _svg(figure: Figure) -> str:
+    from matplotlib.backends.backend_svg import FigureCanvasSVG
+
     text = StringIO()
     no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
     FigureCanvasSVG(figure).print_svg(text, metadata=no_metadata)  # type: ignore[no-untyped-call]
@@ -91,6 +95,9 @@ def label(text: str) -> str:
 
 def text_width(text: str) -> float:
     """The width of a label in inches."""
+    from matplotlib.font_manager import FontProperties
+    from matplotlib.textpath import text_to_path
+
     return text_to_path.get_text_width_height_descent(text, FontProperties(), ismath=False)[0] / 72
 
 
@@ -100,7 +107,7 @@ def rows(names: Sequence[str], quantity: str, entries: int = 2, row: float = ROW
     names = [label(name) for name in names]
     left, height = max(map(text_width, names)) + MARGIN, row * len(names)
     size = left + WIDTH + MARGIN, AXIS + height + LEGEND_ROW * legend_rows + MARGIN
-    axes = place(Figure(figsize=size), left, AXIS, WIDTH, height)
+    axes = place(blank(*size), left, AXIS, WIDTH, height)
     axes.set(xlabel=quantity, yticks=[], ylim=(len(names) - 0.5, -0.5))
     axes.spines.left.set_visible(False)
     axes.locator_params("x", nbins=5, steps=[1, 2, 5, 10])
@@ -110,6 +117,13 @@ def rows(names: Sequence[str], quantity: str, entries: int = 2, row: float = ROW
     for y, name in enumerate(names):
         axes.text(-0.02, y, name, transform=beside, ha="right", va="center_baseline")
     return axes
+
+
+def blank(width: float, height: float) -> Figure:
+    """An empty figure of this size."""
+    from matplotlib.figure import Figure
+
+    return Figure(figsize=(width, height))
 
 
 def place(figure: Figure, left: float, bottom: float, width: float, height: float) -> Axes:
@@ -123,6 +137,4 @@ def with_legend(axes: Axes) -> Figure:
     entries = len(axes.get_legend_handles_labels()[1])
     columns = entries if entries <= LEGEND_COLUMNS else 2
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, handlelength=1)
-    figure = axes.figure
-    assert isinstance(figure, Figure)
-    return figure
+    return cast("Figure", axes.figure)

@@ -15,7 +15,7 @@ from pathlib import Path
 import uvicorn
 
 from multibrain_core.errors import InputError, MultibrainError, StorageError
-from multibrain_core.system.processes import log_to_stderr
+from multibrain_core.system.processes import collect_rarely, log_to_stderr
 from multibrain_server.output import write_outcome
 from multibrain_server.service.conduct import conduct, dry_run, explain
 from multibrain_server.service.front import Front
@@ -141,6 +141,7 @@ def _end_with_supervisor() -> None:
 def main(folder: str, descriptor: str) -> None:
     """Run a worker on the listening socket that the supervisor hands down."""
     threading.Thread(target=_end_with_supervisor, daemon=True).start()
+    collect_rarely()
     log_to_stderr()
     asyncio.run(
         Worker(CoordinatorFolder(Path(folder))).serve(socket.socket(fileno=int(descriptor)))

@@ -5,7 +5,7 @@ from hashlib import sha256
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy
 
 from multibrain_client.disclosure.history.footprint import (
     DIGEST_BYTES,
@@ -88,6 +88,6 @@ def _agreeing(now: Measurements, before: Measurements, known: Indices) -> Indice
     others = np.setdiff1d(np.arange(len(theirs)), pairs[:, 1])
     if not (len(rows) and len(others)):
         return pairs
-    distances, nearest = KDTree(theirs[others]).query(ours[rows], p=1, eps=1)
+    distances, nearest = scipy.spatial.KDTree(theirs[others]).query(ours[rows], p=1, eps=1)
     closest = np.column_stack([rows, others[nearest]])[np.argsort(distances)]
     return np.vstack([pairs, agreeing(closest)])

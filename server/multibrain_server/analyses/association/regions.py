@@ -6,8 +6,8 @@ from heapq import nsmallest
 from typing import Any
 
 import numpy as np
-from scipy.stats import false_discovery_control
 
+from multibrain_core.numerics.linear.false_discovery import q_values
 from multibrain_core.numerics.linear.least_squares import LinearFit
 from multibrain_core.numerics.linear.meta_analysis import Pooled, meta_analyse
 from multibrain_core.statistics.linear.sites import Estimates
@@ -95,7 +95,7 @@ class RegionalTest:
         size, lower, upper = test.sizes(self.hypothesis, self.within)
         wanted = [name not in self.prepared.set_aside for name in names]
         used, q = np.flatnonzero(np.isfinite(p + size) & wanted), np.ones(len(names))
-        q[used] = false_discovery_control(p[used])
+        q[used] = q_values(p[used])
         columns: dict[str, Any] = {
             "estimate": test.estimate * units,
             "se": test.error * units,

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-from scipy import stats
+from scipy.special import betaincinv, stdtrit
 from threadpoolctl import threadpool_limits
 
 from multibrain_core.brain.peaks import find_peaks
@@ -139,7 +139,7 @@ class VoxelTests:
         for start in range(0, len(values), AT_ONCE):
             self._append(f"{file_stem(name)}-q", q.at(np.abs(values[start : start + AT_ONCE])))
         level = FALSE_DISCOVERY_RATE / self._kept
-        family = stats.f.isf(level, joint, freedom) if joint else stats.t.isf(level / 2, freedom)
+        family = _f_beyond(level, joint, freedom) if joint else -stdtrit(freedom, level / 2)
         passing = q.threshold(FALSE_DISCOVERY_RATE)
         threshold = family if passing is None else passing
         effect = None if joint else self._files[f"{file_stem(name)}-effect"].read()
@@ -197,3 +197,8 @@ def file_stem(term: str) -> str:
 
 def _statistic_name(hypothesis: Hypothesis) -> str:
     return f"{file_stem(hypothesis.name)}-{'f' if hypothesis.joint else 't'}"
+
+
+def _f_beyond(p: float, terms: int, freedom: float) -> float:
+    """The F statistic that has this p-value."""
+    return freedom / terms * (1 / betaincinv(freedom / 2, terms / 2, p) - 1)

@@ -1,10 +1,11 @@
 """What a study of brain age adds to the report."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from multibrain_core.brain.pictures import Drawing, draw_regions
 from multibrain_server.analyses import association
@@ -15,6 +16,9 @@ from multibrain_server.analyses.brain_age.results import BrainAgeResults
 from multibrain_server.report import ReportContents, drawing
 from multibrain_server.report.drawing import BLUE, GREY, SKY, with_legend
 from multibrain_server.report.tables import Row
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 SHOWN = 0.5
 """The share of the pattern's peak from which it is coloured."""
@@ -39,7 +43,7 @@ def ages(results: BrainAgeResults) -> Figure:
     """The prediction to expect at each age, from which the gap is measured."""
     age, expected = np.transpose(list(results.curve.items()))
     name, band = drawing.label(results.study.predicted), 1.645 * results.accuracy.gap_sd
-    axes = drawing.place(Figure(figsize=(4.6, 3.9)), 0.65, drawing.AXIS, 3.8, 3)
+    axes = drawing.place(drawing.blank(4.6, 3.9), 0.65, drawing.AXIS, 3.8, 3)
     axes.plot(age, expected, color=BLUE, label="Gap of 0")
     axes.fill_between(
         age, expected - band, expected + band, color=SKY, alpha=0.3, lw=0, label="90% of people"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from scipy.stats import t
+from scipy.special import stdtrit
 
 from multibrain_core.study.terms import parse_term
 from multibrain_server.analyses.association.report import wording
@@ -26,7 +26,7 @@ def unit(results: BrainAgeResults) -> str:
 def margin(row: Association) -> float:
     """Half the width of an estimate's interval."""
     freedom = 1e12 if row.model == "meta" else row.people
-    return float(t.ppf(1 - LEVEL / 2, freedom) * (row.se or 0))
+    return float(stdtrit(freedom, 1 - LEVEL / 2) * (row.se or 0))
 
 
 def interval(row: Association) -> Interval:

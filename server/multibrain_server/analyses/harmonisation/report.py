@@ -1,8 +1,9 @@
 """The figures, tables and sentences of a study of harmonisation."""
 
-from collections.abc import Iterator
+from __future__ import annotations
 
-from matplotlib.figure import Figure
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from multibrain_core.analyses.harmonisation import fits_with_noise, guiding_class
 from multibrain_core.brain.pictures import Drawing, draw_regions
@@ -14,6 +15,9 @@ from multibrain_server.analyses.harmonisation.results import (
 from multibrain_server.report import ReportContents, drawing
 from multibrain_server.report.cells import counted, percent, prose
 from multibrain_server.report.tables import Row
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 CONFOUNDED = 0.75
 """A term with more of its variance between scanners is worth a caveat."""
@@ -39,7 +43,7 @@ def kept_curves(results: HarmonisationResults) -> Figure | None:
     if not results.curves:
         return None
     (width, height), margin = PANEL, drawing.AXIS + drawing.MARGIN
-    figure = Figure(figsize=(len(results.curves) * (width + margin) + 0.2, height + margin))
+    figure = drawing.blank(len(results.curves) * (width + margin) + 0.2, height + margin)
     for place, each in enumerate(results.curves):
         axes = drawing.place(figure, margin + place * (width + margin), drawing.AXIS, width, height)
         axes.plot(each.values, each.curve, color=drawing.BLUE)

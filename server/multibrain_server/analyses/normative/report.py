@@ -1,16 +1,20 @@
 """What a normative study adds to the report, and says in the terminal."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from itertools import cycle
-
-from matplotlib.figure import Figure
+from typing import TYPE_CHECKING
 
 from multibrain_core.brain.pictures import Drawing, draw_regions
 from multibrain_server.analyses.normative.results import CENTILES, NormativeResults
 from multibrain_server.analyses.normative.steps import DRAWN_FROM
 from multibrain_server.report import ReportContents, cells
-from multibrain_server.report.drawing import BLUE, GREEN, GREY, ORANGE, label, place
+from multibrain_server.report.drawing import BLUE, GREEN, GREY, ORANGE, blank, label, place
 from multibrain_server.report.tables import Row
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 PANELS, ACROSS = 6, 2
 WIDTH, HEIGHT, LEFT, BELOW, ABOVE = 2.8, 1.6, 0.7, 0.45, 0.3
@@ -24,7 +28,7 @@ def centile_curves(results: NormativeResults) -> Figure | None:
     names = list(dict.fromkeys(each.feature for each in chart.curves))[:PANELS]
     across, down = min(len(names), ACROSS), -(-len(names) // ACROSS)
     step = BELOW + HEIGHT + ABOVE
-    figure = Figure(figsize=(across * (LEFT + WIDTH) + 0.15, down * step + ABOVE))
+    figure = blank(across * (LEFT + WIDTH) + 0.15, down * step + ABOVE)
     for number, name in enumerate(names):
         row, column = divmod(number, ACROSS)
         corner = LEFT + column * (LEFT + WIDTH), BELOW + (down - 1 - row) * step

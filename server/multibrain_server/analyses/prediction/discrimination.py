@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import cast
 
 import numpy as np
-from scipy.optimize import brentq
-from scipy.stats import norm, t
+import scipy
+from scipy.special import ndtri, stdtrit
 
 from multibrain_core.models.metrics import CONSTANT
 from multibrain_core.statistics.reporting.validation import Agreement, Separation
@@ -44,7 +44,10 @@ class _Auc:
         def excess(true: float) -> float:
             return (auc - true) ** 2 - quantile**2 * (self.variance(true) + extra)
 
-        lower, upper = (brentq(excess, auc, end) if excess(end) > 0 else end for end in (0.0, 1.0))
+        lower, upper = (
+            scipy.optimize.brentq(excess, auc, end) if excess(end) > 0 else end
+            for end in (0.0, 1.0)
+        )
         return lower, upper
 
 
@@ -101,10 +104,10 @@ def discrimination(
         shares, total = score.people / score.people.sum(), score.totals.sum(axis=0)
         between = (1 - shares) @ (score.score(total - score.totals) - score.score(total)) ** 2
         variance = max(between, sampling) * (1 + 1 / (folds - 1))
-        quantile = t.ppf(tail, max(1 / np.sum(shares**2) - 1, 1))
+        quantile = stdtrit(max(1 / np.sum(shares**2) - 1, 1), tail)
         over_sites = score.interval(estimate, quantile, variance - sampling + noise)
     return Discrimination(
-        over_people=score.interval(estimate, norm.ppf(tail), noise),
+        over_people=score.interval(estimate, ndtri(tail), noise),
         over_sites=over_sites,
         z=(estimate - score.chance) / np.sqrt(score.variance(score.chance) + noise),
         noise=noise / (sampling + noise),

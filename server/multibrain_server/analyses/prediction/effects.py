@@ -3,12 +3,13 @@
 from typing import Any
 
 import numpy as np
-from scipy.stats import f, false_discovery_control
+from scipy.special import fdtrc
 
 from multibrain_core.data.feature_space import Space
 from multibrain_core.federation.plan import Plan
 from multibrain_core.federation.roster import Roster
 from multibrain_core.federation.rounds import Question, ask, together
+from multibrain_core.numerics.linear.false_discovery import q_values
 from multibrain_core.numerics.linear.least_squares import DEGENERATE, CrossProducts, LinearFit
 from multibrain_core.numerics.moments import Moments
 from multibrain_core.statistics.sums.moments import SecondMoments
@@ -65,7 +66,7 @@ def _effects_of(name: str, hypothesis: Hypothesis, fit: LinearFit, space: Space)
             p=p[i],
             q=q,
         )
-        for i, q in zip(varied, false_discovery_control(p[varied]), strict=True)
+        for i, q in zip(varied, q_values(p[varied]), strict=True)
     ]
 
 
@@ -76,5 +77,5 @@ def _confounding(within: CrossProducts, moments: Moments, space: Space, terms: i
     share = float(np.clip(1 - np.trace(within.design[0, :terms, :terms]) / total, 0, 1))
     between, inside = within.scanners - 1, moments.people - within.scanners
     ratio = share / max(1 - share, DEGENERATE) * inside / max(between, 1)
-    p = f.sf(ratio, terms * between, terms * inside) if between else 1
+    p = fdtrc(terms * between, terms * inside, max(ratio, 0)) if between else 1
     return Confounding(scanners=round(within.scanners), share=share, p=p)

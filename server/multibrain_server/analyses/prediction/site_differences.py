@@ -6,7 +6,7 @@ estimate tr C² and tr C³, and a gamma distribution with that variance and skew
 """
 
 import numpy as np
-from scipy.stats import pearson3
+from scipy.special import gammaincc
 
 from multibrain_core.data.feature_space import Space, total_variance
 from multibrain_core.federation.plan import Plan
@@ -95,7 +95,9 @@ def judge(scores: list[KernelSums], people: Array, sources: int) -> list[SiteDif
 
     second = max(second, np.finfo(float).eps)
     spread = np.sqrt(2 * second * (1 / (n * (n - 1)) + 1 / (m * (m - 1)) + 2 / (n * m)))
-    p = pearson3.sf(mmd / spread, np.sqrt(8) * np.clip(third / second**1.5, 0, 1))
+    # The gamma distribution with the null's three moments. Without skew, that is the normal.
+    shape = 0.5 / np.clip(third / second**1.5, 1e-6, 1) ** 2
+    p = gammaincc(shape, np.maximum(shape + np.sqrt(shape) * mmd / spread, 0))
     return [
         SiteDifference(mmd=one, p=its_p, differs=bool(differs))
         for one, its_p, differs in zip(mmd, p, _holm(p, 1 - CONFIDENCE), strict=True)

@@ -3,7 +3,7 @@
 from itertools import combinations
 
 import numpy as np
-from scipy.stats import norm, t
+from scipy.special import ndtri, stdtrit
 
 from multibrain_server.analyses.prediction.results import Difference, MethodResult, Verdict
 from multibrain_server.analyses.prediction.scoring import Scored
@@ -133,7 +133,7 @@ def _leads_here(lead: Difference | None) -> bool:
 def _above_chance(scores: MethodResult, widening: float = 1) -> bool:
     """Whether it beats chance within scanners. A lucky guess at a few sites' rates does not."""
     found = scores.discrimination
-    return bool(found and found.z > np.sqrt(widening) * norm.ppf((1 + CONFIDENCE) / 2))
+    return bool(found and found.z > np.sqrt(widening) * ndtri((1 + CONFIDENCE) / 2))
 
 
 def _against_mean(lead: Difference, by_site: bool) -> str:
@@ -166,7 +166,7 @@ def _quoted(scores: MethodResult) -> str:
 
 
 def _interval(estimate: float, variance: float, freedom: float) -> Interval:
-    half = t.ppf((1 + CONFIDENCE) / 2, freedom) * np.sqrt(variance)
+    half = stdtrit(freedom, (1 + CONFIDENCE) / 2) * np.sqrt(variance)
     return estimate - half, estimate + half
 
 

@@ -1,8 +1,10 @@
 """The figures of a study of association. They show its first finding; the tables have them all."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from multibrain_core.brain.pictures import Drawing, draw_regions
 from multibrain_server.analyses.association.regions import strongest
@@ -15,6 +17,10 @@ from multibrain_server.analyses.association.results import (
 from multibrain_server.linear_model.inference import FALSE_DISCOVERY_RATE
 from multibrain_server.report import drawing
 from multibrain_server.report.drawing import BLUE, GREY, INK, with_legend
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 SHOWN = 20
 NORMAL_MARGIN = 1.96

@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from scipy.stats import norm
+from scipy.special import ndtri
 
 from multibrain_server.analyses.prediction.results import Difference, MethodResult, Verdict
 from multibrain_server.analyses.prediction.verdict import BASELINES, REFITTED
 from multibrain_server.results import CONFIDENCE
 
-BEYOND_CHANCE = np.sqrt(REFITTED) * norm.ppf((1 + CONFIDENCE) / 2)
+BEYOND_CHANCE = np.sqrt(REFITTED) * ndtri((1 + CONFIDENCE) / 2)
 
 
 def informative(

@@ -1,11 +1,12 @@
 """Each feature's effect of a protected target, and how far site and scanner confound the target."""
 
 import numpy as np
-from scipy.stats import chi2, false_discovery_control, norm
+from scipy.special import chdtrc, ndtr, ndtri
 
 from multibrain_core.data.feature_space import Space
 from multibrain_core.errors import InputError
 from multibrain_core.federation.protected.target import NoisyTarget
+from multibrain_core.numerics.linear.false_discovery import q_values
 from multibrain_server.analyses.prediction.results import Confounding, Effect
 from multibrain_server.results import CONFIDENCE
 
@@ -51,10 +52,10 @@ def _effects(name: str, space: Space, noisy: NoisyTarget) -> tuple[Effect, ...]:
     freedom = people - len(noisy.cells) - len(inverse) - len(names)
     spread = np.sqrt((squares - explained.clip(0, 0.9 * squares)) / freedom)
     variance = np.outer(spread**2, np.diag(precision)) + added
-    p = 2 * norm.sf(np.abs(slopes) / np.sqrt(variance))
+    p = 2 * ndtr(-np.abs(slopes) / np.sqrt(variance))
     # The target's own variation is uncertain too, which scales an effect but cannot make one.
     error = error * (np.trace(yy[terms, terms]) / np.trace(design)) ** 2
-    half = norm.ppf((1 + CONFIDENCE) / 2) * np.sqrt(variance + error * slopes**2)
+    half = ndtri((1 + CONFIDENCE) / 2) * np.sqrt(variance + error * slopes**2)
     units = space.scale[:features] / space.target.scale
     return tuple(
         Effect(
@@ -69,7 +70,7 @@ def _effects(name: str, space: Space, noisy: NoisyTarget) -> tuple[Effect, ...]:
             noise=added[i, k] / variance[i, k],
         )
         for k, term in enumerate(names)
-        for i, q in enumerate(false_discovery_control(p[:, k]))
+        for i, q in enumerate(q_values(p[:, k]))
     )
 
 
@@ -82,7 +83,7 @@ def _confounding(noisy: NoisyTarget) -> Confounding:
     total = max(1 - 1 / classes - level @ level if classes else noisy.variance + between, 0.01)
     weights = 1 / (total / width / people + variances)
     statistic = weights @ np.sum((codes - weights @ codes / weights.sum()) ** 2, axis=1)
-    p = chi2.sf(statistic, width * (len(people) - 1)) if len(people) > 1 else 1
+    p = chdtrc(width * (len(people) - 1), statistic) if len(people) > 1 else 1
     return Confounding(scanners=len(people), share=np.clip(between / total, 0, 1), p=p)
 
 

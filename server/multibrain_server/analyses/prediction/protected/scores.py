@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.stats import norm
+from scipy.special import ndtri
 
 from multibrain_core.data.sample import Target
 from multibrain_core.federation.plan import Plan
@@ -174,6 +174,6 @@ def _result(index: int, totals: _Totals, error: float, folds: int) -> MethodResu
     )
     if found and not target.classes:
         # The noise is even in r, where sampling is even in Fisher's z.
-        half = norm.ppf((1 + CONFIDENCE) / 2) * np.sqrt(noise / found.noise)
+        half = ndtri((1 + CONFIDENCE) / 2) * np.sqrt(noise / found.noise)
         found = found.replace(over_people=(max(estimate - half, -1), min(estimate + half, 1)))
     return result.replace(discrimination=found)

@@ -1,13 +1,12 @@
 """The figures of a study of prediction. One that does not apply to a study is None."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from math import ceil
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 from multibrain_core.models.base import COVERAGE
 from multibrain_server.analyses.prediction.report.comparison import (
@@ -39,6 +38,10 @@ from multibrain_server.report.drawing import (
     with_legend,
 )
 from multibrain_server.results import Interval
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 PANEL, PANEL_MARGIN = 2.9, 0.6
 LOOKS = {
@@ -83,7 +86,7 @@ def coverage(results: PredictionResults) -> Figure | None:
     axes = _by_site(results, "coverage", f"People inside their {COVERAGE:.0%} interval")
     axes.axvline(COVERAGE, color=GREY, linewidth=0.8, zorder=1)
     axes.set_xlim(-0.03, 1.03)
-    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.xaxis.set_major_formatter("{x:.0%}")
     return with_legend(axes)
 
 
@@ -106,7 +109,7 @@ def roc(results: PredictionResults) -> Figure | None:
     if not (classes := list(results.methods[leader(results)].roc)):
         return None
     columns, rows, step = min(len(classes), 2), ceil(len(classes) / 2), PANEL + PANEL_MARGIN
-    figure = Figure(figsize=(columns * step + drawing.MARGIN, rows * (step + drawing.ROW)))
+    figure = drawing.blank(columns * step + drawing.MARGIN, rows * (step + drawing.ROW))
     for index, level in enumerate(classes):
         row, column = divmod(index, columns)
         bottom = (rows - 1 - row) * (step + drawing.ROW) + drawing.AXIS
