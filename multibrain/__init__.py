@@ -15,7 +15,7 @@ if TYPE_CHECKING:
         SiteScorer,
     )
     from multibrain.finished import FinishedStudy
-    from multibrain.offline import load_model
+    from multibrain.offline import load_model, predict
 
 __all__ = [
     "FinishedStudy",
@@ -29,12 +29,14 @@ __all__ = [
     "StorageError",
     "__version__",
     "load_model",
+    "predict",
     "run_study",
 ]
 
 _ON_FIRST_USE = {
     "FinishedStudy": "multibrain.finished",
     "load_model": "multibrain.offline",
+    "predict": "multibrain.offline",
     "run_study": "multibrain.api",
     "MultiSiteClassifier": "multibrain.estimators",
     "MultiSiteHarmoniser": "multibrain.estimators",

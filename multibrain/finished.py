@@ -1,6 +1,7 @@
 """What `run_study` returns: a study's tables as frames, its results and its models."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from io import StringIO
 from pathlib import Path
@@ -10,12 +11,9 @@ from urllib.parse import unquote
 import pandas as pd
 from rich.console import Console
 
-from multibrain.offline import predict_records
-from multibrain_client.prediction.outputs import tabulate
-from multibrain_client.prediction.predicting import PredictionRows
-from multibrain_client.reading import read_frame
+from multibrain.offline import predict, read_output
 from multibrain_core.errors import InputError, listed
-from multibrain_core.methods.model_file import ModelFile, StoredModel
+from multibrain_core.methods.model_file import StoredModel
 from multibrain_server.analyses import analysis_named
 from multibrain_server.analyses.prediction.results import PredictionResults
 from multibrain_server.report.tables import TABLES
@@ -40,7 +38,7 @@ class FinishedStudy:
     """
 
     results: StudyResults
-    models: dict[str, StoredModel]
+    models: Mapping[str, StoredModel]
     tables: dict[str, pd.DataFrame]
 
     @classmethod
@@ -100,49 +98,41 @@ class FinishedStudy:
         frame : pandas.DataFrame
             One site's table, with subject IDs and the study's features and covariates.
         method : str, optional
-            Whose model to use. By default that of the method which the verdict is about.
+            Whose model to use. By default the only one, or that which the verdict is about.
 
         Returns
         -------
         pandas.DataFrame
-            The columns of predictions.csv, with a row for each scan that has enough values.
+            What `multibrain.predict` gives.
 
         Raises
         ------
         InputError
             If the method has no model, or the table cannot be used.
         """
-        method = method or self._prediction.verdict.method
+        if method is None and isinstance(self.results, PredictionResults):
+            method = self.results.verdict.method
+        method = method or next(iter(self.models), None)
         if method not in self.models:
-            raise InputError(
-                f"There is no model {method!r}; choose from {listed(self.models, 20)}."
-            )
-        if not isinstance(file := self.models[method], ModelFile):
-            raise InputError(f"Save the model {method!r}, and use it with `multibrain predict`.")
-        records = read_frame(frame, file.study, "new site", everyone=True)
-        header, lines = tabulate(
-            [PredictionRows.marked(predict_records(file, records))], file.study.classes
-        )
-        return pd.DataFrame(lines, columns=header)
+            choice = listed(self.models, 20) or "none"
+            raise InputError(f"There is no model {method!r}; this study has {choice}.")
+        return predict(self.models[method], frame)
 
 
 def _site_tables(folder: Path, results: StudyResults) -> dict[str, pd.DataFrame]:
-    """The sites' own tables, end to end, without the quotes that protect a spreadsheet."""
-    classifies = isinstance(results, PredictionResults) and results.study.classes
-    texts = ["subject", "session", "scanner", *(["prediction"] if classifies else [])]
+    """The sites' own tables, end to end."""
     parts = defaultdict(list)
     for path in sorted(folder.glob("sites/*/*.csv")):
         if (site := unquote(path.parent.name)) in results.sites:
-            frame = pd.read_csv(
-                path,
-                dtype=dict.fromkeys(texts, str),
-                keep_default_na=False,
-                na_values=["", "nan"],
-            )
-            own = frame.columns.intersection(texts)
-            frame[own] = frame[own].replace(r"^'(?=[-=+@])", "", regex=True)
+            frame = read_output(path, results.study)
             parts[path.stem].append(
-                frame.copy().assign(site=site)[list(dict.fromkeys(["site", *frame]))]
+                pd.concat(
+                    [
+                        pd.Series(site, frame.index, name="site"),
+                        frame.drop(columns="site", errors="ignore"),
+                    ],
+                    axis=1,
+                )
             )
     return {
         name: pd.concat([each for each in frames if len(each)] or frames, ignore_index=True)

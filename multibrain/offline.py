@@ -2,11 +2,21 @@
 
 import warnings
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
+import pandas as pd
+
+from multibrain_client.analyses import offline
 from multibrain_client.data.columns import check_units
 from multibrain_client.data.records import Records
-from multibrain_client.prediction.predicting import Predicted, predict_scans
+from multibrain_client.prediction.outputs import tabulate
+from multibrain_client.prediction.predicting import Predicted, PredictionRows, predict_scans
+from multibrain_client.reading import read_frame
+from multibrain_core.errors import InputError
 from multibrain_core.methods.model_file import ModelFile, StoredModel
+from multibrain_core.study.schema import Study
+
+NEW_SITE = "new site"
 
 
 def load_model(path: str | Path) -> StoredModel:
@@ -20,7 +30,7 @@ def load_model(path: str | Path) -> StoredModel:
     Returns
     -------
     StoredModel
-        The model, for `predict` and `export`. Its `study` has the settings that it was fitted with.
+        The model, for `predict`. Its `study` has the settings that it was fitted with.
 
     Raises
     ------
@@ -28,6 +38,61 @@ def load_model(path: str | Path) -> StoredModel:
         If the file is no model, or is damaged.
     """
     return StoredModel.load(Path(path))
+
+
+def predict(model: StoredModel, frame: pd.DataFrame) -> pd.DataFrame:
+    """Adapt a model to one site's table, and apply it to the site's people.
+
+    Parameters
+    ----------
+    model : StoredModel
+        From `load_model`, or from a finished study's `models`.
+    frame : pandas.DataFrame
+        The table, with subject IDs and the columns that the model uses.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each scan: its prediction, z scores, brain-age gap or harmonised features, as
+        the command `multibrain predict` or, for harmonisation, `export` writes them.
+
+    Raises
+    ------
+    InputError
+        If the table cannot be used, or the model is one of images.
+    """
+    if model.study.has_images:
+        raise InputError(
+            "Images are read from a site's folder; use the command `multibrain predict`."
+        )
+    if isinstance(model, ModelFile):
+        records = read_frame(frame, model.study, NEW_SITE, everyone=True)
+        rows = PredictionRows.marked(predict_records(model, records))
+        header, lines = tabulate([rows], model.study.classes)
+        return pd.DataFrame(lines, columns=header)
+    with TemporaryDirectory() as temporary:
+        path, table, out = (Path(temporary, name) for name in ("m.npz", f"{NEW_SITE}.csv", "out"))
+        model.save(path)
+        frame.to_csv(table, index=any(frame.index.names))
+        if model.study.analysis == "harmonisation":
+            said, out = offline("export", path)(path, table, out), out / "harmonised.csv"
+        else:
+            said = offline("predict", path)(path, table, out := out / "scans.csv", None)
+        for sentence in said:
+            if temporary not in sentence and not sentence.startswith("Wrote"):
+                warnings.warn(sentence, stacklevel=2)
+        return read_output(out, model.study)
+
+
+def read_output(path: Path, study: Study) -> pd.DataFrame:
+    """A table that a site wrote, without the quotes that protect a spreadsheet."""
+    classifies = study.analysis == "prediction" and study.classes
+    texts = ["subject", "session", "scanner", *(["prediction"] if classifies else [])]
+    types = dict.fromkeys(texts, str)
+    frame = pd.read_csv(path, dtype=types, keep_default_na=False, na_values=["", "nan"])
+    own = frame.columns.intersection(texts)
+    frame[own] = frame[own].replace(r"^'(?=[-=+@])", "", regex=True)
+    return frame
 
 
 def predict_records(file: ModelFile, records: Records) -> Predicted:

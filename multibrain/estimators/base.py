@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -16,8 +16,8 @@ from sklearn.utils import Tags, assert_all_finite
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from multibrain.api import PolicyName, make_study, under_policy
-from multibrain.estimators.rows import FEATURES, NEW_SITE, by_site, column_names, places, validated
-from multibrain.offline import predict_records
+from multibrain.estimators.rows import FEATURES, by_site, column_names, places, validated
+from multibrain.offline import NEW_SITE, predict_records
 from multibrain_client.data.columns import usable
 from multibrain_client.reading.failed import without_failed
 from multibrain_core.errors import InputError
@@ -110,7 +110,7 @@ class MultiSiteEstimator(BaseEstimator):  # type: ignore[misc]
             study, records, self.policy or ("open" if unfederated else "default")
         )
         self.__dict__.pop("results_", None)
-        self.model_ = self._run(fit_only).models[method]
+        self.model_ = cast(ModelFile, self._run(fit_only).models[method])
         return self
 
     @cached_property

@@ -147,7 +147,7 @@ class MultiSiteHarmoniser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator)
             )
         standard, harmonised = self._standard, x.copy()
         place = {name: number for number, name in enumerate(self._columns)}
-        columns = [place[name] for name in standard.features]
+        columns = np.array([place[name] for name in standard.features])
         for own, records in self._by_site(x, sites):
             effect = self.effects_.get(records.site) or self._effect(records)
             rows = self._against(records)[0]

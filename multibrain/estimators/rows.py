@@ -13,7 +13,6 @@ from multibrain_core.errors import InputError
 from multibrain_core.values import Array, Indices
 
 FEATURES = "x*"
-NEW_SITE = "new site"
 
 
 class SiteRows(NamedTuple):

@@ -1,5 +1,6 @@
 """What a study found: the content of results.json. Nothing in it is about a single subject."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from tempfile import TemporaryDirectory
 from typing import Generic, Literal, TypeVar
@@ -112,6 +113,6 @@ class Outcome(Generic[AnyResults]):
     """All that the coordinator keeps of a study."""
 
     results: AnyResults
-    models: dict[str, StoredModel] = field(default_factory=dict)
+    models: Mapping[str, StoredModel] = field(default_factory=dict)
     files: TemporaryDirectory[str] | None = None
     """In a study of voxels, the basis and the maps, laid out as in the output."""

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from multibrain import load_model, run_study
+from multibrain import load_model, predict, run_study
 from multibrain_core.errors import InputError
 from multibrain_simulations.cohort import generate
 
@@ -50,3 +50,25 @@ def test_bad_settings_are_named(frame):
         run_study(frame, site_column="centre", **AGE)
     with pytest.raises(InputError, match="for arrays"):
         run_study(frame.to_numpy(), **AGE)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    ("settings", "table", "column"),
+    [
+        ({"analysis": "normative"}, "deviations", "region000_thickness"),
+        ({"analysis": "harmonisation"}, "harmonised", "region000_thickness"),
+        ({"analysis": "brain-age", "target": "age", "terms": "sex", "test": "sex"}, "gaps", "gap"),
+    ],
+    ids=["normative", "harmonisation", "brain-age"],
+)
+def test_a_saved_model_of_any_analysis_applies_to_a_frame(frame, tmp_path, settings, table, column):
+    done = run_study(frame, features="*_thickness", **{"terms": "age"} | settings)
+    (model,) = done.models.values()
+    model.save(tmp_path / "model.npz")
+    own = frame[frame.site == "site01"].drop(columns="site")
+    found = predict(load_model(tmp_path / "model.npz"), own.set_index("subject"))
+    pd.testing.assert_frame_equal(found, done.predict(own))
+    in_study = done.tables[table].set_index("subject")[column]
+    assert found.set_index("subject")[column].corr(in_study) > 0.9

@@ -1,4 +1,4 @@
-"""A saved model treats every row of a site alike, whatever its label, diagnosis or visit."""
+"""A saved model predicts every row of a site, and marks those that cannot be compared."""
 
 import numpy as np
 import pandas as pd
@@ -43,15 +43,29 @@ def predict(models, tmp_path):
     return predict
 
 
-def test_identical_scans_are_predicted_alike_with_a_label_or_without(predict, clinic):
+def test_rows_that_rest_on_other_labels_are_marked_or_predicted_alike(
+    predict, clinic, models, tmp_path
+):
     twins = clinic.assign(subject="z" + clinic.subject, age=np.nan)
     found, said = predict(pd.concat([clinic, twins]))
     unaided, _ = predict(twins)
-    assert found.prediction[:40].tolist() == found.prediction[40:].tolist()
-    assert np.abs(found.prediction[:40] - unaided.prediction).min() > 1
-    assert found.label_used.tolist() == [1] * 40 + [0] * 40
-    assert "evaluate" in said
-    assert "label_used" not in unaided
+    assert found.prediction[:40].tolist() == unaided.prediction.tolist()
+    assert np.abs(found.prediction[40:].to_numpy() - unaided.prediction).min() > 1
+    assert found.labels_used.tolist() == ["none"] * 40 + ["others"] * 40
+    assert "labels_used" not in unaided
+
+    assert "--save-adapted" in said
+    pd.concat([clinic, twins]).to_csv(table := tmp_path / "both.csv", index=False)
+    out, adapted = tmp_path / "alike.csv", tmp_path / "adapted.npz"
+    multibrain("predict", models / "pooled.npz", table, "--out", out, "--save-adapted", adapted)
+    multibrain("predict", adapted, table, "--out", out)
+    assert pd.read_csv(out).prediction.tolist() == found.prediction[40:].tolist() * 2
+
+
+def test_no_visit_is_predicted_with_its_persons_label(predict, clinic):
+    visits = pd.concat([clinic.assign(session="1"), clinic[:10].assign(session="2")])
+    found, blind = predict(visits)[0], predict(visits.drop(columns="age"))[0]
+    pd.testing.assert_frame_equal(found, blind)
 
 
 def test_patients_are_predicted_and_do_not_move_the_adaptation(predict, clinic):

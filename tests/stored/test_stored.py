@@ -9,7 +9,6 @@ import pytest
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
 from helpers import multibrain
 
-from multibrain import load_model
 from multibrain_client.daemon.connection.route import Route
 from multibrain_client.daemon.home import SiteFolder
 from multibrain_client.disclosure.history.ledger import Ledger
@@ -40,21 +39,10 @@ def holds(now, stored):
 
 @each("models/*.npz")
 def test_a_model_predicts_as_it_did(path, tmp_path):
-    """0.1.0 predicted a labelled row as if the site had no labels."""
-    study, out = path.parents[1], tmp_path / "now.csv"
+    study = path.parents[1]
+    multibrain("predict", path, study / "new", "--out", tmp_path / "now.csv")
     then = pd.read_csv(study / "predicted" / f"{path.stem}.csv")
-    multibrain("predict", path, study / "new", "--out", out)
-    now = pd.read_csv(out)
-    if study.parent.name == "0.1.0" and "label_used" in now:
-        blind, target = (
-            shutil.copytree(study / "new", tmp_path / "new"),
-            load_model(path).study.target,
-        )
-        table = pd.read_csv(blind / "subjects.csv", dtype=str)
-        table.drop(columns=target).to_csv(blind / "subjects.csv", index=False)
-        multibrain("predict", path, blind, "--out", out)
-        now = now[list(then)].mask(now.label_used == 1, pd.read_csv(out), axis=0)
-    pd.testing.assert_frame_equal(now[list(then)], then, atol=1e-4)
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "now.csv")[list(then)], then, atol=1e-4)
 
 
 @each("results.json")

@@ -106,10 +106,12 @@ def predict_folder(model: Path, folder: Path, out: Path, save_adapted: Path | No
     header, lines = tabulate([PredictionRows.marked(result)], file.study.classes)
     files.write(header, lines, result.adapted, basis)
     said = [*reading_notes(records), _how(file, result), *result.remarks]
-    if used := result.label_used.sum():
+    if result.unlike:
         said.append(
-            f"The model has seen the labels of {used} rows, marked under label_used, and may fit "
-            "them too well; score it with `multibrain evaluate`."
+            "Compare only rows that agree under labels_used: a prediction may rest on none of this "
+            "site's labels, on those of others, or on its own. To predict all rows alike, save the "
+            "model with --save-adapted and predict with that; to compare gaps, use the analysis "
+            '"brain-age".'
         )
     return [*said, f"Wrote {len(result.subjects)} predictions to {out}."]
 
@@ -184,7 +186,7 @@ def evaluate_folder(model: Path, folder: Path) -> Evaluation:
         y=records.y[rows],
         truth=records.y[rows],
         stratum=np.unique(records.scanner[rows], return_inverse=True)[1],
-        predictions={file.method: result.blind},
+        predictions={file.method: result.predictions},
     ).only(scored)
     details = ClassScores if file.study.classes else RegressionScores
     loss = Losses(scored=(file.method,)).compute(sample)

@@ -55,7 +55,7 @@ def write_results(
     results = [predict_site(file, records) for file in files]
     classes = files[0].study.classes
     validation = held_out or [
-        PredictionRows(r.adapted.method, r.subjects[r.labelled], r.blind[r.labelled])
+        PredictionRows(r.adapted.method, r.subjects[r.labelled], r.predictions[r.labelled])
         for r in results
     ]
     write_predictions(folder / "validation.csv", validation, classes)
@@ -69,7 +69,7 @@ def write_results(
     if results[0].labelled.any() and not results[0].labelled.all():
         notes.append(
             "validation.csv and predictions.csv come from different fits, so do not compare their "
-            'people; use `multibrain predict`, or for gaps the analysis "brain-age".'
+            'people; to compare gaps, use the analysis "brain-age".'
         )
     notes = [*reading_notes(records), *notes, *(line for r in results for line in r.remarks)]
     notes = list(dict.fromkeys(notes))

@@ -1,4 +1,4 @@
-"""Apply models to a site's people, a scanner at a time. All on one scanner are predicted alike."""
+"""Apply models to a site's people, a scanner at a time. No label informs its own prediction."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -34,14 +34,17 @@ class Predicted:
     sample: Sample
     labelled: Mask
     predictions: Array
-    blind: Array
-    """The same with no label adapting the model. Only these may be scored against the labels."""
-    label_used: Mask
-    """Whose own label the model has learned from or been adapted with."""
+    labels_used: NDArray[np.object_]
+    """Which of the site's labels each prediction rests on: "none", "others" or its "own"."""
     unadapted: Array
     adapted: ModelFile
     """Predicts this site's later subjects one at a time."""
     remarks: list[str]
+
+    @property
+    def unlike(self) -> bool:
+        """Whether the predictions rest on different labels, or some on their own."""
+        return len(set(self.labels_used)) > 1 or "own" in self.labels_used
 
 
 class PredictionRows(NamedTuple):
@@ -65,12 +68,12 @@ class PredictionRows(NamedTuple):
 
     @classmethod
     def marked(cls, predicted: Predicted) -> "PredictionRows":
-        """All lines, with any sessions, and a mark on those whose own label was used."""
+        """All lines, with any sessions, and with marks if not all can be compared or scored."""
         marks: dict[str, Sequence[str | int]] = {}
         if predicted.sessions:
             marks["session"] = predicted.sessions
-        if predicted.label_used.any():
-            marks["label_used"] = predicted.label_used.astype(int).tolist()
+        if predicted.unlike:
+            marks["labels_used"] = predicted.labels_used.tolist()
         return cls.of(predicted)._replace(marks=marks)
 
 
@@ -80,9 +83,13 @@ def predict_scans(file: ModelFile, records: Records) -> Predicted:
     if not records.visits:
         return people
     scans = predict_site(people.adapted, records.visits)
+    used = dict(zip(people.subjects, people.labels_used, strict=True))
+    if (labelled := np.isin(scans.subjects, people.subjects[people.labelled])).any():
+        blind = predict_site(file, replace(records, target=records.target * np.nan)).adapted
+        scans.predictions[labelled] = predict_site(blind, records.visits).predictions[labelled]
     return replace(
         scans,
-        label_used=np.isin(scans.subjects, people.subjects[people.label_used]),
+        labels_used=np.array([used.get(subject, "none") for subject in scans.subjects], object),
         remarks=list(dict.fromkeys([*people.remarks, *scans.remarks])),
     )
 
@@ -115,7 +122,8 @@ def predict_site(file: ModelFile, records: Records) -> Predicted:
     in_study = ~records.among(records.predicted_only)[rows] & ordinary
 
     predictions, scanners = blank_predictions(sample), dict(adaptation.scanners)
-    blind = blank_predictions(sample)
+    labels_used = np.full(len(sample), "none", object)
+    labels_used[labelled & in_study & sample.is_source] = "own"
     remarks += [*outliers.remarks(columns, space, subjects, outlying), *_labels_beyond(sample)]
     remarks += [] if sample.is_source else outliers.beyond_the_sources(columns, space)
     for name in np.unique(scanner).tolist():
@@ -125,12 +133,15 @@ def predict_site(file: ModelFile, records: Records) -> Predicted:
         if fresh:
             scanners[name] = file.fitted.adapt(guides)
         fitted = scanners.get(name, file.fitted)
-        predictions[here] = blind[here] = fitted.predict(sample.only(here))
+        predictions[here] = fitted.predict(sample.only(here))
         if fresh and guides.labelled.any():
             without_labels = file.fitted.adapt(
                 guides.with_labels(np.zeros(len(guides), dtype=bool))
             )
-            blind[here] = without_labels.predict(sample.only(here))
+            blind = without_labels.predict(sample.only(here))
+            if not np.array_equal(blind, predictions[here]):
+                labels_used[here & ~labelled] = "others"
+            predictions[here & labelled] = blind[labelled[here]]
         where = f"{file.method}, scanner {name!r}" if name else file.method
         remarks += [f"{where}: {remark}" for remark in fitted.remarks(guides)]
     voxels = {**records.voxel_effects, **adaptation.voxels}
@@ -140,8 +151,7 @@ def predict_site(file: ModelFile, records: Records) -> Predicted:
         sample=sample,
         labelled=labelled,
         predictions=predictions,
-        blind=blind,
-        label_used=labelled & in_study & (sample.is_source | (predictions != blind).any(axis=1)),
+        labels_used=labels_used,
         unadapted=file.fitted.predict(sample),
         adapted=file.replace(adaptation=adaptation.replace(scanners=scanners, voxels=voxels)),
         remarks=remarks,

@@ -61,7 +61,7 @@ class StandardFit(NamedTuple):
         return cls(*(np.concatenate(each, axis=-1) for each in zip(*fits, strict=True)))
 
     def only(self, features: Indices) -> Self:
-        return self._make(each[..., features] for each in self)
+        return type(self)(*(each[..., features] for each in self))
 
     def widened(self, known: Design, design: Design) -> Self:
         """With a slope of zero for each column that only `design` has."""
