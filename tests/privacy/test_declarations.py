@@ -25,6 +25,7 @@ from multibrain_core.statistics.base import Reach, Statistic
 from multibrain_core.statistics.catalogue import STATISTICS
 from multibrain_core.statistics.releases import Counts, Matrix, PerColumn, Scalars, Sizes, Vectors
 from multibrain_core.statistics.sums.moments import SecondMoments
+from multibrain_core.study.schema import Study
 from multibrain_simulations.cohort import generate
 
 
@@ -136,7 +137,13 @@ def test_every_statistic_keeps_its_declaration(tmp_path, monkeypatch):
     run(age_study(analysis="brain-age", reference={"diagnosis": "control"}), tables, tmp_path)
     for regions in (40, 100):
         run(age_study(methods="mean"), generate([45] * 6, regions=regions).tables, tmp_path)
-    run_folders(image_study(methods=["combat"]), Imaged.of().write(tmp_path / "data"))
+    run_folders(image_study(methods=["combat"]), images := Imaged.of().write(tmp_path / "data"))
+    run_folders(Study(analysis="normative", features="images", terms=["age"]), images)
+    tested = {"analysis": "association", "terms": ["age"], "test": ["age"]}
+    for model in ("mixed", "meta"):
+        run_folders(Study(**tested, features="images", model=model), images)
+    tables["site00"].loc[:9, "region000_thickness"] = np.nan
+    run(Study(**tested, features="*_thickness", model="mixed"), tables, tmp_path)
     protected = {each for each in STATISTICS if ".protected." in each.__module__}
     assert seen == set(STATISTICS) - protected  # test_protection.py has those
 
