@@ -4,7 +4,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,7 @@ from benchmarks.studies import row, study_of
 from multibrain_client.prediction.predicting import predict_site
 from multibrain_client.reading import read_frame
 from multibrain_core.analyses.prediction import HeldOut
+from multibrain_core.methods.model_file import ModelFile
 from multibrain_core.protocol.messages import AnalysisStep
 from multibrain_core.study.schema import Study
 from multibrain_server.results import Outcome
@@ -97,9 +98,9 @@ def _predicted(
     models = next(s.models for s in steps if isinstance(s, HeldOut) and s.group == part.group)
     records = read_frame(table, study, "new")
     unlabelled = replace(records, target=records.target * np.nan)
+    files = {name: outcome.models[name].replace(fitted=models[name]) for name in ("mean", "pooled")}
     columns = {
-        name: predict_site(outcome.models[name].replace(fitted=models[name]), unlabelled)
-        for name in ("mean", "pooled")
+        name: predict_site(cast(ModelFile, file), unlabelled) for name, file in files.items()
     }
     predictions = {n: p.predictions[:, 1 if study.classes else 0] for n, p in columns.items()}
     return pd.DataFrame(predictions).assign(y=records.y, site=site)

@@ -30,7 +30,7 @@ class Guard:
     def __init__(self, members: ContributingSet, secret: Secret, salt: str, ledger: Ledger) -> None:
         self._secret, self._salt, self._ledger = secret, salt, ledger
         self._study, self._policy = members.study, members.records.policy
-        self._features = list(members.records.features)
+        self._features = list(map(str, members.records.features))
         self.auditor = Auditor(members, secret, ledger)
         """Its tokens name the accounts, so that an account outlasts a change of IDs."""
         self.context = Context(self._study.seed)

@@ -8,6 +8,7 @@ different things therefore gets masks that do not cancel.
 """
 
 from hashlib import sha256, shake_256
+from itertools import compress
 
 import numpy as np
 from scipy.special import ndtri
@@ -27,9 +28,10 @@ def edition(members: ContributingSet, secret: Secret) -> str:
     digest = sha256(repr((study.target, study.classes, members.subjects)).encode())
     for table in filter(None, (records, records.visits)):
         own = table.among(frozenset(members.subjects))
-        sizes = np.array([scan.size for scan in table.scans.scans])[own] if table.scans else []
+        scans = compress(table.scans.scans if table.scans else (), own)
+        sizes = np.array([scan.size for scan in scans])
         for numbers in (table.y[own], table.features.to_numpy()[own], sizes):
-            digest.update(np.ascontiguousarray(numbers, float))
+            digest.update(np.asarray(numbers, float).tobytes())
         words = table.covariates[own].to_numpy().tolist(), table.scanner[own].tolist()
         digest.update(repr(words).encode())
     return secret.digest("edition", digest.digest())[:16].hex()
