@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from helpers import ABIDE_SITE_FILE, multibrain
 
-from benchmarks.speed.faults import difference
+from benchmarks.deployment.faults import difference
 
 pytestmark = pytest.mark.slow
 

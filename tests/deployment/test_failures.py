@@ -12,8 +12,8 @@ import pytest
 from flwr.supercore.corestate import in_memory_corestate
 from helpers import multibrain
 
-from benchmarks.speed import echo
-from benchmarks.speed.faults import difference
+from benchmarks.deployment import echo
+from benchmarks.deployment.faults import difference
 from multibrain_client.answering.site import Site
 from multibrain_client.daemon.app import ApprovingSite
 from multibrain_client.daemon.connection.route import Route

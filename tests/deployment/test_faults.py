@@ -6,7 +6,7 @@ import signal
 import pandas as pd
 import pytest
 
-from benchmarks.speed.faults import difference, trial
+from benchmarks.deployment.faults import difference, trial
 from multibrain_core.protocol.enrolment import study_id
 from multibrain_simulations.deployment.loopback import MULTIBRAIN, Processes
 

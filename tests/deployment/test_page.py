@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.speed.faults import difference
+from benchmarks.deployment.faults import difference
 from multibrain_client.daemon.home import SiteFolder
 from multibrain_client.disclosure.history.ledger import Ledger
 from multibrain_core.protocol.enrolment import fingerprint, study_id

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from flwr.app import Context, Message, RecordDict
 
-from benchmarks.speed.faults import difference
-from benchmarks.stock import StockFlower, write_app
+from benchmarks.deployment.faults import difference
+from benchmarks.deployment.stock import StockFlower, write_app
 from multibrain_client.daemon import stock
 from multibrain_client.daemon.connection.route import Route
 from multibrain_client.daemon.home import SiteFolder

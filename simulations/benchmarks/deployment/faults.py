@@ -1,6 +1,6 @@
 """Kill a site or the coordinator at seeded moments, and compare with the undisturbed result.
 
-python -m benchmarks.speed.faults --kills 10
+python -m benchmarks.deployment.faults --kills 10
 """
 
 import argparse

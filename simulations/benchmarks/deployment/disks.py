@@ -1,6 +1,6 @@
 """Fill a disk, or make it read-only, at seeded moments of a deployed study, and then run it again.
 
-unshare --map-root-user --mount python -m benchmarks.speed.disks --faults 20
+unshare --map-root-user --mount python -m benchmarks.deployment.disks --faults 20
 
 The coordinator and each site get a small tmpfs, so the errors are the kernel's own.
 """
@@ -16,7 +16,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.speed.faults import difference
+from benchmarks.deployment.faults import difference
 from multibrain_core.errors import MultibrainError
 from multibrain_core.protocol.enrolment import study_id
 from multibrain_core.study.schema import Study

@@ -1,6 +1,6 @@
 """Seconds a round on MULTIBRAIN's daemons and on stock SuperNodes, with the same two apps.
 
-python -m benchmarks.speed.transport --sites 3 10 20
+python -m benchmarks.deployment.transport --sites 3 10 20
 """
 
 import argparse
@@ -9,8 +9,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from benchmarks.speed import echo
-from benchmarks.stock import StockFlower, write_app
+from benchmarks.deployment import echo
+from benchmarks.deployment.stock import StockFlower, write_app
 from multibrain_simulations.deployment.loopback import PYTHON, Loopback, serving_here
 
 

@@ -1,13 +1,12 @@
-"""What the ledger's audit costs one site, as its people and its earlier studies grow."""
+"""What the ledger's audit costs one site that has taken part in other studies."""
 
-import resource
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-import typer
 
+from benchmarks.speed.measuring import Cost
 from multibrain_client.disclosure.contributing import ContributingSet
 from multibrain_client.disclosure.history.auditor import Auditor
 from multibrain_client.disclosure.history.entries import Opened
@@ -20,9 +19,16 @@ from multibrain_core.protocol.enrolment import study_name
 from multibrain_core.study.schema import Study
 from multibrain_simulations.cohort import generate
 
+PEOPLE, STUDIES = 2_000, 4
 
-def seconds(people: int, studies: int, ledger: Ledger) -> float:
-    """The CPU time of the last study's audit. Each has another target, more people and new IDs."""
+
+def cost(people: int) -> Cost:
+    """The last study's audit. Each study has another target, more people and new IDs."""
+    with TemporaryDirectory() as folder:
+        return Cost(used := _seconds(people, STUDIES, Ledger(Path(folder))), used, 0)
+
+
+def _seconds(people: int, studies: int, ledger: Ledger) -> float:
     everyone = generate({"site": people}, regions=68).tables["site"]
     for number in range(studies):
         table = everyone[: people - (studies - 1 - number) * people // 50].copy()
@@ -45,18 +51,3 @@ def seconds(people: int, studies: int, ledger: Ledger) -> float:
         auditor.exposed(now)
         auditor.remember(now, ())
     return time.process_time() - start
-
-
-def main(studies: int = 10) -> None:
-    """Print a table. Memory is the peak of the whole process so far."""
-    print("| People | Seconds for a study | Peak MB | Ledger MB |\n|---|---|---|---|")
-    for people in (500, 5_000, 50_000):
-        with TemporaryDirectory() as folder:
-            took = seconds(people, studies, Ledger(Path(folder)))
-            disk = sum(path.stat().st_size for path in Path(folder).rglob("*")) / 1e6
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
-        print(f"| {people:,} | {took:.2f} | {peak:.0f} | {disk:.0f} |", flush=True)
-
-
-if __name__ == "__main__":
-    typer.run(main)

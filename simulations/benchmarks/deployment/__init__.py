@@ -1,0 +1,1 @@
+"""Deployed studies: what a round costs, and what killed processes and full disks do."""
