@@ -53,7 +53,8 @@ class StoredModel(Value):
         """The file's content. The same model always gives the same bytes."""
         header, numbers = self.encode()
         archive = BytesIO()
-        np.savez_compressed(archive, format=FORMAT, header=header, numbers=numbers)
+        # Compressing would save a twentieth of a basis, and take longer than fitting it.
+        np.savez(archive, format=FORMAT, header=header, numbers=numbers)
         return archive.getvalue()
 
     @classmethod

@@ -5,6 +5,8 @@ thousands can be added in an int64 before carrying. The binary point is in the m
 1e-29 keep every digit of a float64 above 1e-13.
 """
 
+from functools import reduce
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -26,7 +28,9 @@ def encode(numbers: Array) -> Limbs:
     """(LIMBS, n) signed limbs, not yet carried."""
     if not np.all(np.abs(numbers) < LIMIT):
         raise OverflowError("a number is not finite, or too large for fixed point")
-    return np.fmod(numbers / _PLACES, 2.0**BITS).astype(np.int64)
+    limbs = np.trunc(numbers / _PLACES)
+    limbs[:-1] -= limbs[1:] * 2.0**BITS
+    return limbs.astype(np.int64)
 
 
 def carry(limbs: Limbs) -> Limbs:
@@ -34,7 +38,8 @@ def carry(limbs: Limbs) -> Limbs:
     limbs = limbs.copy()
     for place in range(LIMBS - 1):
         limbs[place + 1] += limbs[place] >> BITS
-    return limbs & LIMB_MASK
+    limbs &= LIMB_MASK
+    return limbs
 
 
 def decode(limbs: Limbs) -> Array:
@@ -47,4 +52,4 @@ def total(terms: list[Array]) -> Array:
     """Add carried limbs that travelled as floats, and decode the sum."""
     if len(terms) > MOST_TERMS:
         raise OverflowError(f"at most {MOST_TERMS} sites can add to a total")
-    return decode(np.sum(terms, axis=0, dtype=np.int64))
+    return decode(reduce(np.add, (term.astype(np.int64) for term in terms)))

@@ -1,7 +1,9 @@
 """Read a TOML file into a typed value, with errors that name the file and the key."""
 
+import gzip
 import re
 import tomllib
+import zlib
 from collections.abc import Iterable
 from difflib import get_close_matches
 from pathlib import Path
@@ -56,15 +58,26 @@ def read_text(path: Path, most_bytes: int, encoding: str = "") -> str:
 
     Errors leave it to the caller to name the file.
     """
-    if path.stat().st_size > most_bytes:
+    if path.stat().st_size > most_bytes or len(content := _read(path, most_bytes)) > most_bytes:
         raise InputError(f"it is over the limit of {most_bytes // 10**6} MB; make it smaller.")
-    if not (content := path.read_bytes()):
+    if not content:
         return ""
     # Tried in order after any byte-order mark. Statistical detectors garble valid UTF-8.
     text = (
         UnicodeDammit(content, user_encodings=["utf-8", encoding or "cp1252"]).unicode_markup or ""
     )
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _read(path: Path, most_bytes: int) -> bytes:
+    """A file's bytes. One named .gz is unpacked, no further than just past the limit."""
+    if path.suffix.lower() != ".gz":
+        return path.read_bytes()
+    try:
+        with gzip.open(path) as file:
+            return file.read(most_bytes + 1)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError("it is cut short, or not gzipped; copy it again, or rename it.") from error
 
 
 def read_settings(path: Path, kind: type[V], encoding: str = "") -> V:

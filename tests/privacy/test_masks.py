@@ -28,7 +28,7 @@ STEP = 2.0**-96
 
 def ring_of(size, salt="00"):
     secrets = {f"site{n:02}": Secret(bytes([n])) for n in range(size)}
-    peers = {name: Peer(key=s.public_key, salt=salt, people="") for name, s in secrets.items()}
+    peers = {name: Peer(key=s.public_key, salt=salt) for name, s in secrets.items()}
     return {
         name: SecureAggregation(name, secret.aggregation_key, peers)
         for name, secret in secrets.items()

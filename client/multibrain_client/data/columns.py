@@ -1,6 +1,7 @@
 """From a site's records to the study's columns: levels, missing cells and units."""
 
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -48,14 +49,15 @@ def is_text(column: "pd.Series[float] | pd.Series[str]") -> bool:
 
 def arrange(records: Records, layout: Layout) -> Array:
     """The records as a matrix, (people, the layout's columns), with NaN for a missing cell."""
-    if absent := [name for name in layout.features if name not in records.features]:
+    places = records.features.columns.get_indexer(pd.Index(layout.features, dtype=object))
+    if absent := [layout.features[index] for index in np.flatnonzero(places < 0)]:
         more = f", like {len(absent) - 1} more" if len(absent) > 1 else ""
         raise records.fault(
             absent[0],
             f"the study uses it, but it is missing here{more}; add it, "
             "or map its name under [columns] in site.toml.",
         )
-    features = records.features[list(layout.features)].to_numpy(dtype=float)
+    features = records.features.to_numpy(dtype=float)[:, places]
     empty = np.isnan(features).all(axis=0)
     if len(features) and empty.sum() > MOST_MISSING * len(empty):
         raise records.fault(
@@ -73,7 +75,8 @@ def covariate_columns(records: Records, layout: Layout) -> Array:
 
 def with_all(records: Records, layout: Layout) -> Records:
     """The records with an empty column for each feature that the site lacks."""
-    features = records.features.reindex(columns=sorted({*records.features, *layout.features}))
+    names = {*records.features.columns.tolist(), *layout.features}
+    features = records.features.reindex(columns=sorted(names))
     visits = records.visits and with_all(records.visits, layout)
     return replace(records, features=features, visits=visits)
 
@@ -143,7 +146,7 @@ def filled(columns: Array, fill: Array) -> Array:
 def rough_sizes(records: Records, study: Study, rows: Mask, fewest: int) -> dict[str, float]:
     """The power of √2 nearest to each numeric column's upper quartile of magnitudes."""
     numbers = [name for name, column in records.covariates.items() if not is_text(column)]
-    names = [*records.features, *numbers]
+    names = [*records.features.columns.tolist(), *numbers]
     blocks = [records.features.to_numpy(), records.covariates[numbers].to_numpy(dtype=float)]
     if study.target and not study.classes:
         names.append(study.target)
@@ -156,36 +159,35 @@ def rough_sizes(records: Records, study: Study, rows: Mask, fewest: int) -> dict
         return {}
     counts = np.sum(~np.isnan(magnitudes), axis=0)
     quartiles = magnitudes[3 * (counts - 1) // 4, np.arange(len(names))]
-    return {
-        str(name): float(2 ** (np.round(2 * np.log2(quartile)) / 2))
-        for name, quartile, count in zip(names, quartiles, counts, strict=True)
-        if count >= fewest and quartile > 0
-    }
+    known = (counts >= fewest) & (quartiles > 0)
+    sizes = 2 ** (np.round(2 * np.log2(quartiles[known])) / 2)
+    return dict(zip(map(str, compress(names, known)), sizes.tolist(), strict=True))
 
 
 def check_units(records: Records, study: Study, layout: Layout) -> None:
     """Stop if a column is grossly larger or smaller here than at a typical site, or another."""
     _check_parcellation(records, layout)
     rows, vouched = usable(records), (*study.same_units, *records.same_units)
-    factors = {
-        name: size / layout.sizes[name]
-        for name, size in rough_sizes(records, study, rows, fewest=1).items()
-        if name in layout.sizes and not any(matches(name, given) for given in vouched)
-    }
-    gaps = {name: max(factor, 1 / factor) for name, factor in factors.items()}
-    features = set(layout.features) & set(gaps)
-    widespread = bool(features) and np.median([gaps[name] for name in features]) >= OTHER_UNITS
-    judged = rough_sizes(records, study, rows, FEWEST_FOR_UNITS)
-    for name, gap in gaps.items():
+    sizes = rough_sizes(records, study, rows, fewest=1)
+    names = [name for name in sizes if name in layout.sizes]
+    for given in vouched:
+        names = [name for name in names if not matches(name, given)]
+    own, usual = (np.array([each[name] for name in names]) for each in (sizes, layout.sizes))
+    gaps, features = np.maximum(own / usual, usual / own), set(layout.features)
+    of_features = gaps[[name in features for name in names]]
+    widespread = len(of_features) >= FEWEST_FOR_UNITS and np.median(of_features) >= OTHER_UNITS
+    doubtful = (gaps >= OTHER_UNITS) | ((own > OLDEST) != (usual > OLDEST))
+    judged = rough_sizes(records, study, rows, FEWEST_FOR_UNITS) if doubtful.any() else {}
+    for name, gap in compress(zip(names, gaps, strict=True), doubtful):
         if name in judged and is_age(name) and not unit_in(name):
             _check_years(records, name, judged[name], layout.sizes[name])
-        if name in features and widespread and len(features) >= FEWEST_FOR_UNITS:
+        if name in features and widespread:
             suspect = gap >= OTHER_UNITS
         else:
             limit = OTHER_UNITS_ALONE if name in features else OTHER_UNITS
             suspect = name in judged and gap >= limit
         if suspect:
-            direction = "larger" if factors[name] > 1 else "smaller"
+            direction = "larger" if sizes[name] > layout.sizes[name] else "smaller"
             raise records.fault(
                 name,
                 f"its values are about {gap:.0f} times {direction} than at other sites; convert "

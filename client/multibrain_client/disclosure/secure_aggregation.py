@@ -22,8 +22,8 @@ NEIGHBOURS = 2
 """A site masks with this many on each side, in a ring, so its work does not grow with the ring."""
 
 BLOCK = 2**15
-"""Numbers masked at a time."""
-ZEROS = memoryview(bytes(2**19))
+"""Words masked at a time, which stay in the processor's cache."""
+ZEROS = memoryview(bytes(8 * BLOCK))
 
 
 def neighbours(site: str, ring: list[str]) -> set[str]:
@@ -40,57 +40,38 @@ class SecureAggregation:
     def __init__(self, site: str, key: X25519PrivateKey, peers: dict[str, Peer]) -> None:
         self._site, self._key, self._peers = site, key, peers
         self._ciphers: dict[str, CipherContext] = {}
-        self._keys: dict[tuple[str, bytes], algorithms.AES] = {}
 
     def apply(self, numbers: Array, ring: list[str], label: bytes) -> Array:
         """Mask this site's term of a total over `ring`. No two totals may share a `label`."""
-        streams = self._streams(ring, label)
-        masked = np.empty((fixed_point.LIMBS, len(numbers)))
-        for first in range(0, len(numbers), BLOCK):
-            limbs = fixed_point.encode(numbers[first : first + BLOCK])
-            for other, stream in streams.items():
-                noise = np.frombuffer(stream.update(bytes(limbs.nbytes)), dtype="<i8")
-                mask = noise.reshape(limbs.shape) & fixed_point.LIMB_MASK
-                limbs += mask if self._site < other else -mask
-            masked[:, first : first + BLOCK] = fixed_point.carry(limbs)
-        return masked
+        limbs = fixed_point.encode(numbers)
+        self.apply_to_words(limbs, ring, label, fixed_point.LIMB_MASK)
+        return fixed_point.carry(limbs).astype(float)
 
-    def apply_to_words(self, words: VoxelArray, ring: list[str], label: bytes) -> None:
-        """The same for machine words, in place."""
-        flat, noise = words.reshape(-1), np.empty(len(ZEROS) + 16, np.uint8)
-        mask = noise[: len(ZEROS)].view(words.dtype)
-        # GCM's key stream is that of counter mode, and OpenSSL makes it twice as fast.
-        mode = modes.GCM(sha256(label).digest()[:12])
-        streams = {
-            other: Cipher(self._agreed(other, b"words"), mode).encryptor()
-            for other in neighbours(self._site, ring)
-        }
-        for first in range(0, len(flat), len(mask)):
-            block = flat[first : first + len(mask)]
-            for other, stream in streams.items():
-                stream.update_into(ZEROS[: block.nbytes], noise.data)
-                combine = np.add if self._site < other else np.subtract
-                combine(block, mask[: len(block)], out=block)
-
-    def _streams(self, ring: list[str], label: bytes) -> dict[str, CipherContext]:
+    def apply_to_words(
+        self, words: VoxelArray, ring: list[str], label: bytes, bits: int | None = None
+    ) -> None:
+        """The same in place for machine words, or for those of their `bits` that are set."""
+        flat = words.reshape(-1, copy=False)
+        noise = np.empty(min(len(flat), BLOCK) + 4, flat.dtype)  # The cipher wants 15 bytes spare.
+        # Twelve bytes name the stream, and the last four count up to 64 GB of it.
+        nonce, buffer = sha256(label).digest()[:12] + bytes(4), noise.data.cast("B")
         streams = {other: self._cipher(other) for other in neighbours(self._site, ring)}
         for stream in streams.values():
-            # Twelve bytes name the stream, and the last four count up to 64 GB of it.
-            stream.reset_nonce(sha256(label).digest()[:12] + bytes(4))
-        return streams
+            stream.reset_nonce(nonce)
+        for first in range(0, len(flat), BLOCK):
+            block = flat[first : first + BLOCK]
+            mask = noise[: len(block)]
+            for other, stream in streams.items():
+                stream.update_into(ZEROS[: block.nbytes], buffer)
+                if bits:
+                    mask &= bits
+                (np.add if self._site < other else np.subtract)(block, mask, out=block)
 
     def _cipher(self, other: str) -> CipherContext:
         if other not in self._ciphers:
-            key = self._agreed(other, b"masks")
-            self._ciphers[other] = Cipher(key, modes.CTR(bytes(16))).encryptor()
-        return self._ciphers[other]
-
-    def _agreed(self, other: str, purpose: bytes) -> algorithms.AES:
-        if (other, purpose) not in self._keys:
             public = X25519PublicKey.from_public_bytes(bytes.fromhex(self._peers[other].key))
             salt = "/".join(self._peers[site].salt for site in sorted([self._site, other]))
-            derive = HKDF(
-                SHA256(), length=32, salt=salt.encode(), info=b"multibrain %b 1" % purpose
-            )
-            self._keys[other, purpose] = algorithms.AES(derive.derive(self._key.exchange(public)))
-        return self._keys[other, purpose]
+            derive = HKDF(SHA256(), length=32, salt=salt.encode(), info=b"multibrain masks 1")
+            key = algorithms.AES(derive.derive(self._key.exchange(public)))
+            self._ciphers[other] = Cipher(key, modes.CTR(bytes(16))).encryptor()
+        return self._ciphers[other]

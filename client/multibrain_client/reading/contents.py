@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import chain, repeat
+from itertools import chain, compress, repeat
 from typing import Self
 
 import numpy as np
@@ -12,7 +12,7 @@ import pandas as pd
 from multibrain_client.data.measures import DESIKAN, DKT, parcellation
 from multibrain_client.data.records import Records
 from multibrain_client.reading.formats.table import Table, as_texts
-from multibrain_client.reading.tables.cells import Remarks, interpret
+from multibrain_client.reading.tables.cells import Remarks, interpret, with_measures
 from multibrain_client.reading.tables.choice import (
     SCANNER,
     SCANNER_KEY,
@@ -20,7 +20,13 @@ from multibrain_client.reading.tables.choice import (
     Choice,
 )
 from multibrain_client.reading.tables.ids import Identities
-from multibrain_client.reading.tables.joining import JoinedScans, check_overlap, gather, unmatched
+from multibrain_client.reading.tables.joining import (
+    JoinedScans,
+    check_overlap,
+    gather,
+    gather_measures,
+    unmatched,
+)
 from multibrain_client.reading.tables.lacking import check_columns
 from multibrain_client.reading.tables.parts import Column, TablePart, used_part
 from multibrain_client.reading.tables.selection import Selection
@@ -64,6 +70,7 @@ class Contents:
         who = Identities.of(parts, choice)
         parts, remarks = by_level(who.parts, choice)
         check_overlap(parts)
+        parts = list(with_measures(parts, choice))
 
         excluded = {name: who.meant(name, choice) for name in choice.settings.exclude}
         reference = {name: who.person(name) for name in choice.settings.reference}
@@ -92,6 +99,13 @@ class Contents:
         keys = {*features, *choice.names, SCANNER_KEY}
         remarks: Remarks = {}
         columns = gather(self.parts, scans, keys, partial(interpret, choice, remarks))
+        measures = gather_measures(self.parts, scans)
+        cells = {column.key: column.cells for column in columns.values()}
+        cells.update(zip((column.key for column in measures.columns), measures.values, strict=True))
+        values = np.array([cells[key] for key in features], dtype=float)
+        read = [*columns.values(), *measures.columns]
+        blank = [pd.isna(column.cells).all() for column in columns.values()]
+        empty = compress(read, [*blank, *np.isnan(measures.values).all(axis=1).tolist()])
         people = scans.people
         subjects = pd.Index(people, dtype=str, name="subject")
         labels = (
@@ -105,9 +119,7 @@ class Contents:
         )
         return Records(
             site=site,
-            features=pd.DataFrame(
-                np.array([columns[k].cells for k in features]).T, subjects, features
-            ),
+            features=pd.DataFrame(values.T, subjects, features, copy=False),
             covariates=pd.DataFrame(
                 {
                     n: columns[k].cells if k in columns else np.nan
@@ -117,8 +129,8 @@ class Contents:
             ),
             target=pd.Series(np.where(other_level, np.nan, labels), subjects, name=study.target),
             policy=Policy(**dict(choice.settings.policy)),
-            files={choice.names.get(k, k): c.file for k, c in columns.items() if k != SCANNER_KEY},
-            notes=(*_sentences(remarks), *_empty(columns)),
+            files={choice.names.get(c.key, c.key): c.file for c in read if c.key != SCANNER_KEY},
+            notes=(*_sentences(remarks), *_empty(empty if len(people) else ())),
             spellings=self._spellings,
             order=self._order,
             scanners={row: name for row, name in scanners if isinstance(name, str)},
@@ -134,7 +146,7 @@ class Contents:
     def _spellings(self) -> dict[str, str]:
         """An atlas's regions have none, as they are not the columns that were read."""
         parts = () if self.choice.study.has_images else self.parts
-        return {c.key: c.spelling for part in parts for c in part.columns if c.key in part.features}
+        return {c.key: c.spelling for p in parts for c in p.every_column if c.key in p.features}
 
     @cached_property
     def _order(self) -> tuple[Scan, ...]:
@@ -179,6 +191,6 @@ def _unknown(parts: list[TablePart], **lists: dict[str, str | Scan]) -> Iterator
             yield f"{key!r} in site.toml lists IDs that no table has ({listed(absent)})."
 
 
-def _empty(columns: dict[str, Column]) -> Iterator[str]:
-    if empty := [c.spelling for c in columns.values() if len(c.cells) and pd.isna(c.cells).all()]:
+def _empty(columns: Iterable[Column]) -> Iterator[str]:
+    if empty := [column.spelling for column in columns]:
         yield f"Some columns hold no values ({listed(empty)})."

@@ -130,11 +130,12 @@ def read_tables(source: Path, paths: list[Path], choice: Choice) -> Iterator[Tab
         inside = path != source and path.is_relative_to(source)
         kind = next(each for each in reversed(ADAPTERS) if _fits(path.name, each))
         files[kind][path] = path.relative_to(source).as_posix() if inside else path.name
-    options = TableOptions(choice.recognised, choice.settings.encoding, choice.settings.ids)
-    unused = dict(choice.settings.column_names)
+    settings = choice.settings
+    options = TableOptions(choice.recognised, settings.encoding, settings.ids, choice.measures)
+    unused = dict(settings.column_names)
     for kind, read in ADAPTERS.items():
         for table in read(files[kind], options):
-            for pattern, around in choice.settings.column_names.items():
+            for pattern, around in settings.column_names.items():
                 if _fits(table.file, pattern) or _fits(table.file, f"*/{pattern}"):
                     table = replace(table, header=choice.with_names(table.header, around))
                     unused.pop(pattern, None)

@@ -1,6 +1,8 @@
 """A site's guard over a clinical target: it pays for each noisy total, and adds its noise."""
 
 import fnmatch
+import re
+from functools import cached_property
 from hashlib import sha256
 from itertools import compress
 
@@ -30,7 +32,7 @@ class Guard:
     def __init__(self, members: ContributingSet, secret: Secret, salt: str, ledger: Ledger) -> None:
         self._secret, self._salt, self._ledger = secret, salt, ledger
         self._study, self._policy = members.study, members.records.policy
-        self._features = list(map(str, members.records.features))
+        self._features = members.records.features.columns.tolist()
         self.auditor = Auditor(members, secret, ledger)
         """Its tokens name the accounts, so that an account outlasts a change of IDs."""
         self.context = Context(self._study.seed)
@@ -52,8 +54,7 @@ class Guard:
                 " [policy] in site.toml, or have it taken out of 'demographic' in the study"
             )
             require(not bare, Refusal.CLINICAL, detail)
-            patterns = map(canonical_column, policy.clinical)
-            bare = [name for each in patterns for name in fnmatch.filter(self._features, each)]
+            bare = self._clinical_features
             detail = (
                 f"the study would use {listed(bare)} as a feature, without noise; have its "
                 "'features' narrowed, or change 'clinical' under [policy] in site.toml"
@@ -86,6 +87,12 @@ class Guard:
         self._accounts.pay(entry)
         deviation = share_deviation(statistic.mu, len(plan.sites(request.roster)))
         return steps + draw(key, np.size(steps), deviation)
+
+    @cached_property
+    def _clinical_features(self) -> list[str]:
+        patterns = map(canonical_column, self._policy.clinical)
+        clinical = re.compile("|".join(map(fnmatch.translate, patterns)))
+        return list(filter(clinical.fullmatch, self._features))
 
     @property
     def _accounts(self) -> Accounts:

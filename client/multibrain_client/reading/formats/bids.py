@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from multibrain_client.reading.formats.spreadsheets import read_delimited
-from multibrain_client.reading.formats.table import Table, TableOptions, from_rows
+from multibrain_client.reading.formats.table import Table, TableOptions, as_texts, from_rows
 from multibrain_core.errors import InputError, within
 from multibrain_core.study.column_names import canonical_column, canonical_level
 from multibrain_core.study.toml import MOST_SETTINGS_BYTES, read_text
@@ -53,7 +53,7 @@ def read_sessions(files: Mapping[Path, str], options: TableOptions) -> Iterator[
         for table in (described(table, path, options) for table in tables):
             examples[kind := repr((table.meanings, table.units))] = table
             subject = {"participant_id": path.name.removesuffix("_sessions.tsv")}
-            cells = zip(*table.columns, strict=True)
+            cells = zip(*map(as_texts, table.columns), strict=True)
             rows[kind] += [subject | dict(zip(table.header, row, strict=True)) for row in cells]
     for kind, own in rows.items():
         example = examples[kind]

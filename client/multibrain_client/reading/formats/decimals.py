@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
-from multibrain_client.reading.formats.table import Cells
+from multibrain_client.reading.formats.table import BLANK, Cells
 from multibrain_core.errors import InputError
+from multibrain_core.values import Array
 
 _GAPS = " '\u2019\u00a0\u202f"
 _NOT_PLAIN = (re.compile(rf"[,{_GAPS}](?<=\d.)\d"), re.compile(r"\.\d{3}\.\d"))
@@ -20,6 +22,15 @@ _NUMBER = {
     for mark, other in (".,", ",.")
 }
 _TO_PLAIN = {mark: str.maketrans(mark, ".", other + _GAPS) for mark, other in (".,", ",.")}
+_BLANKS = dict.fromkeys(BLANK, "nan")
+
+
+def plain_numbers(cells: Sequence[str]) -> Array | None:
+    """The cells as floats, if they are nothing but numbers as Python writes them, and blanks."""
+    with suppress(ValueError):
+        if "_" not in "".join(cells):  # Python would read 1_2 as 12.
+            return np.fromiter(map(float, map(_BLANKS.get, cells, cells)), float, len(cells))
+    return None
 
 
 def all_plain(columns: Sequence[Cells]) -> bool:

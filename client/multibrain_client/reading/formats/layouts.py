@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from multibrain_client.reading.formats.table import NUMERAL, Table, check_size
+from multibrain_client.reading.formats.table import NUMERAL, Table, as_texts, check_size
 from multibrain_core.study.column_names import FREESURFER_CORNER, snake_case
 
 SAMPLED_ROWS = 20
@@ -20,7 +20,8 @@ def upright(table: Table) -> Table:
     if any(map(_REGION.match, table.header[1:])) or not any(map(_REGION.match, table.columns[0])):
         return table
     check_size(len(table.header), len(table.columns[0]))
-    columns = [np.array(table.header[1:], dtype=object), *np.array(table.columns[1:]).T]
+    people = list(map(as_texts, table.columns[1:]))
+    columns = [np.array(table.header[1:], dtype=object), *np.array(people).T]
     return replace(table, header=[table.header[0], *table.columns[0]], columns=columns)
 
 
@@ -31,12 +32,12 @@ def without_descriptions(table: Table) -> Table:
     """
     if not table.columns or len(table.columns[0]) < 2:
         return table
-    if any(NUMERAL.fullmatch(cells[0].strip()) for cells in table.columns):
+    if any(NUMERAL.fullmatch(as_texts(cells[:1])[0].strip()) for cells in table.columns):
         return table
     above_numbers = {
         cells[0].casefold()
-        for cells in table.columns
-        if any(map(str.isalpha, cells[0])) and any(map(NUMERAL.fullmatch, cells[1:SAMPLED_ROWS]))
+        for cells in (as_texts(cells[:SAMPLED_ROWS]) for cells in table.columns)
+        if any(map(str.isalpha, cells[0])) and any(map(NUMERAL.fullmatch, cells[1:]))
     }
     if len(above_numbers - {"na", "n/a", "nan", "null", "#n/a", "#null!"}) < 2:
         return table

@@ -2,15 +2,17 @@
 
 import csv
 import warnings
-from collections.abc import Iterable, Iterator
-from io import StringIO
-from itertools import islice
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import chain, compress, islice
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 
+from multibrain_client.reading.formats.decimals import all_plain, plain_numbers
 from multibrain_client.reading.formats.table import (
     MOST_BYTES,
     NUMERAL,
@@ -31,16 +33,20 @@ Row = tuple[int, list[str]]
 """A line number and its cells."""
 
 
+class _NotPlainError(Exception):
+    """A table has cells that take all of its text to interpret, such as decimal commas."""
+
+
 def read_delimited(path: Path, file: str, options: TableOptions) -> list[Table]:
     """The file's table, or none if no row looks like its header."""
     text = read_text(path, MOST_BYTES, options.encoding)
     check_size(text.count("\n") - 1, 0)
-    lines = StringIO(text)
+    lines = [f"{line}\n" for line in text.split("\n")]
+    del text
     best, separator, start = (0, 0), "", 0
     for candidate in SEPARATORS:
         if candidate == " " and separator:
             break
-        lines.seek(0)
         top = list(islice(_rows(lines, candidate, strict=False), HEADER_WITHIN))
         score, line = _header(top, options.recognised)
         if candidate == " " and not _data_follow(top, line):
@@ -49,8 +55,11 @@ def read_delimited(path: Path, file: str, options: TableOptions) -> list[Table]:
             best, separator, start = score, candidate, line
     if not separator:
         return []
-    lines.seek(0)
-    return [_table(file, _rows(lines, separator, strict=True, start=start), separator)]
+    rows = partial(_rows, lines, separator, strict=True, start=start)
+    if separator != ";":  # Beside semicolons, 1.234 may be over a thousand.
+        with suppress(_NotPlainError):
+            return [_table(file, rows(), separator, options.measures)]
+    return [_table(file, rows(), separator)]
 
 
 def read_workbook(path: Path, file: str, options: TableOptions) -> list[Table]:
@@ -117,16 +126,28 @@ def _has_row_names(header: list[str], body: list[Row], separator: str) -> bool:
     return len(set(columns[0])) == len(body) and any(columns[-1]) and not split
 
 
-def _table(file: str, rows: Iterator[Row], separator: str) -> Table:
-    """The first row is the header. Only in delimited text can a row's cells be out of step."""
-    (start, header), *below = rows
-    if has_row_names := _has_row_names(header, below, separator):
+def _table(
+    file: str,
+    rows: Iterator[Row],
+    separator: str,
+    measures: Callable[[list[str]], Collection[int]] = lambda header: (),
+) -> Table:
+    """The first row is the header. Only in delimited text can a row's cells be out of step.
+
+    The measures become floats as each row is read: as strings they would take ten times the room.
+    """
+    (start, header), *top = islice(rows, 2)
+    if top and len(top[0][1]) == len(header) + 1:
+        top += rows
+    if has_row_names := _has_row_names(header, top, separator):
         header = ["", *header]
     while not header[-1].strip():
         header.pop()
     width = len(header)
-    body, skipped = [], []
-    for line, cells in below:
+    measured = np.isin(np.arange(width), list(measures(header)))
+    is_measure, is_text = measured.tolist(), (~measured).tolist()
+    body, numbers, skipped = [], [], []
+    for line, cells in chain(top, rows):
         is_remark = not any(map(str.strip, cells[1:])) and (width > 2 or len(cells) < width)
         if is_remark or cells[:width] == header:
             skipped.append(line)
@@ -136,11 +157,20 @@ def _table(file: str, rows: Iterator[Row], separator: str) -> Table:
                 f"a name and a cell, and put quotes around any cell that holds {separator!r}."
             )
         else:
-            body.append(cells[:width] + [""] * (width - len(cells)))
+            cells.extend([""] * (width - len(cells)))
+            body.append(list(compress(cells, is_text)))
+            if (own := plain_numbers(list(compress(cells, is_measure)))) is None:
+                raise _NotPlainError
+            numbers.append(own)
+    texts = list(np.array(body, dtype=object).reshape(len(body), sum(is_text)).T)
+    if any(is_measure) and not all_plain(texts):
+        raise _NotPlainError
+    floats = np.array(numbers).reshape(len(body), sum(is_measure)).T.copy()
+    kinds = iter(texts), iter(floats)
+    columns = [next(kinds[flag]) for flag in is_measure]
     notes = [f"{file}: the column names were taken from line {start}."] if start > 1 else []
     if skipped:
         notes.append(f"{file}: lines without data were skipped ({listed(skipped)}).")
-    columns = list(np.array(body, dtype=object).reshape(len(body), width).T)
     header = [header[0].strip() or UNNAMED, *header[1:]]
     return Table(file, header, columns, separator, notes=tuple(notes), has_row_names=has_row_names)
 

@@ -1,7 +1,7 @@
 """A table as a file holds it, whatever the format."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ MOST_COLUMNS = 100_000
 Cells = NDArray[Any]
 """One column: floats, or strings as objects."""
 
+BLANK = frozenset({"", "n/a", "NA"})
 NUMERAL = re.compile(r"[+-]?\d[\d.,eE+-]*")
 
 Recogniser = Callable[[Sequence[str]], int]
@@ -30,6 +31,8 @@ class TableOptions(NamedTuple):
     recognised: Recogniser
     encoding: str = ""
     ids: tuple[str, ...] = ()
+    measures: Callable[[Sequence[str]], Collection[int]] = lambda header: ()
+    """Finds the places in a header of the columns whose numbers matter, and not their spelling."""
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,18 @@
 """What a column's cells say: numbers, levels, or that a value is missing."""
 
 import re
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from multibrain_client.data.measures import OLDEST_PERSON, YEARS_IN, impossible, is_age, unit_in
+from multibrain_client.reading.formats.decimals import plain_numbers
 from multibrain_client.reading.formats.table import Cells, as_texts
 from multibrain_client.reading.tables.choice import SCANNER_KEY, Choice
-from multibrain_client.reading.tables.parts import Column
+from multibrain_client.reading.tables.parts import Column, Measures, TablePart
 from multibrain_core.errors import InputError, listed
 from multibrain_core.study.column_names import canonical_level, matches, respelled
 from multibrain_core.study.schema import OTHER
@@ -52,6 +54,35 @@ def interpret(choice: Choice, remarks: Remarks, column: Column, subjects: Cells)
     if column.key in choice.covariates.values():
         return _as_covariate(choice, remarks, column, subjects)
     return as_numbers(choice, remarks, column, subjects)
+
+
+def with_measures(parts: list[TablePart], choice: Choice) -> Iterator[TablePart]:
+    """The parts with a matrix of the features that mean just what they say, whoever is chosen."""
+    copies = Counter(column.key for part in parts for column in part.columns)
+    for part in parts:
+        plain = {
+            column.key: numbers
+            for column in part.columns
+            if column.key in part.features
+            and copies[column.key] == 1
+            and (numbers := _as_measure(choice, column)) is not None
+        }
+        names = (c.holding(np.empty(0)) for c in part.columns if c.key in plain)
+        measures = Measures(tuple(names), np.array(list(plain.values()))) if plain else None
+        yield replace(
+            part.holding(c for c in part.columns if c.key not in plain), measures=measures
+        )
+
+
+def _as_measure(choice: Choice, column: Column) -> Array | None:
+    """A column's numbers, if `interpret` would neither change nor refuse any of them."""
+    key = column.key
+    if not choice.only_measures(key, column.spelling) or is_age(key) or _unit(choice, column):
+        return None
+    if (numbers := _without_codes(choice, column)) is None:
+        return None
+    doubtful = _may_be_codes(numbers).any() or impossible(key, numbers, each_alone=True).any()
+    return None if doubtful else numbers
 
 
 def as_words(choice: Choice, column: Column, subjects: Cells) -> Cells:
@@ -140,12 +171,19 @@ def _vouched(choice: Choice, column: Column) -> bool:
     return any(matches(column.key, name) for name in names)
 
 
+def _without_codes(choice: Choice, column: Column) -> Array | None:
+    """A column of nothing but numbers and blanks, with NaN for the site's missing codes."""
+    missing = choice.missing(column.key, column.spelling)
+    codes = [float(code) for code in missing if _NUMBER.fullmatch(code)]
+    numbers = _plain_numbers(column.cells)
+    if numbers is None or not codes:
+        return numbers
+    return np.where(np.isin(numbers, codes), np.nan, numbers)
+
+
 def _as_written(choice: Choice, column: Column, subjects: Cells) -> Array:
     recoded = choice.recoding(column.key, column.spelling)
-    if not recoded and (numbers := _plain_numbers(column.cells)) is not None:
-        missing = choice.missing(column.key, column.spelling)
-        if codes := [float(code) for code in missing if _NUMBER.fullmatch(code)]:
-            numbers = np.where(np.isin(numbers, codes), np.nan, numbers)
+    if not recoded and (numbers := _without_codes(choice, column)) is not None:
         return numbers
     words = as_words(choice, column, subjects)
     numbers = _numbers_among(words)
@@ -202,19 +240,18 @@ def _numbers_among(words: Cells) -> Array:
 
 
 def _plain_numbers(cells: Cells) -> Array | None:
-    """The quick way, for a column of nothing but numbers and gaps."""
-    if cells.dtype != object:
-        return cells
-    with suppress(ValueError):
-        if "_" not in "".join(cells):  # Python would read 1_2 as 12.
-            gaps = (cells == "") | (cells == "NA") | (cells == "n/a")
-            return np.where(gaps, "nan", cells).astype(float)
-    return None
+    return plain_numbers(cells.tolist()) if cells.dtype == object else cells
+
+
+def _may_be_codes(numbers: Array) -> Mask:
+    if not (large := np.abs(numbers) >= _SMALLEST_CODE).any():
+        return large
+    return np.asarray(np.any(numbers[:, None] == _CODES, axis=1) | (np.abs(numbers) > LARGEST))
 
 
 def _refuse_codes(numbers: Array, everywhere: bool | None = None) -> None:
     """Refuse infinities and the usual missing codes, by default where far from all other values."""
-    if not (np.abs(numbers) >= _SMALLEST_CODE).any():
+    if not _may_be_codes(numbers).any():
         return
     is_code = np.any(numbers[:, None] == _CODES, axis=1)
     others = numbers[~is_code & np.isfinite(numbers)]

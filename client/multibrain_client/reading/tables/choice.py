@@ -155,6 +155,17 @@ class Choice:
                 found[position] = askers
         return found
 
+    def measures(self, header: Sequence[str]) -> list[int]:
+        """The positions of the features that are only ever numbers. The first two may be IDs."""
+        if self.settings.decimal == ",":
+            return []
+        keys = {place: self.key(header[place]) for place in self.features(header) if place > 1}
+        return [place for place, key in keys.items() if self.only_measures(key, header[place])]
+
+    def only_measures(self, key: str, spelling: str) -> bool:
+        """Whether a feature has no other role, and no codes for levels."""
+        return not (key in self.named or key in self.levels or self.recoding(key, spelling))
+
     def _takes(self, pattern: str, spelling: str, key: str) -> bool:
         """A hemisphere's mean or total repeats its regions, so a pattern must spell it out."""
         if (summary := _HEMISPHERE_SUMMARY.fullmatch(key)) and summary[1] not in pattern.casefold():

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from multibrain_client.reading.formats.table import Cells
-from multibrain_client.reading.tables.parts import NAME_THE_SUBJECT, Column, TablePart
+from multibrain_client.reading.tables.parts import NAME_THE_SUBJECT, Column, Measures, TablePart
 from multibrain_core.errors import InputError, listed, within
 from multibrain_core.study.column_names import respelled
 from multibrain_core.values import Indices, Mask
@@ -66,6 +66,23 @@ def gather(
             earlier = gathered.get(column.key)
             gathered[column.key] = _merged(earlier, aligned, scans) if earlier else aligned
     return gathered
+
+
+def gather_measures(parts: list[TablePart], scans: JoinedScans) -> Measures:
+    """The same for all the parts' measures."""
+    columns: list[Column] = []
+    blocks = [np.empty((0, len(scans)))]
+    for part in parts:
+        if not part.measures:
+            continue
+        rows, firsts, picks = _match(part, scans)
+        values, subjects = part.measures.values[:, rows], part.subjects.cells[rows]
+        if firsts is not None:
+            each = map(Column.holding, part.measures.columns, values)
+            values = np.array([_united(part, column, firsts, subjects) for column in each])
+        columns += part.measures.columns
+        blocks.append(np.pad(values, [(0, 0), (0, 1)], constant_values=np.nan)[:, picks])
+    return Measures(tuple(columns), np.vstack(blocks))
 
 
 def _match(part: TablePart, scans: JoinedScans) -> tuple[Indices, Indices | None, Indices]:

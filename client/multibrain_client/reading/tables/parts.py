@@ -14,15 +14,14 @@ from multibrain_client.reading.formats.decimals import (
     proven_marks,
     with_points,
 )
-from multibrain_client.reading.formats.table import NUMERAL, Cells, Table, as_texts
+from multibrain_client.reading.formats.table import BLANK, NUMERAL, Cells, Table, as_texts
 from multibrain_client.reading.tables.choice import SCANNER, SCANNER_KEY, SESSION, SUBJECT, Choice
 from multibrain_client.reading.tables.sessions import BASELINE, Scan, session_name
 from multibrain_core.errors import InputError, within
 from multibrain_core.study.column_names import canonical_column, fold, tidy
-from multibrain_core.values import Indices, Mask
+from multibrain_core.values import Array, Indices, Mask
 
 NAME_THE_SUBJECT = 'name the column of IDs in site.toml, as subject = "..." under [columns]'
-BLANK = frozenset({"", "n/a", "NA"})
 
 _STATISTIC = r"totals?|sum|means?|averages?|avg|median|sd|std|stdev|standard deviation"
 _SUMMARY = re.compile(
@@ -56,6 +55,14 @@ class Column(NamedTuple):
         return Column(self.key, self.spelling, self.file, cells, self.meanings, self.unit)
 
 
+class Measures(NamedTuple):
+    """Features that need no interpreting, as one matrix. Their `Column`s only name them."""
+
+    columns: tuple[Column, ...]
+    values: Array
+    """(columns, rows)."""
+
+
 @dataclass(frozen=True)
 class TablePart:
     """The subject IDs, sessions and columns that a study uses from one table."""
@@ -67,10 +74,16 @@ class TablePart:
     features: frozenset[str]
     answers: frozenset[str]
     """Those of the study's feature names and patterns that match here, in canonical spelling."""
+    measures: Measures | None = None
+    """Taken out of `columns` once the tables are known to fit together."""
+
+    @property
+    def every_column(self) -> list[Column]:
+        return [*self.columns, *(self.measures.columns if self.measures else ())]
 
     @cached_property
     def keys(self) -> set[str]:
-        return {column.key for column in self.columns}
+        return {column.key for column in self.every_column}
 
     @cached_property
     def scans(self) -> list[Scan]:
@@ -81,7 +94,8 @@ class TablePart:
     def take(self, rows: Indices | Mask) -> Self:
         subjects, *columns = (c.holding(c.cells[rows]) for c in (self.subjects, *self.columns))
         sessions = None if self.sessions is None else self.sessions[rows]
-        return replace(self, subjects=subjects, sessions=sessions, columns=columns)
+        own = self.measures and self.measures._replace(values=self.measures.values[:, rows])
+        return replace(self, subjects=subjects, sessions=sessions, columns=columns, measures=own)
 
     def holding(self, columns: Iterable[Column]) -> Self:
         return replace(self, columns=list(columns))
