@@ -14,6 +14,8 @@ MOST_BLOCK = 2**17
 RANGE = 256
 """A voxel is set aside if it is this many times the brighter voxels of a usual image."""
 
+Rows = slice | np.ndarray
+
 
 class VoxelRange(Value):
     """Consecutive voxels of an image, from `start` up to but not including `stop`."""
@@ -57,12 +59,26 @@ class VoxelBlock(Value):
         image[places(self.kept)] = self.centre
         return image
 
+    def only(self, columns: Indices) -> "VoxelBlock":
+        """The block with only the voxels of these columns kept, and without ComBat's terms."""
+        kept, voxels = np.zeros_like(self.kept), places(self.kept)[columns]
+        column = np.empty(len(kept), np.intp)
+        kept[voxels], column[voxels] = True, columns
+        order = column[places(kept)]
+        centre, scale = self.centre[order], self.scale[order]
+        return VoxelBlock(voxel_range=self.voxel_range, kept=kept, centre=centre, scale=scale)
+
     def standard(self, values: VoxelArray) -> VoxelArray:
-        """The standardised (people, kept voxels), made in place from (people, voxel range)."""
-        count = len(self.centre)
-        gaps, last = np.flatnonzero(~self.kept[:count]), count + np.flatnonzero(self.kept[count:])
-        values[:, gaps] = values[:, last]
-        values = values[:, :count]
+        """The standardised (people, kept voxels) from (people, voxel range).
+
+        They are made in place, unless they are under half of it.
+        """
+        if (count := len(self.centre)) < len(self.kept) / 2:
+            values = values.take(places(self.kept), axis=1)
+        else:
+            gaps = np.flatnonzero(~self.kept[:count])
+            values[:, gaps] = values[:, count + np.flatnonzero(self.kept[count:])]
+            values = values[:, :count]
         gain = 1 / self.scale
         for row in values:  # One at a time stays in the processor's cache.
             row -= self.centre
@@ -115,6 +131,14 @@ class Voxels(Protocol):
 
     def standard(self, block: VoxelBlock) -> VoxelArray:
         """The block's standardised values: (n, kept voxels)."""
+
+
+def rows_of(chosen: Mask) -> Rows:
+    """An index of the chosen rows: a slice where that will do, which spares a copy."""
+    rows = np.flatnonzero(chosen)
+    if len(rows) and rows[-1] - rows[0] == len(rows) - 1:
+        return slice(rows[0], rows[-1] + 1)
+    return rows
 
 
 def places(kept: Mask) -> Indices:

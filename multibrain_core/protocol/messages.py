@@ -14,7 +14,7 @@ from multibrain_core.data.feature_space import Space
 from multibrain_core.federation.arrangement import Arrangement
 from multibrain_core.federation.plan import Plan
 from multibrain_core.federation.roster import Roster
-from multibrain_core.images.blocks import BasisBlock
+from multibrain_core.images.blocks import BasisBlock, VoxelBlock
 from multibrain_core.statistics.catalogue import AnyStatistic
 from multibrain_core.study.schema import Study
 from multibrain_core.values import Value
@@ -61,6 +61,8 @@ class NextBlock(Value):
 
     kind: Literal["streamed"] = "streamed"
     basis_block: BasisBlock
+    for_combat: VoxelBlock | None = None
+    """With the sketch, which may have only a sample of the voxels: all of them, with β and σ."""
 
 
 class AnalysisStep(Value):

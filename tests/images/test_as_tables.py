@@ -70,6 +70,25 @@ def test_a_basis_in_16_bits_predicts_the_same(tmp_path, monkeypatch):
     assert_same_predictions(images, tables, ["combat"], within=0.01)
 
 
+@pytest.mark.parametrize("sketched", [600, 2400], ids=["a few", "most"])
+def test_a_sketch_of_some_voxels_gives_a_basis_of_all(tmp_path, monkeypatch, sketched):
+    monkeypatch.setattr(voxel_basis, "MOST_BLOCK", 1500)
+    monkeypatch.setattr(voxel_basis, "FEWEST_SKETCHED", 1)
+    cohort = Imaged.of(Brains((16, 18, 14), stripped=False))
+    study = image_study(methods=("pooled", "combat"), covariates="sex", export="harmonised")
+    whole = run_folders(study, cohort.write(tmp_path / "whole/data"))
+    monkeypatch.setattr(voxel_basis, "SKETCHED", sketched)
+    sampled = run_folders(study, cohort.write(tmp_path / "sampled/data"))
+    numbers = [each.results.released["voxel-sketch"] for each in (sampled, whole)]
+    assert numbers[0] / numbers[1] == pytest.approx(sketched / (16 * 18 * 14), rel=0.02)
+    for method in study.methods:
+        ours, theirs = (each.results.methods[method].loss for each in (sampled, whole))
+        assert ours == pytest.approx(theirs, rel=0.15)
+    harmonised = f"sites/site1/harmonised/{cohort.people['site1'].subject[0]}.nii"
+    for name in "maps/mask.nii", harmonised:
+        np.testing.assert_array_equal(volume(sampled.folder / name), volume(whole.folder / name))
+
+
 def test_harmonised_images_equal_the_harmonised_table(tmp_path, monkeypatch):
     monkeypatch.setattr(voxel_basis, "MOST_BLOCK", 200)
     cohort = Imaged.of()

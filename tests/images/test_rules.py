@@ -84,6 +84,28 @@ def test_screening_a_block_agrees_with_the_rules_for_columns(people):
     np.testing.assert_allclose(scatter, squares.sum(axis=0), rtol=1e-5, atol=1e-6)
 
 
+def test_screening_finds_constant_and_huge_voxels_under_any_policy():
+    values = np.random.default_rng(0).normal(size=(30, 5)).astype(np.float32)
+    values[:, 0], values[:, 1] = 0, 0.1
+    values[0, 2:4] = -257, -255
+    found = Screened.of(values, Policy(min_subjects=1, open=True), group_people=30, unit=1)
+    assert found.unsafe.tolist() == [True, True, True, False, False]
+
+
+def test_part_of_a_block_is_standardised_as_in_the_whole():
+    rng = np.random.default_rng(0)
+    kept, values = rng.random(100) < 0.8, rng.normal(size=(3, 100)).astype(np.float32)
+    centre, scale = 1 + rng.random((2, kept.sum()), np.float32)
+    block = VoxelBlock(
+        voxel_range=VoxelRange(start=0, stop=100), kept=kept, centre=centre, scale=scale
+    )
+    whole = np.zeros_like(values)
+    whole[:, places(kept)] = block.standard(values.copy())
+    for count in 5, 70:
+        part = block.only(rng.choice(kept.sum(), count, replace=False))
+        np.testing.assert_array_equal(part.standard(values.copy()), whole[:, places(part.kept)])
+
+
 def test_voxels_about_a_few_people_are_left_out(tmp_path):
     cohort, lone = Imaged.of(), np.flatnonzero(~SMALL.inside)[0]
     for rows in cohort.rows.values():

@@ -55,8 +55,8 @@ class Run:
             case Scaled(space=space), PlannedState() | ScaledState() as before:
                 self.outlet.gate.check_space()
                 self.state = ScaledState.after(before, space, self._secret, self.running_sums)
-            case NextBlock(basis_block=block), ScaledState(stream=stream) if stream:
-                stream.apply(block)
+            case NextBlock(), ScaledState(stream=stream) if stream:
+                stream.apply(update.basis_block, update.for_combat)
                 self.running_sums = stream.running_sums
             case AnalysisStep(step=step), ScaledState() as state:
                 own = isinstance(step, ANALYSES[name := self.study.analysis].steps)

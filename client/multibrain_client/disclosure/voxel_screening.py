@@ -26,30 +26,20 @@ class Screened:
 
     @classmethod
     def of(cls, values: VoxelArray, policy: Policy, group_people: int, unit: float) -> Self:
-        tiles = np.array_split(values, values.size // TILE + 1, axis=1)
-        each = [cls._of_tile(tile, policy, group_people, unit) for tile in tiles]
-        return cls(
-            *(np.hstack(parts) for parts in zip(*(vars(t).values() for t in each), strict=True))
-        )
+        people, tiles = len(values), np.array_split(values, values.size // TILE + 1, axis=1)
+        mean, sums, squares, largest, equal = np.hstack([_summary(tile) for tile in tiles])
 
-    @classmethod
-    def _of_tile(cls, values: VoxelArray, policy: Policy, group_people: int, unit: float) -> Self:
-        people, ones = len(values), np.ones(len(values), np.float32)
-        high, low, mean = values.max(axis=0), values.min(axis=0), ones @ values / len(values)
-        # Single precision needs deviations, where the mean is large beside the spread.
-        deviations = values - mean
-        sums, squares = ones @ deviations, np.einsum("ij,ij->j", deviations, deviations)
-
-        unsafe = np.maximum(high, -low) > RANGE * unit
+        unsafe = np.abs(mean) + np.sqrt(largest) > RANGE * unit / 2
+        unsafe[unsafe] = np.abs(values[:, np.flatnonzero(unsafe)]).max(axis=0) > RANGE * unit
         if people >= FEWEST_TO_JUDGE:
-            unsafe |= high == low
+            unsafe |= people * squares <= sums**2  # Only if all deviations are the same.
+            # Spares most voxels a sort: whoever differs from the rest spoils only one pair.
             a_few = policy.a_few(people)
-            doubtful = np.flatnonzero(~unsafe & _may_be_flat(values, a_few))
-            unsafe[doubtful] = is_flat(values[:, doubtful], a_few)
+            if len(doubtful := np.flatnonzero(~unsafe & (equal > people // 2 - a_few))):
+                unsafe[doubtful] = is_flat(values[:, doubtful], a_few)
         wild = np.zeros_like(unsafe)
         if not policy.open:
             # The other people of the group are taken to vary as those here do.
-            largest = np.maximum(high - mean, mean - low) ** 2
             wild = largest * (people - 1) > (squares - largest) * (group_people - 1)
         centre = mean.astype(float)
         total = people * centre + sums
@@ -66,8 +56,16 @@ def tamed(values: VoxelArray) -> tuple[Indices, VoxelArray]:
     return wildest, own.clip(*np.sort(values, axis=0)[[1, -2]])
 
 
-def _may_be_flat(values: VoxelArray, a_few: float) -> Mask:
-    """Spares most voxels a sort: whoever differs from the rest spoils only one pair of people."""
-    pairs = len(values) // 2
-    equal = (values[:pairs] == values[pairs : 2 * pairs]).view(np.uint8)
-    return equal.sum(axis=0, dtype=np.min_scalar_type(pairs)) > pairs - a_few
+def _summary(tile: VoxelArray) -> VoxelArray:
+    """Each voxel's mean, sum of deviations and of their squares, largest square and equal pairs.
+
+    Single precision needs deviations, where the mean is large beside the spread.
+    """
+    ones, pairs = np.ones(len(tile), np.float32), len(tile) // 2
+    mean = ones @ tile / len(tile)
+    same = (tile[:pairs] == tile[pairs : 2 * pairs]).view(np.uint8)
+    equal = same.sum(axis=0, dtype=np.min_scalar_type(pairs))
+    deviations = tile - mean
+    sums = ones @ deviations
+    squares = np.square(deviations, out=deviations)
+    return np.array([mean, sums, ones @ squares, squares.max(axis=0), equal], np.float32)

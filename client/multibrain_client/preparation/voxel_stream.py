@@ -14,13 +14,12 @@ import numpy as np
 from multibrain_client.disclosure.contributing import ContributingSet
 from multibrain_client.disclosure.voxel_screening import TILE, Screened, tamed
 from multibrain_client.reading.images.attach import mask_of
-from multibrain_client.voxels.correction import rows_of
 from multibrain_client.voxels.harmonised import write_harmonised
 from multibrain_client.voxels.projection import Projector, RunningSums
 from multibrain_core.data.feature_space import Space
 from multibrain_core.federation.plan import Plan
 from multibrain_core.images.basis_file import append_block, read_basis, start_basis
-from multibrain_core.images.blocks import BasisBlock, VoxelBlock, VoxelRange
+from multibrain_core.images.blocks import BasisBlock, VoxelBlock, VoxelRange, rows_of
 from multibrain_core.privacy.identifying_columns import MANY, influence
 from multibrain_core.privacy.refusal import Refusal, require
 from multibrain_core.protocol.enrolment import study_id
@@ -49,7 +48,8 @@ class VoxelStream:
         self._unsafe: dict[VoxelRange, VoxelArray] = {}
         self._tamed: dict[VoxelRange, tuple[tuple[Indices, Indices], VoxelArray]] = {}
         self._raw: tuple[VoxelRange, VoxelArray, Screened] | None = None
-        self._standard: tuple[VoxelBlock, VoxelArray] | None = None
+        self._standard: list[tuple[VoxelBlock, VoxelArray]] = []
+        """Of one range: at most the sketch's sample, and the whole block."""
 
     @cached_property
     def influence(self) -> Array:
@@ -88,7 +88,7 @@ class VoxelStream:
         self._admit(voxel_range, kept)
         held = self._raw and self._raw[0] == voxel_range
         values = self._raw[1] if self._raw and held else self._read(voxel_range)
-        width = max(TILE // 4 // len(values), 1)
+        width = max(TILE // len(values), 1)
         for start in range(0, len(kept), width):
             tile, own = values[self._rows, start : start + width], kept[start : start + width]
             yield tile if own.all() else np.compress(own, tile, axis=1)
@@ -99,7 +99,7 @@ class VoxelStream:
         self._admit(block.voxel_range, block.kept)
         return self._everyone(block)[self._rows]
 
-    def apply(self, basis_block: BasisBlock) -> None:
+    def apply(self, basis_block: BasisBlock, for_combat: VoxelBlock | None) -> None:
         running_sums, block, size = self.running_sums, basis_block.block, self._scans.geometry.size
         in_turn = (
             block.voxel_range.start == running_sums.voxels % size and running_sums.voxels < 2 * size
@@ -108,6 +108,9 @@ class VoxelStream:
         values = self._everyone(block)
         if running_sums.voxels < size:
             running_sums = self._projector.first(running_sums, basis_block, values)
+            if for_combat:
+                values = self._everyone(for_combat)
+                running_sums = self._projector.estimate(running_sums, for_combat, values)
         else:
             effects = self._projector.effects(running_sums, block, values)
             running_sums = self._projector.second(running_sums, basis_block, values, effects)
@@ -121,7 +124,7 @@ class VoxelStream:
     def finish(self) -> RunningSums:
         complete = self.running_sums.voxels == 2 * self._scans.geometry.size
         require(complete, Refusal.OUTSIDE, "components before the whole basis")
-        self._raw = self._standard = None
+        self._raw, self._standard = None, []
         return self.running_sums
 
     def export(self, folder: Path) -> str:
@@ -161,7 +164,7 @@ class VoxelStream:
 
     def _screened(self, voxel_range: VoxelRange) -> Screened:
         if self._raw is None or self._raw[0] != voxel_range:
-            self._raw = self._standard = None
+            self._raw, self._standard = None, []
             values, members = self._read(voxel_range), self._members
             terms = members.records.policy, self._group_people, self._unit
             screened = Screened.of(values[self._rows], *terms)
@@ -179,14 +182,17 @@ class VoxelStream:
         """All the site's people, standardised."""
         if not block.kept.any():
             return np.empty((len(self._scans), 0), np.float32)
-        if self._standard is None or not self._standard[0].standardises_like(block):
-            if self._group_people and block.voxel_range not in self._tamed:
-                self._screened(block.voxel_range)
-            raw, self._raw, self._standard = self._raw, None, None
-            values = (
-                raw[1]
-                if raw and raw[0] == block.voxel_range
-                else self._read(block.voxel_range, block)
-            )
-            self._standard = block, block.standard(values)
-        return self._standard[1]
+        voxel_range = block.voxel_range
+        self._standard = [each for each in self._standard if each[0].voxel_range == voxel_range]
+        for known, standard in self._standard:
+            if known.standardises_like(block):
+                return standard
+        if self._group_people and voxel_range not in self._tamed:
+            self._screened(voxel_range)
+        if self._raw and self._raw[0] != voxel_range:
+            self._raw = None
+        values = self._raw[1] if self._raw else self._read(voxel_range, block)
+        if np.may_share_memory(standard := block.standard(values), values):
+            self._raw = None
+        self._standard = [*self._standard[-1:], (block, standard)]
+        return standard

@@ -5,19 +5,9 @@ from typing import Self
 
 import numpy as np
 
-from multibrain_core.images.blocks import VoxelBlock, places
+from multibrain_core.images.blocks import Rows, VoxelBlock, places, rows_of
 from multibrain_core.numerics.combat_model import FEWEST, ScannerPrior
 from multibrain_core.values import Array, Mask, VoxelArray
-
-Rows = slice | np.ndarray
-
-
-def rows_of(chosen: Mask) -> Rows:
-    """An index of the chosen rows: a slice where that will do, which spares a copy."""
-    rows = np.flatnonzero(chosen)
-    if len(rows) and rows[-1] - rows[0] == len(rows) - 1:
-        return slice(rows[0], rows[-1] + 1)
-    return rows
 
 
 @dataclass(frozen=True)

@@ -60,10 +60,7 @@ class Projector:
     def first(
         self, running_sums: RunningSums, basis_block: BasisBlock, values: VoxelArray
     ) -> RunningSums:
-        running_sums = running_sums.replace(
-            sketch=running_sums.sketch + values @ basis_block.directions.T
-        )
-        return self.estimate(running_sums, basis_block.block, values)
+        return running_sums.replace(sketch=running_sums.sketch + values @ basis_block.directions.T)
 
     def estimate(
         self, running_sums: RunningSums, block: VoxelBlock, values: VoxelArray

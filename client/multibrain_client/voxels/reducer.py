@@ -9,13 +9,12 @@ import numpy as np
 
 from multibrain_client.data.columns import on_grid
 from multibrain_client.data.records import Records
-from multibrain_client.voxels.correction import rows_of
 from multibrain_client.voxels.harmonised import write_harmonised
 from multibrain_client.voxels.projection import Projector, RunningSums, reduced
 from multibrain_core.data.feature_space import total_variance
 from multibrain_core.errors import InputError
 from multibrain_core.images.basis_file import basis_name, read_basis
-from multibrain_core.images.blocks import BasisBlock, places
+from multibrain_core.images.blocks import BasisBlock, places, rows_of
 from multibrain_core.methods.baselines.combat import Combat
 from multibrain_core.methods.model_file import ModelFile
 from multibrain_core.numerics.combat_model import FEWEST

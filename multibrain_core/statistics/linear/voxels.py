@@ -7,7 +7,7 @@ from pydantic import PositiveFloat, PositiveInt
 
 from multibrain_core.data.observations import means
 from multibrain_core.data.sample import ImageSample
-from multibrain_core.images.blocks import VoxelRange
+from multibrain_core.images.blocks import VoxelRange, rows_of
 from multibrain_core.statistics.base import ALL_COLUMNS, Reach
 from multibrain_core.statistics.linear.sites import Contrast, ScannerMeans, own_estimates
 from multibrain_core.statistics.preparation.voxels import OverBlock, VoxelRows
@@ -40,10 +40,20 @@ class VoxelTermProducts(OverVoxels):
 
     def compute(self, sample: ImageSample) -> VoxelRows:
         scans, pieces = sample.observations, []
-        fitted = scans.only(scans.fitted)
+        scanners = [scans.fitted & (scans.scanner == each) for each in np.unique(scans.scanner)]
+        designs = [
+            (rows_of(own), (scans.design[own] - scans.design[own].mean(axis=0)).astype(np.float32))
+            for own in scanners
+            if own.any()
+        ]
         for tile in sample.voxels.tiles(self.voxel_range, self.kept):
-            (totals,) = fitted.products(tile if fitted is scans else tile[scans.fitted], ())
-            pieces.append(np.vstack([totals, tile.sum(axis=0)]))
+            pieces.append(totals := np.zeros((scans.design.shape[1] + 2, tile.shape[1]), "f4"))
+            totals[-1] = np.ones(len(tile), np.float32) @ tile
+            for own, design in designs:
+                values = tile[own]
+                around = values - np.ones(len(values), np.float32) @ values / len(values)
+                totals[:-2] += design.T @ around
+                totals[-2] += np.einsum("ij,ij->j", around, around)
         rows = np.hstack(pieces) / np.float32(self.unit)
         rows[-2] /= self.unit
         return VoxelRows(rows)

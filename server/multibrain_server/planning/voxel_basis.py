@@ -4,6 +4,9 @@ With X the standardised images, the first pass screens and standardises each blo
 sketch Y = X'Ω, and sends it back so that sites can add up their scores Z = XY. The second totals
 W = X'Z, for whitened Z, and sends that back too. The basis is W's leading singular vectors, so a
 small matrix takes each site from XW to its predictors, and no third pass is needed.
+
+Z only has to point at the ways in which people differ most. A sample of a large grid's voxels
+shows those as well as all do, so the sketch is of a sample, and W alone is of every voxel.
 """
 
 from dataclasses import dataclass, field
@@ -50,6 +53,9 @@ from multibrain_server.results import Reduction
 
 MOST_NUMBERS = 2**23
 """In a message, and in what a site holds of its people: 32 MB."""
+
+SKETCHED, FEWEST_SKETCHED = 2**18, 2**12
+"""The sketch's sample: this many voxels of the grid, but at least that many of each block."""
 
 RANK_TOLERANCE = 1e-11
 """Of an eigenvalue: the square of what single precision can tell."""
@@ -137,19 +143,23 @@ class BasisMaker:
             block = self._block(voxel_range)
             voxels += (kept := len(block.centre))
             sketched = len(ranges) > 1 or kept > self.budget.vectors
+            sample = self._sample(block) if sketched else block
             asked: list[OverBlock] = []
+            if sketched:
+                asked.append(VoxelSketch(block=sample, size=self.budget.sketch, limit=self._limit))
             if design is not None:
                 asked.append(VoxelsWithinScanners(block=block, limit=self._limit))
-            if sketched:
-                asked.append(VoxelSketch(block=block, size=self.budget.sketch, limit=self._limit))
             totals = self._totals(*asked) if kept else []
-            directions = np.eye(self.budget.sketch if sketched else kept, kept, dtype=np.float32)
             if totals and sketched:
-                directions = totals[-1]
+                directions = totals[0] * (kept / len(sample.centre))
+            else:
+                directions = np.eye(self.budget.sketch if sketched else kept, kept, dtype="f4")
+            update = NextBlock(basis_block=BasisBlock(block=sample, stored=directions))
             if totals and design is not None:
-                block = self._with_reference(block, design, totals[0])
-            self.aggregator.tell(NextBlock(basis_block=BasisBlock(block=block, stored=directions)))
-            append_block(blocks, BasisBlock(block=block, stored=directions[:0]))
+                block = self._with_reference(block, design, totals[-1])
+                update = update.replace(for_combat=block)
+            self.aggregator.tell(update)
+            append_block(blocks, BasisBlock(block=block, stored=np.empty((0, kept), np.float32)))
         return voxels, sketched
 
     def _second_pass(
@@ -186,15 +196,17 @@ class BasisMaker:
         kept, unit = objections == 0, self.plan.layout.sizes.get(IMAGES, 1.0)
         sites = len(self.plan.sites(self.plan.everyone))
         self.set_aside += int(np.sum(~kept & (objections < sites)))
-        limit, moments = self._people * (RANGE + 1) ** 2, np.zeros((2, len(voxel_range)))
+        limit, moments = self._people * (RANGE + 1) ** 2, np.zeros((2, 0))
         if kept.any():
-            (totals,) = self._totals(
+            (moments,) = self._totals(
                 VoxelMoments(voxel_range=voxel_range, kept=kept, unit=unit, limit=limit)
             )
-            moments[0, kept], moments[1, kept] = totals
-        means, scatter = moments[0] / self._people, moments[1] - moments[0] ** 2 / self._people
-        step = fixed_point_voxels.step(VoxelMoments.word, limit, sites)
-        order = places(kept := scatter > FEWEST_STEPS * step)
+        means = moments[0] / self._people
+        scatter = moments[1] - moments[0] * means
+        varying = scatter > FEWEST_STEPS * fixed_point_voxels.step(VoxelMoments.word, limit, sites)
+        column = np.cumsum(kept) - 1
+        kept[np.flatnonzero(kept)[~varying]] = False
+        order = column[places(kept)]
         centre, scale = unit * means[order], unit * np.sqrt(scatter[order] / self._people)
         return VoxelBlock(
             voxel_range=voxel_range,
@@ -202,6 +214,14 @@ class BasisMaker:
             centre=centre.astype(np.float32),
             scale=scale.astype(np.float32),
         )
+
+    def _sample(self, block: VoxelBlock) -> VoxelBlock:
+        """A random part of the block, as any regular one could keep in time with the grid."""
+        wanted = max(SKETCHED * len(block.voxel_range) // self.geometry.size, FEWEST_SKETCHED)
+        if (kept := len(block.centre)) <= wanted:
+            return block
+        random = np.random.default_rng(block.voxel_range.start)
+        return block.only(random.choice(kept, wanted, replace=False, shuffle=False))
 
     def _design(self) -> Array:
         """The covariates' products around each scanner's mean, before there are features."""
