@@ -70,9 +70,11 @@ class Federation:
 
     def _total(self, question, rng):
         roster, statistic = question.roster, question.statistic
-        samples = [self.source(int(p.site)) for p in self.sources.parts if roster.holds(p)]
-        samples += [self.sample(int(roster.target_site.site))] if roster.target_site else []
-        fields = map(sum, zip(*map(statistic.compute, samples), strict=True))
+        sources = [self.source(int(p.site)) for p in self.sources.parts if roster.holds(p)]
+        shares = list(map(statistic.compute, sources))
+        for layer, part in enumerate(roster.target_sites):
+            shares.append(statistic.compute_as_target(self.sample(int(part.site)), layer))
+        fields = map(sum, zip(*shares, strict=True))
         return statistic.total._make(
             total * (1 + self.rounding * rng.normal(size=total.shape)) if np.ndim(total) else total
             for total in fields

@@ -70,6 +70,9 @@ class Reads(Flag):
     """Those made for the site's people while their site group was held out."""
 
 
+_EVERY_COLUMN = Reads.FEATURES | Reads.COVARIATES | Reads.TARGET
+
+
 @dataclass(frozen=True, kw_only=True)
 class Subjects:
     """Some subjects and their labels. Every array of a subclass has a row for each."""
@@ -218,6 +221,8 @@ class MemberSample(Sample):
         return self.harmonise(reference)[self.member]
 
     def showing(self, reads: Reads) -> Self:
+        if _EVERY_COLUMN in reads:
+            return self
         x, columns = (_shown(each, self.covariates, reads) for each in (self.x, self.columns))
         observe = self.observe and partial(_observed, self.observe, reads)
         shown = replace(super().showing(reads), x=x, columns=columns, observe=observe)
@@ -267,6 +272,8 @@ def _hidden(values: Array) -> Array:
 
 
 def _shown(columns: Array, covariates: int, reads: Reads) -> Array:
+    if Reads.FEATURES in reads and (Reads.COVARIATES in reads or not covariates):
+        return columns
     is_feature = np.arange(columns.shape[1]) < columns.shape[1] - covariates
     shown = np.where(is_feature, Reads.FEATURES in reads, Reads.COVARIATES in reads)
-    return columns if shown.all() else np.where(shown, columns, np.nan)
+    return np.where(shown, columns, np.nan)

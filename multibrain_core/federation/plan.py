@@ -59,9 +59,9 @@ class Plan(Value):
         return [part for part in self.parts if part.site == site]
 
     def members(self, roster: Roster) -> list[Part]:
-        if roster not in self._members:
-            self._members[roster] = [part for part in self.parts if roster.holds(part)]
-        return self._members[roster]
+        if (members := self._members.get(roster)) is None:
+            members = self._members[roster] = list(filter(roster.holds, self.parts))
+        return members
 
     def sites(self, roster: Roster) -> list[str]:
         return sorted({part.site for part in self.members(roster)})
@@ -78,7 +78,7 @@ class Plan(Value):
         own = self.parts_of(self.coordinator)
         rest = roster.replace(
             groups=tuple(g for g in roster.groups if all(part.group != g for part in own)),
-            target_site=None if roster.target_site in own else roster.target_site,
+            target_sites=tuple(p for p in roster.target_sites if p.site != self.coordinator),
         )
         return rest if rest.groups else roster
 

@@ -30,10 +30,15 @@ class Roster(Value):
     """If given, only this site's people in those groups."""
     scanner: NonNegativeInt | None = None
     """If given, only those on this scanner of that site."""
-    target_site: Part | None = None
-    """A part outside those groups that is added too, without its labels."""
+    target_sites: tuple[Part, ...] = ()
+    """Parts outside those groups that add too, without labels, each to a layer of its own."""
+
+    @property
+    def sources(self) -> "Roster":
+        """The same without the target sites."""
+        return self.replace(target_sites=()) if self.target_sites else self
 
     def holds(self, part: Part) -> bool:
-        return part == self.target_site or (
-            part.group in self.groups and self.site in (None, part.site)
-        )
+        if part.group in self.groups and self.site in (None, part.site):
+            return True
+        return any(each.site == part.site and each == part for each in self.target_sites)

@@ -1,6 +1,7 @@
 """The labelled sites of one fit, as a method sees them: something to ask for totals."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -63,18 +64,18 @@ class Sources:
         """The same sources, where each of a site's scanners counts as a site."""
         return replace(self, scanners_apart=True)
 
-    @property
+    @cached_property
     def unknown(self) -> "Sources":
         """Those whom the coordinator cannot subtract. The rules count them alone."""
         others = tuple(part for part in self.parts if part.site != self.coordinator)
-        return replace(self, parts=others or self.parts)
+        return replace(self, parts=others) if 0 < len(others) < len(self.parts) else self
 
     @property
     def least_penalty(self) -> float:
         """For a ridge fit on the features."""
         return self.space.least_penalty if self.space else 0
 
-    @property
+    @cached_property
     def groups(self) -> tuple[int, ...]:
         return tuple(sorted({part.group for part in self.parts if part.group is not None}))
 
@@ -83,7 +84,7 @@ class Sources:
         """The number of people at each site."""
         return {name: people for name, (_, people) in self._units().items()}
 
-    @property
+    @cached_property
     def people(self) -> int:
         return sum(part.people for part in self.parts)
 
@@ -120,8 +121,9 @@ class Sources:
         questions = [Question(statistic, roster, self.adjustment) for roster in rosters]
         return await (self.noisy.answer(questions, self.groups) if self.noisy else ask(questions))
 
-    async def total(self, statistic: Statistic[Total], target_site: Part | None = None) -> Total:
-        (total,) = await self.ask(statistic, [Roster(groups=self.groups, target_site=target_site)])
+    async def total(self, statistic: Statistic[Total], *target_sites: Part) -> Total:
+        roster = Roster(groups=self.groups, target_sites=target_sites)
+        (total,) = await self.ask(statistic, [roster])
         return total
 
     async def effective_n(self, gradient: Gradient[Any]) -> float:
@@ -136,6 +138,14 @@ class Sources:
         if effective_n < self.policy.min_subjects:
             return None
         return await self.total(gradient.replace(effective_n=effective_n))
+
+    def blur(self, inverse_hessian: Array) -> float:
+        """The gap to a minimum that the sites' rounding of a gradient to whole units would show.
+
+        Each adds an error of variance 1/12, and a step that followed one such gradient is judged
+        by another. No further step brings a fit closer.
+        """
+        return 0 if self.policy.open else len(self.parts) / 12 * inverse_hessian.trace()
 
     def vectors(self, statistic: Statistic[Any]) -> float:
         """What a statistic draws from this fit's allowance."""

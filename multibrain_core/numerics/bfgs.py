@@ -26,12 +26,14 @@ async def minimise(
     precondition: Preconditioner,
     evaluations: int,
     tolerance: float = 1e-14,
+    onward: bool = False,
 ) -> Minimum:
     """BFGS whose first guess of the inverse Hessian is `precondition`.
 
     It stops when the gap is below `tolerance` or the evaluations are used up. Full steps are
     tried first and nearly always kept, so an iteration is one evaluation. An infinite value
-    marks a point that is out of bounds.
+    marks a point that is out of bounds. With `onward`, the step that the last gradient gives is
+    taken unchecked, if the one before it went well. That saves an evaluation.
     """
     if evaluations < 1:
         return Minimum(start, np.inf)
@@ -45,9 +47,9 @@ async def minimise(
         gap = -float(np.vdot(gradient, direction)) / 2
         if not np.isfinite(gap):
             raise FitError("the fit diverged")
-        if gap < tolerance or not left:
-            break
         step = length * direction
+        if gap < tolerance or not left:
+            return Minimum(point + step if onward and history and length == 1 else point, gap)
         new_value, new_gradient = await objective(point + step)
         if np.isfinite(new_value) and np.vdot(step, new_gradient - gradient) > 0:
             history.append((step, new_gradient - gradient))

@@ -2,7 +2,10 @@
 
 from abc import abstractmethod
 from enum import IntEnum, auto
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
+
+import numpy as np
+from pydantic import model_validator
 
 from multibrain_core.data.sample import MemberSample, Reads
 from multibrain_core.statistics.releases import Releases, Sizes, Vectors
@@ -84,6 +87,15 @@ class Statistic(Value, Generic[Total]):
     @abstractmethod
     def compute(self, sample: Any) -> Total: ...
 
+    def compute_as_target(self, sample: Any, layer: int) -> Total:
+        """The share of a target site, which has this place among those of its roster."""
+        return self.compute(sample)
+
+    @property
+    def layers(self) -> int:
+        """How many requests it stands for. Each releases all that `releases` declares."""
+        return 1
+
     def weighting(self, sample: MemberSample) -> Array:
         """(people, any): further weights with which it sums people, or ones for further sets.
 
@@ -98,7 +110,39 @@ class Statistic(Value, Generic[Total]):
 
     def vectors(self, sizes: Sizes) -> float:
         """How many weighted sums of rows it releases."""
-        return sum(r.count for r in self.releases(sizes).values() if isinstance(r, Vectors))
+        counts = (r.count for r in self.releases(sizes).values() if isinstance(r, Vectors))
+        return self.layers * sum(counts)
+
+
+class Stack(Statistic[Total]):
+    """One statistic at several values of its parameters, such as one for each target site.
+
+    The parameters in `stacked` and all fields of the total have a first axis of layers. A source
+    adds to every layer, and a target site only to its own.
+    """
+
+    stacked: ClassVar[tuple[str, ...]]
+
+    @model_validator(mode="after")
+    def _even(self) -> Self:
+        lengths = {getattr(self, name).shape[:1] for name in self.stacked}
+        if len(lengths) > 1 or lengths & {(), (0,)}:
+            raise ValueError("expected the same number of layers in each stacked parameter")
+        return self
+
+    @property
+    def layers(self) -> int:
+        return len(getattr(self, self.stacked[0]))
+
+    def layer(self, index: int) -> Self:
+        return self.replace(**{name: getattr(self, name)[[index]] for name in self.stacked})
+
+    def compute_as_target(self, sample: Any, layer: int) -> Total:
+        own = self.layer(layer).compute(sample)
+        fields = [np.zeros((self.layers, *field.shape[1:])) for field in own]
+        for field, values in zip(fields, own, strict=True):
+            field[[layer]] = values
+        return self.total._make(fields)
 
 
 class Gradient(Statistic[Total]):

@@ -22,7 +22,7 @@ from multibrain_core.privacy import fixed_point
 from multibrain_core.protocol.census import Census
 from multibrain_core.protocol.messages import Planned, Request, Round, Scaled
 from multibrain_core.protocol.replies import Answer, Reply, Share
-from multibrain_core.statistics.base import Statistic
+from multibrain_core.statistics.base import Stack, Statistic
 from multibrain_core.study.schema import Study
 from multibrain_core.values import Array
 from multibrain_server.analyses.prediction.results import PredictionResults
@@ -158,7 +158,19 @@ def _read(request: Request, plan: Plan, answers: dict[str, Answer]) -> Iterator[
         if numbers.size and np.all(np.abs(numbers) < fixed_point.LIMIT):
             parts = tuple(part for part in plan.members(request.roster) if part.site in ring)
             total = request.statistic.total._make(_fields(numbers, shares[ring[0]].shapes))
-            yield ReadableTotal(request.statistic, request.roster, parts, total)
+            yield from _layers(ReadableTotal(request.statistic, request.roster, parts, total))
+
+
+def _layers(whole: ReadableTotal) -> Iterator[ReadableTotal]:
+    """Each layer of a stack is a total of its own, over the sources and one target site at most."""
+    if not isinstance(whole.statistic, Stack):
+        yield whole
+        return
+    for layer in range(whole.statistic.layers):
+        roster = whole.roster.replace(target_sites=whole.roster.target_sites[layer : layer + 1])
+        total = whole.total._make(field[layer] for field in whole.total)
+        parts = tuple(filter(roster.holds, whole.parts))
+        yield ReadableTotal(whole.statistic.layer(layer), roster, parts, total)
 
 
 def _fields(numbers: Array, shapes: tuple[tuple[int, ...], ...]) -> Iterator[Array]:

@@ -119,7 +119,7 @@ def test_a_target_site_alone_releases_its_mean_but_no_gradient(tmp_path):
     tables = generate([40, 40, 40, 30], regions=3).tables
     del tables["site03"]["age"]
     ready = prepare(age_study(methods=["importance-weighting", "selector"]), tables, tmp_path)
-    alone = Roster(groups=(), target_site=ready.plan.parts_of("site03")[0])
-    gradient = SelectorGradient(selector=np.zeros(4), bound=0.1, log_odds=0)
+    alone = Roster(groups=(), target_sites=ready.plan.parts_of("site03"))
+    gradient = SelectorGradient(selector=np.zeros((1, 4)), bound=0.1, log_odds=[0])
     assert ready.answers(TargetSums(features=3), alone) == {None}
     assert ready.answers(gradient, alone) == {Refusal.COUNT}

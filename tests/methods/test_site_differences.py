@@ -98,6 +98,6 @@ def test_an_embedding_is_released_only_over_everyone_and_in_few_numbers(tmp_path
     statistic = MeanEmbedding(frequencies=draw_frequencies(3, 20, 3))
     target = ready.plan.parts_of("site03")[0]
     assert ready.answers(statistic, Roster(groups=(0,))) == {Refusal.COUNT}
-    assert ready.answers(statistic, Roster(groups=(), target_site=target)) == {Refusal.OUTSIDE}
+    assert ready.answers(statistic, Roster(groups=(), target_sites=[target])) == {Refusal.OUTSIDE}
     assert ready.answers(statistic) == {None}
     assert ready.answers(statistic) == {Refusal.RANK}

@@ -63,7 +63,7 @@ def test_every_method_runs_within_the_others_allowances(study, sizes, tmp_path):
     for release in recording.releases:
         vectors = release.statistic.vectors(Sizes.of(recording.space))
         for part in (others := unknown(release)):
-            if part != release.roster.target_site:
+            if part not in release.roster.target_sites:
                 spent[release.statistic.stage, part] += vectors / sum(p.people for p in others)
     for (stage, _), vectors in spent.items():
         cap = 1 / PEOPLE_PER_DIMENSION if stage is Stage.REDUCING else VECTORS_PER_PERSON
@@ -122,10 +122,10 @@ def test_sites_do_not_count_its_people_for_the_basis(tmp_path):
 def test_it_hides_no_target_site(tmp_path):
     tables = generate({"lead": 150, "target": 30}, regions=4).tables
     tables["target"] = tables["target"].drop(columns="age")
-    gradient = SelectorGradient(selector=np.zeros(5), bound=1, log_odds=0)
+    gradient = SelectorGradient(selector=np.zeros((1, 5)), bound=1, log_odds=[0])
     for named, answer in {None: None, "lead": Refusal.COUNT}.items():
         ready = prepare(age_study(coordinator=named), tables, tmp_path / str(named))
-        roster = Roster(groups=ready.plan.groups, target_site=ready.plan.parts_of("target")[0])
+        roster = Roster(groups=ready.plan.groups, target_sites=ready.plan.parts_of("target"))
         assert ready.answers(gradient, roster) == {answer}
 
 

@@ -119,9 +119,9 @@ def test_every_statistic_keeps_its_declaration(tmp_path, monkeypatch):
     """Each passes the gate in some study, and gives there what it would with nothing hidden."""
     compute, seen = Gate.compute, set()
 
-    def compared(gate, statistic, own, sizes, by):
-        result = compute(gate, statistic, own, sizes, by)
-        if type(statistic) not in seen:
+    def compared(gate, statistic, own, sizes, by, layer):
+        result = compute(gate, statistic, own, sizes, by, layer)
+        if type(statistic) not in seen and (layer is None or statistic.layers == 1):
             seen.add(type(statistic))
             plain = statistic.compute(by.apply(own) if by else own)
             for field, expected in zip(result, plain, strict=True):

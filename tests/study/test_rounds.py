@@ -35,7 +35,7 @@ def test_the_abide_study_takes_few_rounds_and_hierarchical_wins(data, tmp_path):
     tables = by_site(data / "abide_thickness.csv")
     assert run(age_study(methods="pooled"), tables, tmp_path).results.rounds <= 8
     done = run(age_study(), tables, tmp_path)
-    assert done.results.rounds <= 60
+    assert done.results.rounds <= 20
     assert done.scores("hierarchical").mae <= 0.85 * done.scores("pooled").mae
     assert 0.85 <= done.scores("hierarchical").coverage <= 0.95
 

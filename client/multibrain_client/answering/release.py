@@ -140,13 +140,12 @@ class Outlet:
             try:
                 if state is None:
                     raise RefusedError(Refusal.OUTSIDE, "asked before any plan")
-                own = []
-                for rows, unlabelled in state.placement.asked_for(request.roster):
-                    if (
-                        key := (request.statistic.stage, rows.tobytes(), unlabelled)
-                    ) not in samples:
-                        samples[key] = _some(state.sample(key[0]), rows, unlabelled)
-                    own.append(samples[key])
+                own: dict[int | None, Subjects] = {}
+                for rows, layer in state.placement.asked_for(request.roster):
+                    stage, unlabelled = request.statistic.stage, layer is not None
+                    if (key := (stage, rows.tobytes(), unlabelled)) not in samples:
+                        samples[key] = _some(state.sample(stage), rows, unlabelled)
+                    own[layer] = samples[key]
                 share, release = self._release(request, asked.number, state, own)
             except RefusedError as refused:
                 kind, code = request.statistic.kind, refused.code
@@ -170,13 +169,16 @@ class Outlet:
                 self.auditor.remember_weighting(weights, now)
 
     def _release(
-        self, request: Request, number: int, state: State, own: list[Subjects]
+        self, request: Request, number: int, state: State, own: dict[int | None, Subjects]
     ) -> tuple[Share | VoxelShare, LoggedRelease]:
         statistic, roster, plan = request.statistic, request.roster, state.placement.plan
         require(own, Refusal.OUTSIDE, "the roster does not include this site")
-        sizes = state.sizes(people := sum(map(len, own)))
-        self.gate.admit(statistic, roster, plan, own[0], sizes)
-        results = [self.gate.compute(statistic, each, sizes, request.adjustment) for each in own]
+        sizes = state.sizes(people := sum(map(len, own.values())))
+        self.gate.admit(statistic, roster, plan, next(iter(own.values())), sizes)
+        results = [
+            self.gate.compute(statistic, each, sizes, request.adjustment, layer)
+            for layer, each in own.items()
+        ]
         ring, label = plan.sites(roster), f"{number}/{request.index}".encode()
         masked = len(ring) > 1 and self._policy.secure_aggregation
         share: Share | VoxelShare

@@ -4,6 +4,7 @@ It judges a request from its declaration and the plan before anything is compute
 against that declaration. For the other members of a site group it relies on the plan's counts.
 """
 
+from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -30,10 +31,12 @@ class Gate:
 
     def __init__(self, site: str, study: Study, policy: Policy, spending: Spending) -> None:
         self.site, self.study, self.policy, self.spending = site, study, policy, spending
+        self._protected = study.protected
+        self._needs = cache(lambda kind: kind.serves(study))
 
     def visible(self, own: AnySubjects, statistic: Statistic[Any] | None = None) -> AnySubjects:
         """These people as a statistic or a check may see them: only a noisy sum sees a secret."""
-        concealed = self.study.protected and not (statistic and statistic.noisy)
+        concealed = self._protected and not (statistic and statistic.noisy)
         return own.without_target() if concealed else own
 
     def check_census(self, census: Census) -> None:
@@ -81,15 +84,17 @@ class Gate:
         """Judge one request on this site's people in the roster, and charge for it."""
         declared = hasattr(statistic, "reads") and hasattr(statistic, "reach")
         require(declared, Refusal.UNDECLARED, f"{statistic.kind} does not say what it reads")
-        wanted = statistic.serves(self.study)
+        wanted = self._needs(type(statistic))
         require(wanted, Refusal.OUTSIDE, f"nothing in the study needs {statistic.kind}")
         require(set(roster.groups) <= set(plan.groups), Refusal.OUTSIDE, "an unknown group")
         of_a_site = roster.scanner is None or roster.site is not None
         require(of_a_site, Refusal.OUTSIDE, "a scanner of no site")
-        if part := roster.target_site:
+        require(statistic.layers <= len(plan.parts), Refusal.OUTSIDE, "more layers than sites")
+        if named := len(roster.target_sites):
             welcome = statistic.takes_target_site and roster.site is None
-            outsider = part in plan.parts and part.group not in roster.groups
-            require(welcome and outsider, Refusal.OUTSIDE, f"{statistic.kind} takes no such site")
+            outsiders = sum(part.group not in roster.groups for part in plan.members(roster))
+            one_each = named == outsiders == statistic.layers
+            require(welcome and one_each, Refusal.OUTSIDE, f"{statistic.kind} takes no such site")
         if not self.policy.open:
             self._check_count(statistic, roster, plan, self.visible(own))
             self.spending = charge(self.spending, self.site, statistic, roster, plan, sizes)
@@ -97,15 +102,26 @@ class Gate:
             self.spending = self.spending.replace(fitting=True)
 
     def compute(
-        self, statistic: Statistic[Total], own: Subjects, sizes: Sizes, by: Adjustment | None
+        self,
+        statistic: Statistic[Total],
+        own: Subjects,
+        sizes: Sizes,
+        by: Adjustment | None,
+        layer: int | None = None,
     ) -> Total:
-        """An admitted statistic's result, from the columns and within the bounds it declared."""
+        """An admitted statistic's result, from the columns and within the bounds it declared.
+
+        People who are a target site have a `layer`.
+        """
         try:
             with np.errstate(all="ignore"):
                 shown = self.visible(own, statistic).showing(statistic.reads)
                 if by and isinstance(shown, MemberSample):
                     shown = by.apply(shown)
-                result = statistic.compute(shown)
+                if layer is None:
+                    result = statistic.compute(shown)
+                else:
+                    result = statistic.compute_as_target(shown, layer)
         except (ValueError, IndexError, KeyError) as error:
             raise RefusedError(Refusal.MALFORMED, f"its parameters do not fit ({error})") from error
         check_result(statistic, result, sizes)
@@ -116,8 +132,8 @@ class Gate:
     ) -> None:
         detail = f"{statistic.kind} may not be read over so small a set"
         require(_reach(roster, plan) >= statistic.reach, Refusal.COUNT, detail)
-        sources = roster.replace(target_site=None)
-        if roster.target_site and roster.target_site.site != plan.coordinator:
+        sources = roster.sources
+        if any(part.site != plan.coordinator for part in roster.target_sites):
             hidden = plan.sites(sources) != [plan.coordinator]
             require(hidden, Refusal.COUNT, "the coordinator's own site hides no target site")
         people = plan.people(plan.unknown(sources if roster.groups else roster))

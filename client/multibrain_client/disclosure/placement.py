@@ -41,15 +41,17 @@ class Placement:
         require(as_source or as_target, Refusal.OUTSIDE, "the plan mistakes the site's role")
         return cls(members, plan, groups, np.array(groups or [NO_GROUP])[dealt])
 
-    def asked_for(self, roster: Roster) -> Iterator[tuple[Mask, bool]]:
-        """The members in a roster's groups, then those of its target site, and which are which."""
+    def asked_for(self, roster: Roster) -> Iterator[tuple[Mask, int | None]]:
+        """The members in a roster's groups, then any that are a target site, with their layer."""
         site = self.members.records.site
-        rows = np.isin(self.group, roster.groups) & (self.group != NO_GROUP)
-        if roster.site in (None, site) and rows.any():
+        groups = [group for group in self.groups if group in roster.groups]
+        if groups and roster.site in (None, site):
+            rows = np.any([self.group == group for group in groups], axis=0)
             if roster.scanner is not None:
                 known = roster.scanner < len(self.plan.parts_of(site)[0].scanners)
                 require(known, Refusal.OUTSIDE, "an unknown scanner")
                 rows &= self.members.scanner == roster.scanner
-            yield rows, False
-        if (part := roster.target_site) and part in self.plan.parts_of(site):
-            yield self.group == (NO_GROUP if part.group is None else part.group), True
+            yield rows, None
+        for layer, part in enumerate(roster.target_sites):
+            if part.site == site and part in self.plan.parts_of(site):
+                yield self.group == (NO_GROUP if part.group is None else part.group), layer

@@ -14,7 +14,7 @@ from multibrain_core.privacy.policy import (
     VECTORS_PER_PERSON,
     VECTORS_PER_TARGET_PERSON,
 )
-from multibrain_core.privacy.refusal import Refusal, require
+from multibrain_core.privacy.refusal import Refusal, RefusedError, require
 from multibrain_core.statistics.base import Reach, Stage, Statistic
 from multibrain_core.statistics.releases import (
     CellMeans,
@@ -64,7 +64,9 @@ def charge(
     spent: Spending, site: str, statistic: Statistic[Any], roster: Roster, plan: Plan, sizes: Sizes
 ) -> Spending:
     """The spending after all that a statistic declares. Raises RefusedError if it is too much."""
-    people = plan.people(plan.unknown(roster))
+    # A target site is in one layer only, so it is not counted among those behind the sources' sums.
+    people = plan.people(plan.unknown(roster.sources if roster.groups else roster))
+    layers = statistic.layers
     for release in statistic.releases(sizes).values():
         match release:
             case Scalars(numbers) if Reads.FEATURES in statistic.reads:
@@ -74,7 +76,7 @@ def charge(
                 few = count <= sizes.covariates + sizes.outcomes + 1
                 require(few, Refusal.RANK, "more sums for each column than the study has terms")
             case Embedding(numbers):
-                spent = spent.plus("embeddings", numbers / people, EMBEDDING_PER_PERSON)
+                spent = spent.plus("embeddings", layers * numbers / people, EMBEDDING_PER_PERSON)
             case Matrix(dimensions):
                 room = _behind_matrix(statistic, roster, plan) / PEOPLE_PER_DIMENSION
                 detail = f"a matrix of these people may have {room:.0f} dimensions"
@@ -94,12 +96,12 @@ def charge(
                     spent = spent.plus("basis vectors", count / people, 1 / PEOPLE_PER_DIMENSION)
                     continue
                 for part in filter(roster.holds, plan.parts_of(site)):
-                    if part == roster.target_site:
+                    if part.group not in roster.groups:
                         account = f"vectors of group {part.group} as a target site"
                         spent = spent.plus(account, count / part.people, VECTORS_PER_TARGET_PERSON)
                     else:
                         account = f"gradient vectors of group {part.group}"
-                        spent = spent.plus(account, count / people, VECTORS_PER_PERSON)
+                        spent = spent.plus(account, layers * count / people, VECTORS_PER_PERSON)
     return spent
 
 
@@ -116,11 +118,14 @@ def check_result(statistic: Statistic[Any], result: Any, sizes: Sizes) -> None:
     require(as_declared, Refusal.UNDECLARED, f"{statistic.kind} has other fields than it declares")
     for name, value in zip(result._fields, result, strict=True):
         release = declared[name]
-        fits = np.size(value) <= _most_numbers(release, statistic.stage, sizes) + ROUNDING
+        room = statistic.layers * _most_numbers(release, statistic.stage, sizes)
+        fits = np.size(value) <= room + ROUNDING
         if fits and is_whole(release):
             most = 1 if isinstance(release, Flags) else np.inf
             fits = np.array_equal(value, np.rint(np.clip(value, 0, most)))
-        require(fits, Refusal.UNDECLARED, f"{statistic.kind}'s {name} is not within {release}")
+        if not fits:
+            detail = f"{statistic.kind}'s {name} is not within {release}"
+            raise RefusedError(Refusal.UNDECLARED, detail)
 
 
 def _most_numbers(release: Release, stage: Stage, sizes: Sizes) -> float:

@@ -21,6 +21,7 @@ from multibrain_core.data.sample import Sample
 from multibrain_core.federation.roster import Roster
 from multibrain_core.federation.rounds import Question, ask
 from multibrain_core.federation.sources import Sources
+from multibrain_core.methods.baselines.pooled import CLOSE, CONVERGED, MOST_ROUNDED_STEPS
 from multibrain_core.methods.weighting.objective import Predictor
 from multibrain_core.models.base import Model
 from multibrain_core.models.calibration import SiteMeans, calibrated, source_moments
@@ -41,8 +42,6 @@ from multibrain_core.study.schema import Study
 from multibrain_core.values import Array, Mask, Value
 
 MOST_STEPS = 10
-CLOSE = 0.01
-"""Of the log posterior: a tenth of a standard error, which no prediction shows."""
 
 
 class KeepingTarget(Value):
@@ -241,9 +240,14 @@ async def _refined(
         return prior.added(coefficients, total.loss / noise, total.gradient / noise)
 
     allowed = int(sources.vector_allowance(METHOD.vectors) / first.shape[1])
-    steps = min(allowed, MOST_STEPS) if allowed > 1 else 0
-    best, gap = await minimise(objective, first, prior.inverse_hessian.__matmul__, steps)
-    return Predictor.linear(best, start, sources.target).replace(converged=bool(gap < CLOSE))
+    most = MOST_STEPS if sources.policy.open else MOST_ROUNDED_STEPS
+    steps = min(allowed, most) if allowed > 1 else 0
+    # A gradient is rounded to the residuals' size, and then divided by their variance.
+    close = CLOSE + first.shape[1] * sources.blur(prior.inverse_hessian) / noise
+    tolerance = 1e-14 if sources.policy.open else close
+    best, gap = await minimise(objective, first, prior.inverse_hessian.__matmul__, steps, tolerance)
+    converged = bool(gap < min(close, CONVERGED))
+    return Predictor.linear(best, start, sources.target).replace(converged=converged)
 
 
 METHOD = MethodSpec(

@@ -27,9 +27,10 @@ POOLED_SHARE = 0.4
 COVARIATES_SHARE = 0.1
 
 MOST_STEPS = 40
+MOST_ROUNDED_STEPS = 6
+"""Those take two rounds each."""
 CLOSE = 0.01
-"""Of the log posterior: a tenth of a standard error. Rounded gradients lead no closer."""
-MOST_ROUNDED_STEPS = 8
+"""Of the log posterior: a tenth of a standard error, which no prediction shows."""
 CONVERGED = 0.5
 """One standard error. A small study's allowance can end the fit before that."""
 
@@ -109,11 +110,11 @@ async def _logistic(sources: Sources, ridge: Ridge, share: float) -> Linear:
         return loss + np.sum(shrinkage * coefficients) / 2, gradient + shrinkage
 
     cost = sources.vectors(LogisticGradient(coefficients=start))
-    most, tolerance = (MOST_STEPS, 1e-14) if sources.policy.open else (MOST_ROUNDED_STEPS, CLOSE)
+    inverse = np.linalg.inv(hessian)
+    rounded = MOST_ROUNDED_STEPS, CLOSE + (classes - 1) * sources.blur(inverse)
+    most, tolerance = (MOST_STEPS, 1e-14) if sources.policy.open else rounded
     steps = min(int(sources.vector_allowance(share, reserved=True) / cost), most)
-    best, gap = await minimise(
-        objective, start, np.linalg.inv(hessian).__matmul__, steps, tolerance
-    )
+    best, gap = await minimise(objective, start, inverse.__matmul__, steps, tolerance)
     logits = best @ contrasts(classes)
     scatter = ridge.path.moments.scatter[:predictors, :predictors]
     spread = np.vdot(logits[:-1], scatter @ logits[:-1]) / sources.people / classes

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from multibrain_core.federation.roster import Part, Roster
-from multibrain_core.federation.rounds import together
+from multibrain_core.federation.rounds import stacking
 from multibrain_core.federation.sources import Sources
 from multibrain_core.methods.baselines import pooled
 from multibrain_core.methods.weighting.objective import (
@@ -19,6 +19,7 @@ from multibrain_core.methods.weighting.objective import (
     GaussianPrior,
     Objective,
     Predictor,
+    Selection,
     safe_bound,
 )
 from multibrain_core.models.linear import Linear
@@ -85,7 +86,7 @@ async def fit(sources: Sources) -> ImportanceWeighting:
     """Start from the pooled fit, and refit it with weights for each target site."""
     start = await pooled.fit(sources)
     moments = Moments.pool(await sources.by_group(SecondMoments()))
-    found = await together(
+    found = await stacking(
         _weighted(sources, target_site, moments, start) for target_site in sources.target_sites
     )
     fits = {
@@ -108,7 +109,7 @@ async def _weighted(
 
     # A target site's covariates could have levels of a few people, so the ratio sees none.
     features = sources.dimensions - sources.covariates
-    alone = Roster(groups=(), target_site=target_site)
+    alone = Roster(groups=(), target_sites=(target_site,))
     ((people, sums),) = await sources.ask(TargetSums(features=features), [alone])
     tilt = _gaussian_tilt(moments.select(list(range(features))), sums / people, people)
     power = _power(tilt.variance, sources)
@@ -122,7 +123,8 @@ async def _weighted(
         ratio = await _refined(sources, ratio, prior, np.append(sums, people), spare)
 
     predictor = Predictor.of(start, tilted, sources)
-    objective, selector = Objective(sources, target_site, prior, predictor), ratio / POWER
+    objective = Objective(Selection(sources, target_site, prior), predictor)
+    selector = ratio / POWER
 
     async def loss(coefficients: Array) -> tuple[float, Array]:
         return (await objective.prediction(selector, coefficients))[:2]

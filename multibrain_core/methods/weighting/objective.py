@@ -17,11 +17,11 @@ from multibrain_core.federation.sources import Sources
 from multibrain_core.models.linear import Linear
 from multibrain_core.numerics.design import contrasts
 from multibrain_core.numerics.moments import Moments
-from multibrain_core.statistics.gradients.logistic import LossGradient
 from multibrain_core.statistics.gradients.selector import (
     SelectorGradient,
     WeightedGradient,
 )
+from multibrain_core.statistics.sums.moments import SecondMoments
 from multibrain_core.values import Array
 
 POWER = 0.5
@@ -89,51 +89,54 @@ class Predictor(NamedTuple):
         return start.replace(weights=weights, intercept=intercept)
 
 
-@dataclass(frozen=True)
-class Objective:
-    """The losses of the selector, of the weighted predictor, and of both, for one target site."""
+class Selection(NamedTuple):
+    """The loss of the selector for one target site."""
 
     sources: Sources
     target_site: Part
     prior: GaussianPrior
-    """Of the selector."""
-    predictor: Predictor
-    effective_sizes: dict[bytes, float] = field(default_factory=dict)
-    """Of the weights of each selector that a gradient was weighted by."""
 
     @classmethod
-    async def of(
-        cls, sources: Sources, target_site: Part, moments: Moments, predictor: Predictor
-    ) -> Self:
-        """The objective for this target site.
-
-        The selector's gradient at zero gives the target site's mean, and that its prior.
-        """
+    async def of(cls, sources: Sources, target_site: Part) -> Self:
+        """The selector's gradient at zero gives the target site's mean, and that its prior."""
         # A target site's covariates could have levels of a few people, so the selector sees none.
         features = sources.dimensions - sources.covariates
         share = target_site.people / (target_site.people + sources.people)
         curvature = share * (1 - share)
-        _, gradient = await _selection(sources, target_site, np.zeros(features + 1))
+        asked: list[Any] = [
+            sources.by_group(SecondMoments()),
+            _selection(sources, target_site, np.zeros(features + 1)),
+        ]
+        groups, (_, gradient) = await together(asked)
+        moments = Moments.pool(groups)
         penalty = _selector_penalty(
             moments.scatter[:features, :features] / sources.people,
             shift=-gradient[:-1] / (curvature * (target_site.people + sources.people)),
             information=curvature * sources.people,
             bound=safe_bound(sources),
         )
-        return cls(
-            sources, target_site, GaussianPrior.of(moments, features, penalty, curvature), predictor
-        )
+        return cls(sources, target_site, GaussianPrior.of(moments, features, penalty, curvature))
 
-    @property
-    def odds(self) -> float:
-        """The target site's people over the sources', n_t/n_s."""
-        return self.target_site.people / self.sources.people
-
-    async def selection(self, selector: Array) -> tuple[float, Array]:
+    async def loss(self, selector: Array) -> tuple[float, Array]:
         """The selector's negative log posterior, and its gradient."""
         return self.prior.added(
             selector, *await _selection(self.sources, self.target_site, selector)
         )
+
+
+@dataclass(frozen=True)
+class Objective:
+    """The losses of the weighted predictor, and of it and the selector, for one target site."""
+
+    selection: Selection
+    predictor: Predictor
+    effective_sizes: dict[bytes, float] = field(default_factory=dict)
+    """Of the weights of each selector that a gradient was weighted by."""
+
+    @property
+    def odds(self) -> float:
+        """The target site's people over the sources', n_t/n_s."""
+        return self.selection.target_site.people / self.selection.sources.people
 
     async def prediction(
         self, selector: Array, coefficients: Array, joint: bool = False
@@ -142,35 +145,37 @@ class Objective:
 
         The loss is infinite where the gradients would rest on too few people.
         """
-        sources = self.sources
+        sources = self.selection.sources
         asked = WeightedGradient(
-            selector=selector,
+            selector=selector[None],
             bound=safe_bound(sources),
             power=POWER,
-            coefficients=coefficients,
+            coefficients=coefficients[None],
             joint=joint,
         )
         if (total := await sources.gradient(asked)) is None:
             return np.inf, np.zeros_like(coefficients), np.zeros_like(selector)
-        self.effective_sizes[selector.tobytes()] = total.weight**2 / total.squared_weight
-        scale = sources.people / total.weight / self.predictor.noise
-        quotient_rule = np.array([-total.loss / total.weight, 1])[: len(total.in_selector)]
-        loss, gradient = self.predictor.prior.added(
-            coefficients, scale * total.loss, scale * total.gradient
-        )
-        return loss, gradient, scale * quotient_rule @ total.in_selector
+        weight, squared_weight, loss, gradient, in_selector = (field[0] for field in total)
+        self.effective_sizes[selector.tobytes()] = weight**2 / squared_weight
+        scale = sources.people / weight / self.predictor.noise
+        quotient_rule = np.array([-loss / weight, 1])[: len(in_selector)]
+        loss, gradient = self.predictor.prior.added(coefficients, scale * loss, scale * gradient)
+        return loss, gradient, scale * quotient_rule @ in_selector
 
     async def joint(self, point: Array) -> tuple[float, Array]:
         """The loss of the third stage, and its gradient in the selector and the coefficients."""
         selector, coefficients = self.split(point)
-        terms: list[Any] = [self.selection(selector), self.prediction(selector, coefficients, True)]
+        terms: list[Any] = [
+            self.selection.loss(selector),
+            self.prediction(selector, coefficients, joint=True),
+        ]
         (selecting, own), (predicting, gradient, through_weights) = await together(terms)
         gradients = np.append(own + self.odds * through_weights, self.odds * gradient)
         return selecting + self.odds * predicting, gradients
 
     def split(self, point: Array) -> tuple[Array, Array]:
         """The selector and the predictor's coefficients, from the vector that holds both."""
-        selector, coefficients = np.split(point, [len(self.prior.precision)])
+        selector, coefficients = np.split(point, [len(self.selection.prior.precision)])
         return selector, coefficients.reshape(self.predictor.coefficients.shape)
 
 
@@ -180,10 +185,11 @@ def safe_bound(sources: Sources) -> float:
     return min(np.arccosh(np.sqrt(room)), LARGEST_BOUND)
 
 
-async def _selection(sources: Sources, target_site: Part, selector: Array) -> LossGradient:
-    log_odds = np.log(target_site.people / sources.people)
-    asked = SelectorGradient(selector=selector, bound=safe_bound(sources), log_odds=log_odds)
-    return await sources.total(asked, target_site)
+async def _selection(sources: Sources, target_site: Part, selector: Array) -> tuple[float, Array]:
+    log_odds = np.log([target_site.people / sources.people])
+    asked = SelectorGradient(selector=selector[None], bound=safe_bound(sources), log_odds=log_odds)
+    (loss,), (gradient,) = await sources.total(asked, target_site)
+    return loss, gradient
 
 
 def _selector_penalty(covariance: Array, shift: Array, information: float, bound: float) -> float:

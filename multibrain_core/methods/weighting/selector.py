@@ -15,17 +15,17 @@ Tuned on public data: some constants here were chosen with the held-out errors o
 in view. Take that to hold for each.
 """
 
-from typing import Literal, NamedTuple, Self
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
 from multibrain_core.federation.roster import Part
-from multibrain_core.federation.rounds import together
+from multibrain_core.federation.rounds import stacking, together
 from multibrain_core.federation.sources import Sources
 from multibrain_core.methods.baselines import pooled
 from multibrain_core.methods.weighting.noisy_step import noisy_steps
-from multibrain_core.methods.weighting.objective import Objective, Predictor, safe_bound
-from multibrain_core.models.linear import Linear
+from multibrain_core.methods.weighting.objective import Objective, Predictor, Selection, safe_bound
 from multibrain_core.models.per_site import FitPerSite, SiteFit
 from multibrain_core.numerics.bfgs import minimise
 from multibrain_core.numerics.moments import Moments
@@ -39,8 +39,13 @@ from multibrain_core.statistics.sums.moments import SecondMoments
 from multibrain_core.study.method_specs import MethodSpec
 from multibrain_core.values import Array
 
-MOST_STEPS = 6
-"""Evaluations in a stage. More cost rounds and vectors, and predict no better."""
+SELECTOR_STEPS, PREDICTOR_STEPS = 5, 4
+"""The most evaluations in the first stage, and in each later one, where they take two rounds.
+
+More cost rounds and vectors, and predict no better."""
+
+FEWEST_JOINT = 3
+"""Fewer evaluations of the third stage gain nothing."""
 
 
 class Reweighted(SiteFit):
@@ -79,91 +84,86 @@ class Steps(NamedTuple):
 
         The first two stages come first. A predictor's gradient is `columns` vectors.
         """
-        both = min(MOST_STEPS, int(vectors / (1 + columns)))
-        selector = min(both, int(target_site_vectors))
-        left = vectors - selector - both * columns
-        joint = min(MOST_STEPS, int(left / (3 + columns)), int(target_site_vectors) - selector)
-        return cls(selector, both, joint if joint > 1 else 0)
+        both = int(vectors / (1 + columns))
+        selector = min(both, SELECTOR_STEPS, int(target_site_vectors))
+        predictor = min(both, PREDICTOR_STEPS)
+        left = vectors - selector - predictor * columns
+        joint = min(PREDICTOR_STEPS, int(left / (3 + columns)), int(target_site_vectors) - selector)
+        return cls(selector, predictor, joint if joint >= FEWEST_JOINT else 0)
+
+
+class Selected(NamedTuple):
+    """One target site's selector after the first stage, and the steps that it may take in all."""
+
+    selection: Selection
+    selector: Array
+    steps: Steps
 
 
 async def fit(sources: Sources) -> Selector:
-    """Start from the pooled fit, and refit it with a selector for each target site."""
-    start = await pooled.fit(sources)
+    """Find the pooled fit and each target site's selector, and refit the one with the other."""
+    able = {part: steps for part in sources.target_sites if (steps := _steps(sources, part))}
+    first: list[Any] = [
+        pooled.fit(sources),
+        stacking(select(sources, part, steps) for part, steps in able.items()),
+    ]
+    start, selected = await together(first)
+    if not able or start.noise_variance == 0:
+        return Selector(linear=start, fits={})
     moments = Moments.pool(await sources.by_group(SecondMoments()))
-    if sources.noisy:
-        return Selector(linear=start, fits=await _protected(sources, moments, start))
-    found = await together(
-        _reweight(sources, target_site, moments, start) for target_site in sources.target_sites
-    )
+    predictor = Predictor.of(start, moments, sources)
+    found: Sequence[tuple[Array, float | None]]
+    if sources.noisy:  # The first stage read no label. One noisy step stands for the second.
+        selectors = np.transpose([each.selector for each in selected])
+        found = await noisy_steps(sources, selectors, predictor, moments, METHOD.noise_share)
+    else:
+        found = await stacking(_reweight(each, predictor) for each in selected)
     fits = {
-        target_site.site: one
-        for target_site, one in zip(sources.target_sites, found, strict=True)
-        if one
+        part.site: Reweighted(
+            linear=Predictor.linear(coefficients, start, sources.target),
+            effective_size=size,
+            joint=steps.joint > 0 and not sources.noisy,
+        )
+        for (part, steps), (coefficients, size) in zip(able.items(), found, strict=True)
+        if size is not None
     }
     return Selector(linear=start, fits=fits)
 
 
-def _steps(sources: Sources, target_site: Part, start: Linear) -> Steps | None:
+def _steps(sources: Sources, target_site: Part) -> Steps | None:
     """The steps for one target site, or None if the disclosure rules leave no room to move."""
     steps = Steps.within(
         sources.vector_allowance(METHOD.vectors) / len(sources.target_sites),
         sources.target_site_allowance(target_site),
         max(len(sources.target.classes) - 1, 1),
     )
-    if steps.selector < 2 or not safe_bound(sources) or start.noise_variance == 0:
+    if steps.selector < 2 or not safe_bound(sources):
         return None
     if {part.site for part in sources.parts} == {sources.coordinator} != {target_site.site}:
         return None  # The target site's gradients would be readable alone.
     return steps
 
 
-async def _protected(sources: Sources, moments: Moments, start: Linear) -> dict[str, Reweighted]:
-    """Under protection: the first stage, which reads no label, and one noisy step of the second."""
-    predictor = Predictor.of(start, moments, sources)
-
-    async def selector(target_site: Part, steps: Steps) -> Array:
-        objective = await Objective.of(sources, target_site, moments, predictor)
-        inverse = objective.prior.inverse_hessian
-        zero = np.zeros(len(inverse))
-        return (await minimise(objective.selection, zero, inverse.__matmul__, steps.selector))[0]
-
-    able = {part: s for part in sources.target_sites if (s := _steps(sources, part, start))}
-    if not able:
-        return {}
-    selectors = np.transpose(await together(map(selector, able, able.values())))
-    stepped = await noisy_steps(sources, selectors, predictor, moments, METHOD.noise_share)
-    return {
-        part.site: Reweighted(
-            linear=Predictor.linear(coefficients, start, sources.target),
-            effective_size=size,
-            joint=False,
-        )
-        for part, (coefficients, size) in zip(able, stepped, strict=True)
-    }
+async def select(sources: Sources, target_site: Part, steps: Steps) -> Selected:
+    """The first stage."""
+    selection = await Selection.of(sources, target_site)
+    inverse = selection.prior.inverse_hessian
+    zero = np.zeros(len(inverse))
+    best = await minimise(selection.loss, zero, inverse.__matmul__, steps.selector, onward=True)
+    return Selected(selection, best.point, steps)
 
 
-async def _reweight(
-    sources: Sources, target_site: Part, moments: Moments, start: Linear
-) -> Reweighted | None:
-    """The fit for one target site, or None if the disclosure rules leave no room to move."""
-    if not (steps := _steps(sources, target_site, start)):
-        return None
-    objective = await Objective.of(
-        sources, target_site, moments, Predictor.of(start, moments, sources)
-    )
-    selector, coefficients = await solve(objective, steps)
-    if (effective_size := objective.effective_sizes.get(selector.tobytes())) is None:
-        return None
-    return Reweighted(
-        linear=Predictor.linear(coefficients, start, sources.target),
-        effective_size=effective_size,
-        joint=steps.joint > 0,
-    )
+async def _reweight(selected: Selected, predictor: Predictor) -> tuple[Array, float | None]:
+    """The coefficients, and the weights' effective size unless no gradient could be had."""
+    objective = Objective(selected.selection, predictor)
+    selector, coefficients = await solve(objective, selected.selector, selected.steps)
+    return coefficients, objective.effective_sizes.get(selector.tobytes())
 
 
-async def solve(objective: Objective, steps: Steps) -> tuple[Array, Array]:
-    """The selector and the predictor's coefficients after the three stages."""
-    first, second = objective.prior.inverse_hessian, objective.predictor.prior.inverse_hessian
+async def solve(objective: Objective, selector: Array, steps: Steps) -> tuple[Array, Array]:
+    """The selector and the predictor's coefficients after the second and the third stage."""
+    first = objective.selection.prior.inverse_hessian
+    second, start = objective.predictor.prior.inverse_hessian, objective.predictor.coefficients
 
     async def weighted(coefficients: Array) -> tuple[float, Array]:
         return (await objective.prediction(selector, coefficients))[:2]
@@ -172,9 +172,9 @@ async def solve(objective: Objective, steps: Steps) -> tuple[Array, Array]:
         in_selector, in_coefficients = objective.split(gradient)
         return np.append(first @ in_selector, second @ in_coefficients / objective.odds)
 
-    zero, start = np.zeros(len(first)), objective.predictor.coefficients
-    selector, _ = await minimise(objective.selection, zero, first.__matmul__, steps.selector)
-    coefficients, _ = await minimise(weighted, start, second.__matmul__, steps.predictor)
+    coefficients, _ = await minimise(
+        weighted, start, second.__matmul__, steps.predictor, onward=True
+    )
     point = np.append(selector, coefficients)
     point, _ = await minimise(objective.joint, point, precondition, steps.joint)
     return objective.split(point)

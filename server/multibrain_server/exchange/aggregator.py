@@ -13,7 +13,7 @@ from multibrain_core import __version__
 from multibrain_core.errors import FitError, InputError, MultibrainError
 from multibrain_core.federation.plan import Plan
 from multibrain_core.federation.roster import Roster
-from multibrain_core.federation.rounds import Question
+from multibrain_core.federation.rounds import NOT_YET, Question
 from multibrain_core.privacy import fixed_point, fixed_point_voxels
 from multibrain_core.privacy.refusal import Refusal
 from multibrain_core.protocol.census import Census
@@ -116,9 +116,11 @@ class Aggregator:
         return shares
 
     def _answer(self, questions: list[Question]) -> list[Any]:
-        """Equal questions are asked once in a study, whichever methods and folds they come from."""
+        """Equal questions are asked once in a study, whichever methods and folds they come from.
+
+        Known totals are given first, so that what is asked next can still join this round.
+        """
         keys = []
-        new: dict[tuple[bytes, Roster], Request] = {}
         for question in questions:
             text, numbers = question.statistic.encode()
             if question.adjustment:
@@ -128,9 +130,13 @@ class Aggregator:
             )
             if not np.isfinite(numbers).all():
                 self._totals[key] = FitError("the fit diverged")
-            if key not in self._totals and key not in new:
-                new[key] = Request.model_validate({"index": len(new), **vars(question)})
-        shares = self.send(new.values()) if new else {}
+        if any(key in self._totals for key in keys):
+            return [self._totals.get(key, NOT_YET) for key in keys]
+        distinct = dict(zip(keys, questions, strict=True)).items()
+        new = {
+            key: Request(index=i, **vars(question)) for i, (key, question) in enumerate(distinct)
+        }
+        shares = self.send(new.values())
         for key, request in new.items():
             self._totals[key] = self._total(request, shares[request.index])
         return [self._totals[key] for key in keys]

@@ -31,7 +31,7 @@ LOGIT = -np.sqrt(2)
 
 ROUNDED = (LogisticGradient, SelectorGradient, WeightedGradient)
 
-FORM = ("bound", "log_odds", "power", "joint")
+FORM = ("bound", "power", "joint")
 """Requests that agree in these parameters have weights of the same form."""
 
 
@@ -125,9 +125,8 @@ class Equations:
         yield WeightedSums.over(self._truth, rows, projections, self._residual, not self._open)
 
     def _selector(self, releases: list[ReadableTotal]) -> Iterator[WeightedSums]:
-        asked, target_site = releases[0].statistic, releases[0].roster.target_site
+        asked, (target_site,) = releases[0].statistic, releases[0].roster.target_sites
         assert isinstance(asked, SelectorGradient)
-        assert target_site is not None
         rows = self._rows(*releases[0].parts)
         is_target_site = np.isin(rows, self._rows(target_site))[:, None]
 
@@ -168,7 +167,7 @@ class Equations:
 
 def _stack(releases: list[ReadableTotal], parameter: str) -> Array:
     """Each request's coefficients as a column, with no weight on the label."""
-    columns = [getattr(release.statistic, parameter) for release in releases]
+    columns = [getattr(release.statistic, parameter).ravel() for release in releases]
     return np.insert(np.column_stack(columns), -1, 0, axis=0)
 
 

@@ -60,7 +60,7 @@ def vectors_a_person(observed: Observed) -> float:
         sum(
             each.statistic.vectors(Sizes.of(recording.space)) / each.people
             for each in fitting
-            if part in each.parts and part != each.roster.target_site
+            if part in each.parts and part not in each.roster.target_sites
         )
         for part in recording.plan.parts
     )

@@ -63,7 +63,7 @@ async def compare(statistics: list[EmbeddingDistance], plan: Plan) -> SiteDiffer
         return None
     rosters = {site: Roster(groups=plan.groups, site=site) for site in plan.sites(plan.everyone)}
     sources = len(rosters)
-    rosters |= {p.site: Roster(groups=(), target_site=p) for p in plan.parts if p.group is None}
+    rosters |= {p.site: Roster(groups=(), target_sites=(p,)) for p in plan.parts if p.group is None}
     people = np.array([plan.people(roster) for roster in rosters.values()], dtype=float)
     # A lone source has no others to differ from.
     shown = list(rosters)[1:] if sources == 1 else list(rosters)
