@@ -6,6 +6,7 @@ import numpy as np
 
 from multibrain_core.privacy.policy import Policy
 from multibrain_core.privacy.relations import simple_relations
+from multibrain_core.quantiles import low_median, median, quantile
 from multibrain_core.values import Array, Mask
 
 FEWEST_TO_JUDGE = 5
@@ -23,7 +24,7 @@ MOST_NOVELTY = 2
 
 def count_varying(rows: Array) -> Array:
     """For each column, how many values differ from its median: few, if it is nearly constant."""
-    return np.sum(rows != np.quantile(rows, 0.5, axis=0, method="lower"), axis=0).astype(float)
+    return np.count_nonzero(rows != low_median(rows), axis=0).astype(float)
 
 
 def count_apart(indicators: Array) -> Array:
@@ -47,12 +48,12 @@ def is_flat(rows: Array, a_few: float) -> Mask:
 def steadied(rows: Array, policy: Policy) -> Array:
     """A target site's columns, which no screening has seen, with the nearly constant made so."""
     flat = count_varying(rows) < policy.a_few(len(rows))
-    return np.where(flat, np.quantile(rows, 0.5, axis=0, method="lower"), rows)
+    return np.where(flat, low_median(rows), rows)
 
 
 def extremity(rows: Array) -> Array:
     """For each column, how many other people's squared deviations its largest is worth."""
-    squares = np.sort((rows - np.median(rows, axis=0)) ** 2, axis=0)
+    squares = np.sort((rows - median(rows)) ** 2, axis=0)
     others = np.mean(squares[:-1], axis=0)
     return np.divide(squares[-1], others, out=np.zeros_like(others), where=others > 0)
 
@@ -67,11 +68,12 @@ def influence(rows: Array) -> Array:
 
     What is a person's own, such as an artefact, is what the others' rows cannot explain.
     """
-    deviations = rows - np.median(rows, axis=0)
+    deviations = rows - median(rows)
     spread = np.sqrt(np.mean(np.square(deviations), axis=0))
-    typical = np.quantile(np.abs(deviations), 0.75, axis=0)
+    typical = quantile(np.abs(deviations), 0.75)
     deviations /= np.where(spread > 0, np.maximum(typical, spread / 4), 1)
-    products = deviations.astype(float) @ deviations.T
+    deviations = deviations.astype(float, copy=False)
+    products = deviations @ deviations.T
     if not (ridge := 1e-3 * np.median(np.diag(products))):
         return np.ones(len(rows))
     own = 1 / np.diag(np.linalg.inv(products + ridge * np.eye(len(rows))))

@@ -47,12 +47,15 @@ def unlike_the_rest(values: Array) -> tuple[Mask, Mask]:
         return np.zeros(len(values), dtype=bool), np.zeros(len(values), dtype=bool)
     sizes = np.abs(values)
     with np.errstate(all="ignore"):
-        logs = np.log(np.maximum(sizes / _quantile(sizes, 0.5), SMALLEST))
-        quartiles = np.column_stack([_quantile(logs.T, share) for share in (0.25, 0.75)])
-        factor, rarity = np.exp(np.abs(quartiles - _quantile(quartiles, 0.5))), _distance(quartiles)
+        usual, upper = _quantiles(sizes, 0.5, 0.75)
+        logs = np.log(np.maximum(sizes / usual, SMALLEST))
+        quartiles = _quantiles(logs.T, 0.25, 0.75).T
+        factor, rarity = np.exp(np.abs(quartiles - _median(quartiles))), _distance(quartiles)
+        absurd = sizes > ABSURD * upper
+        some = absurd.any(axis=0)
         # Positive measures have long upper tails, which their logarithms have not.
-        distance = _distance(np.where(_quantile(values, 0.1) > 0, logs, values))
-    absurd = (distance > FAR) & (sizes > ABSURD * _quantile(sizes, 0.75))
+        positive = _quantiles(values[:, some], 0.1) > 0
+        absurd[:, some] &= _distance(np.where(positive, logs[:, some], values[:, some])) > FAR
     factor /= 1 if values.shape[1] >= FEW_FEATURES else 2
     gross = absurd.any(axis=1) | ((factor > FACTOR) & (rarity > RARE)).any(axis=1)
     gross |= values.shape[1] >= MANY_FEATURES and _lacks_anatomy(values)
@@ -62,7 +65,7 @@ def unlike_the_rest(values: Array) -> tuple[Mask, Mask]:
 
 def _lacks_anatomy(values: Array) -> Mask:
     """Which rows hardly correlate with the median row, where all others do."""
-    pattern = (median := _quantile(values, 0.5)) - median.mean()
+    pattern = (median := _median(values)) - median.mean()
     centred = np.nan_to_num(values - np.nanmean(values, axis=1, keepdims=True))
     lengths = np.maximum(np.linalg.norm(centred, axis=1), np.finfo(float).tiny)
     likeness = centred @ pattern / lengths
@@ -78,12 +81,16 @@ def _mostly_measured(values: Array) -> Mask:
 
 def _distance(values: Array) -> Array:
     """Robust standard deviations from each column's median, or NaN where it hardly varies."""
-    deviations = np.abs(values - _quantile(values, 0.5))
-    scale = _quantile(deviations, 0.75) / QUARTILE_DEVIATION
+    deviations = np.abs(values - _median(values))
+    scale = _quantiles(deviations, 0.75) / QUARTILE_DEVIATION
     return deviations / np.where(scale > 0, scale, np.nan)
 
 
-def _quantile(values: Array, share: float) -> Array:
-    """Of each column, without its NaN. NumPy's own goes through the columns one at a time."""
-    places = share * (np.count_nonzero(~np.isnan(values), axis=0) - 1)
-    return np.sort(values, axis=0)[places.round().astype(int), np.arange(values.shape[1])]
+def _median(values: Array) -> Array:
+    return np.asarray(_quantiles(values, 0.5)[0])
+
+
+def _quantiles(values: Array, *shares: float) -> Array:
+    """(shares, columns), without any NaN. NumPy's own goes through the columns one at a time."""
+    places = np.outer(shares, np.count_nonzero(~np.isnan(values), axis=0) - 1)
+    return np.take_along_axis(np.sort(values, axis=0), places.round().astype(int), axis=0)

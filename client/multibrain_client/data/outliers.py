@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from multibrain_core.data.feature_space import Space
 from multibrain_core.errors import listed
+from multibrain_core.quantiles import median
 from multibrain_core.values import Array, Mask
 
 FAR = 4
@@ -26,9 +27,9 @@ def failed(columns: Array, space: Space) -> Mask:
 def outlying(columns: Array, space: Space) -> Mask:
     """Cells far from both the sources and the rest of their site."""
     standard = _standard(columns, space)
-    if not len(standard):
-        return standard > OUTLIER
-    return np.minimum(np.abs(standard), np.abs(standard - np.median(standard, axis=0))) > OUTLIER
+    if not (far := np.abs(standard) > OUTLIER).any():
+        return far
+    return far & (np.abs(standard - median(standard)) > OUTLIER)
 
 
 def without_outliers(columns: Array, space: Space) -> Array:
@@ -39,7 +40,7 @@ def without_outliers(columns: Array, space: Space) -> Array:
     columns = np.where(failed(columns, space), space.centre, columns)
     if not (cells := outlying(columns, space)).any():
         return columns
-    return np.where(cells, np.median(columns, axis=0), columns)
+    return np.where(cells, median(columns), columns)
 
 
 def remarks(columns: Array, space: Space, subjects: NDArray[np.object_], cells: Mask) -> list[str]:
@@ -56,7 +57,7 @@ def remarks(columns: Array, space: Space, subjects: NDArray[np.object_], cells: 
             f"{far} of {len(columns)} subjects lie outside the sources' range in over a tenth of "
             "their values. Their predictions are extrapolations."
         )
-    if len(columns) and (shifted := np.abs(np.median(standard, axis=0)) > FAR).any():
+    if len(columns) and (shifted := np.abs(median(standard)) > FAR).any():
         found.append(f"Most values of {listed(names[shifted])} lie outside the sources' range.")
     return found
 

@@ -55,7 +55,7 @@ class Measurements(Value):
         means = np.nansum(values, axis=0) / np.sum(~missing, axis=0).clip(1)
         return cls(
             ids=tuple(digest(secret, "subject", each.encode()) for each in members.subjects),
-            names=tuple(table),
+            names=tuple(table.columns.tolist()),
             features=features.shape[1],
             filled=np.where(missing, means, values),
             missing=missing,
@@ -71,7 +71,9 @@ class Measurements(Value):
 
     def only(self, features: Iterable[str], rows: Mask) -> "Measurements":
         """The same without any other features or people."""
-        kept = np.isin(self.names, list(features)) | (np.arange(len(self.names)) >= self.features)
+        wanted = set(features)
+        kept = np.array([name in wanted for name in self.names], dtype=bool)
+        kept[self.features :] = True
         return Measurements(
             ids=tuple(compress(self.ids, rows)),
             names=tuple(compress(self.names, kept)),
