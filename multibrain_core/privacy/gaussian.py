@@ -44,11 +44,12 @@ def best_guess(mu: float) -> float:
     return float(ndtr(mu / 2))
 
 
-def in_steps(vector: Array, bound: float) -> Array:
-    """One person's vector, clipped to the bound, as whole steps. Its norm is at most `GRID`."""
-    steps = np.nan_to_num(vector / bound).clip(-1e100, 1e100) * GRID
-    room = GRID - np.sqrt(steps.size) / 2  # Rounding adds at most the rest.
-    return np.rint(steps * (room / max(np.linalg.norm(steps), room)))
+def in_steps(vectors: Array, bound: float) -> Array:
+    """Each person's vector, clipped to the bound, as whole steps. Its norm is at most `GRID`."""
+    steps = np.nan_to_num(vectors.reshape(len(vectors), -1) / bound).clip(-1e100, 1e100) * GRID
+    room = GRID - np.sqrt(steps.shape[1]) / 2  # Rounding adds at most the rest.
+    lengths = np.linalg.norm(steps, axis=1, keepdims=True)
+    return np.rint(steps * (room / np.maximum(lengths, room))).reshape(vectors.shape)
 
 
 def share_deviation(mu: float, sites: int) -> float:

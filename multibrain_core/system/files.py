@@ -6,12 +6,20 @@ import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from io import StringIO
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile, mkstemp
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
+from pydantic_core import to_json
+
 from multibrain_core.errors import StorageError
+
+if TYPE_CHECKING:
+    from multibrain_core.values import Array
+
+_FORMULA = re.compile(r"(?![-+]?[\d.]+$)[-=+@\t\r]")
 
 
 @contextmanager
@@ -31,16 +39,23 @@ def probe(folder: Path) -> None:
         file.write(b"\0")
 
 
-def write_whole(path: Path, content: bytes) -> None:
-    """Write a file so that it holds either all of `content` or what it held before."""
+@contextmanager
+def _whole(path: Path) -> Iterator[Path]:
+    """Where to write a file that takes this one's place once it is complete."""
     partial = path.with_name(f".{path.name}.partial")
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            partial.write_bytes(content)
+            yield partial
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Write a file so that it holds either all of `content` or what it held before."""
+    with _whole(path) as partial:
+        partial.write_bytes(content)
 
 
 def files_in(folder: Path) -> dict[Path, Path]:
@@ -74,17 +89,32 @@ def folder_name(site: str) -> str:
     return "%2E" + name[1:] if name.startswith(".") else name
 
 
-def write_table(path: Path, header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
-    """Write a CSV file whole, with no cell that a spreadsheet would run as a formula."""
-    text = StringIO()
-    csv.writer(text).writerows(map(_as_text, row) for row in (header, *rows))
-    write_whole(path, text.getvalue().encode())
+def write_table(
+    path: Path,
+    header: Iterable[str],
+    rows: Iterable[Iterable[object]],
+    numbers: "Array | None" = None,
+) -> None:
+    """Write a CSV file whole, with no cell that a spreadsheet would run as a formula.
+
+    Each row goes on with its row of any `numbers`, in which NaN is an empty cell.
+    """
+    lines = (list(map(_as_text, row)) for row in rows)
+    if numbers is not None and numbers.shape[1]:
+        lines = (own + _as_cells(more) for own, more in zip(lines, numbers, strict=True))
+    with _whole(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows(chain([map(_as_text, header)], lines))
 
 
 def _as_text(cell: object) -> object:
     """Keep a spreadsheet from running text as a formula. A plain number, as in -1, is none."""
-    is_formula = isinstance(cell, str) and re.match(r"(?![-+]?[\d.]+$)[-=+@\t\r]", cell)
-    return f"'{cell}" if is_formula else cell
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def _as_cells(numbers: "Array") -> list[Any]:
+    """The shortest exact digits, as `repr` gives them, in a fifth of its time."""
+    text = to_json(numbers.tolist()).decode()[1:-1]
+    return text.replace("NaN", "").replace("Infinity", "inf").split(",")
 
 
 def write_private(path: Path, content: bytes) -> None:

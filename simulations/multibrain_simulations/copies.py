@@ -40,6 +40,9 @@ def _contents(site: Records) -> Iterator[tuple[str, object, bool]]:
         for subject, scan in zip(site.target.index, site.scans.scans, strict=True):
             yield subject, tuple(each.checksum for each in scan.maps), True
         return
-    for subject, row in zip(site.target.index, site.features.to_numpy(), strict=True):
-        if values := len(np.unique(row[~np.isnan(row)])):
-            yield subject, hash(row.tobytes()), values >= FEWEST_VALUES
+    rows = site.features.to_numpy()
+    ordered = np.sort(rows, axis=1)
+    values = np.sum(ordered[:, 1:] > ordered[:, :-1], axis=1) + ~np.isnan(rows).all(axis=1)
+    for subject, row, different in zip(site.target.index.tolist(), rows, values, strict=True):
+        if different:
+            yield subject, hash(row.tobytes()), different >= FEWEST_VALUES

@@ -2,6 +2,9 @@
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+MOST_LINES = 2000
+"""Of a table of people. The CSV file beside the page has them all."""
+
 _PAGES = Environment(
     loader=PackageLoader(__name__, "."),
     autoescape=True,

@@ -49,10 +49,10 @@ def write_exports(
     for result in results:
         for name, columns, values in _tables(records, result, wanted):
             shown = ~np.isnan(values).all(axis=1)
-            cells = np.where(np.isnan(values), None, values)[shown]  # type: ignore[call-overload]
             keys = [result.subjects, np.array(result.sessions)][: 2 if result.sessions else 1]
-            rows = np.column_stack([*(key[shown] for key in keys), cells]).tolist()
-            write_table(folder / name, [*("subject", "session")[: len(keys)], *columns], rows)
+            header = [*("subject", "session")[: len(keys)], *columns]
+            rows = zip(*(key[shown] for key in keys), strict=True)
+            write_table(folder / name, header, rows, values[shown])
             unit = "scans" if result.sessions else "subjects"
             count = f"{name} holds {shown.sum()} of {len(values)} {unit}."
             notes.append(count + CAVEATS.get(name, ""))

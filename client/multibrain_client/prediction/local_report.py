@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from multibrain_client.data.records import Records
-from multibrain_client.pages import render
+from multibrain_client.pages import MOST_LINES, render
 from multibrain_client.prediction.predicting import PredictionRows
 from multibrain_core.study.schema import Study
 
@@ -64,7 +64,10 @@ def local_report(
         if classes
         else f"From {_number(low)} to {_number(high)}",
         tables={
-            heading: list(map(line, rows.subjects, rows.predictions.tolist()))
+            heading: (
+                list(map(line, rows.subjects, rows.predictions[:MOST_LINES].tolist())),
+                len(rows.predictions),
+            )
             for heading, rows in tables.items()
         },
     )

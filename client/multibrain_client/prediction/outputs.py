@@ -1,6 +1,7 @@
 """The results that a site writes for itself."""
 
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -22,20 +23,22 @@ def write_predictions(path: Path, methods: list[PredictionRows], classes: tuple[
 
 def tabulate(
     methods: list[PredictionRows], classes: tuple[str, ...]
-) -> tuple[list[str], list[list[str | float]]]:
+) -> tuple[list[str], Iterator[tuple[object, ...]]]:
     """The header and lines of a table of predictions, a line a subject and method."""
     spread = [f"p_{name}" for name in classes] or ["lower", "upper"]
     header = ["subject", "method", "prediction", *spread]
     if any(rows.unadapted is not None for rows in methods):
         header += [f"unadapted_{name}" for name in classes]
     header += dict.fromkeys(name for rows in methods for name in rows.marks)
-    lines: list[list[str | float]] = []
-    for method, subjects, predictions, unadapted, marks in methods:
-        numbers = predictions if unadapted is None else np.hstack([predictions, unadapted])
-        for subject, row, *own in zip(subjects, numbers.tolist(), *marks.values(), strict=True):
-            choice = [classes[np.argmax(row[: len(classes)])]] if classes else []
-            lines.append([subject, method, *choice, *row, *own])
-    return header, lines
+    return header, chain.from_iterable(_lines(rows, classes) for rows in methods)
+
+
+def _lines(rows: PredictionRows, classes: tuple[str, ...]) -> Iterator[tuple[object, ...]]:
+    method, subjects, predictions, unadapted, marks = rows
+    choice = [np.array(classes, object)[predictions.argmax(axis=1)]] if classes else []
+    numbers = predictions if unadapted is None else np.hstack([predictions, unadapted])
+    columns = [method] * len(numbers), *choice, *numbers.T.tolist(), *marks.values()
+    return zip(subjects, *columns, strict=True)
 
 
 def write_results(

@@ -2,9 +2,11 @@
 
 from abc import abstractmethod
 from functools import reduce
+from itertools import islice
 from operator import add
 from typing import Any, NamedTuple, final
 
+import numpy as np
 from pydantic import Field, PositiveFloat
 
 from multibrain_core.data.sample import Subjects, Target
@@ -12,6 +14,9 @@ from multibrain_core.privacy.gaussian import in_steps
 from multibrain_core.statistics.base import Statistic
 from multibrain_core.study.schema import Study
 from multibrain_core.values import Array
+
+BLOCK = 256
+"""People whose vectors are held at a time."""
 
 
 class SumInSteps(NamedTuple):
@@ -51,4 +56,5 @@ class Protected(Statistic[SumInSteps]):
     def compute(self, sample: Subjects) -> SumInSteps:
         people = zip(self.known(sample.without_target()), sample.y[:, None], strict=True)
         vectors = (self.contribution(known, y.copy(), sample.target) for known, y in people)
-        return SumInSteps(reduce(add, (in_steps(each, self.bound) for each in vectors)))
+        blocks = (np.array([*islice(vectors, BLOCK)]) for _ in range(0, len(sample), BLOCK))
+        return SumInSteps(reduce(add, (in_steps(each, self.bound).sum(axis=0) for each in blocks)))

@@ -70,7 +70,7 @@ def equations(recording: Recording, states: dict[str, ScaledState]) -> tuple[Arr
             places = first[site] + np.flatnonzero(rows)
             for place, known in zip(places, statistic.known(own.without_target()), strict=True):
                 each = (statistic.contribution(known, np.array([y]), own.target) for y in (0, 1))
-                control, patient = (in_steps(vector, statistic.bound).ravel() for vector in each)
+                control, patient = in_steps(np.array([*each]), statistic.bound).reshape(2, -1)
                 block[:, place], total = patient - control, total - control
         deviation = share_deviation(statistic.mu, len(sites)) * np.sqrt(len(sites))
         blocks.append(block / deviation)

@@ -74,6 +74,5 @@ def _write(path: Path, records: Records, columns: list[str], values: Array) -> N
     place = {scan: number for number, scan in enumerate(records.order)}
     ids = 2 if any(records.sessions) else 1
     rows = sorted(range(len(scans)), key=lambda row: place.get(scans[row], len(place)))
-    cells = np.where(np.isnan(values), None, values)  # type: ignore[call-overload]
     header = [*("subject", "session")[:ids], *columns]
-    write_table(path, header, ([*scans[row][:ids], *cells[row]] for row in rows))
+    write_table(path, header, (scans[row][:ids] for row in rows), values[rows])

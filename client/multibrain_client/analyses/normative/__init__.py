@@ -10,7 +10,7 @@ from multibrain_client.analyses.normative.person import person_page
 from multibrain_client.analyses.normative.scoring import Scorer
 from multibrain_client.data.columns import check_units
 from multibrain_client.data.observations import in_reference
-from multibrain_client.pages import render
+from multibrain_client.pages import MOST_LINES, render
 from multibrain_client.prediction.offline import PredictionFiles
 from multibrain_client.preparation.scaled import ScaledState
 from multibrain_client.reading import read_site
@@ -35,12 +35,12 @@ def take(step: FittedNorm, state: ScaledState, folder: Path) -> None:
     names = "deviations.csv", "centiles.csv", "changes.csv", "deviations"
     scores = SiteScores.written(scorer, ScoreFiles._make(map(folder.joinpath, names)))
     scorer.file.save(folder / "models" / "normative.npz")
-    rows = scores.furthest_first()
+    rows, scans = scores.furthest_first()[:MOST_LINES], scorer.scorable.sum()
     lines = zip(
         scan_names(scorer, rows), scores.calibrates[rows], *scores.outside[rows].T, strict=True
     )
     notes = [*records.notes, *scores.notes()]
-    page = render("deviations.html", site=records.site, notes=notes, lines=lines)
+    page = render("deviations.html", site=records.site, notes=notes, lines=[*lines], scans=scans)
     write_whole(folder / "report.html", page.encode())
 
 

@@ -168,6 +168,4 @@ def _save_maps(scorer: Scorer, rows: Indices, values: Array, folder: Path, kind:
 
 
 def _write(path: Path, ids: dict[str, Iterable[str]], names: list[str], values: Array) -> None:
-    cells = (["" if v != v else v for v in row.round(4).tolist()] for row in values)
-    rows = ([*map(str, own), *row] for *own, row in zip(*ids.values(), cells, strict=True))
-    write_table(path, [*ids, *names], rows)
+    write_table(path, [*ids, *names], zip(*ids.values(), strict=True), values.round(4))
