@@ -15,13 +15,13 @@ class Share(Value):
     """A vector if plain, and a matrix of fixed-point limbs if masked."""
 
 
-class VoxelShare(Value):
-    """A site's part of a total over a block of voxels."""
+class WordShare(Value):
+    """A site's part of a total that travels as machine words."""
 
     words: VoxelArray
 
 
-Answer = Share | VoxelShare | Refusal
+Answer = Share | WordShare | Refusal
 
 
 class Reply(Value):

@@ -5,7 +5,7 @@ from enum import IntEnum, auto
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
-from pydantic import model_validator
+from pydantic import PositiveFloat, model_validator
 
 from multibrain_core.data.sample import MemberSample, Reads
 from multibrain_core.statistics.releases import Releases, Sizes, Vectors
@@ -143,6 +143,15 @@ class Stack(Statistic[Total]):
         for field, values in zip(fields, own, strict=True):
             field[[layer]] = values
         return self.total._make(fields)
+
+
+class InWords(Statistic[Total]):
+    """A statistic whose result is one long array of a known size, and travels as machine words."""
+
+    word: ClassVar[type[np.signedinteger]] = np.int32
+
+    limit: PositiveFloat
+    """On the size of any site's numbers. It sets the step between two words."""
 
 
 class Gradient(Statistic[Total]):

@@ -18,11 +18,12 @@ from multibrain_core.data.feature_space import Space
 from multibrain_core.errors import MultibrainError
 from multibrain_core.federation.plan import Plan
 from multibrain_core.federation.roster import Part, Roster
-from multibrain_core.privacy import fixed_point
+from multibrain_core.privacy import fixed_point, machine_words
+from multibrain_core.privacy.refusal import Refusal
 from multibrain_core.protocol.census import Census
 from multibrain_core.protocol.messages import Planned, Request, Round, Scaled
-from multibrain_core.protocol.replies import Answer, Reply, Share
-from multibrain_core.statistics.base import Stack, Statistic
+from multibrain_core.protocol.replies import Answer, Reply
+from multibrain_core.statistics.base import InWords, Statistic
 from multibrain_core.study.schema import Study
 from multibrain_core.values import Array
 from multibrain_server.analyses.prediction.results import PredictionResults
@@ -150,27 +151,26 @@ def _payload(message: Message) -> bytes:
 
 def _read(request: Request, plan: Plan, answers: dict[str, Answer]) -> Iterator[ReadableTotal]:
     """A share that decodes to numbers within the sites' limit has no mask, whatever its form."""
-    shares = {site: share for site, share in answers.items() if isinstance(share, Share)}
+    shares = {site: share for site, share in answers.items() if not isinstance(share, Refusal)}
     rings = [list(shares)] if len(shares) == len(answers) > 1 else []
     for ring in rings + [[site] for site in shares]:
-        terms = [shares[site].numbers for site in ring]
-        numbers = fixed_point.total(terms) if terms[0].ndim == 2 else np.sum(terms, axis=0)
-        if numbers.size and np.all(np.abs(numbers) < fixed_point.LIMIT):
+        if fields := _decoded(request.statistic, [shares[site] for site in ring], len(answers)):
             parts = tuple(part for part in plan.members(request.roster) if part.site in ring)
-            total = request.statistic.total._make(_fields(numbers, shares[ring[0]].shapes))
-            yield from _layers(ReadableTotal(request.statistic, request.roster, parts, total))
+            total = request.statistic.total._make(fields)
+            yield ReadableTotal(request.statistic, request.roster, parts, total)
 
 
-def _layers(whole: ReadableTotal) -> Iterator[ReadableTotal]:
-    """Each layer of a stack is a total of its own, over the sources and one target site at most."""
-    if not isinstance(whole.statistic, Stack):
-        yield whole
-        return
-    for layer in range(whole.statistic.layers):
-        roster = whole.roster.replace(target_sites=whole.roster.target_sites[layer : layer + 1])
-        total = whole.total._make(field[layer] for field in whole.total)
-        parts = tuple(filter(roster.holds, whole.parts))
-        yield ReadableTotal(whole.statistic.layer(layer), roster, parts, total)
+def _decoded(statistic: Statistic[Any], shares: list[Any], sites: int) -> list[Array]:
+    """The fields of the shares' sum, or none if it is noise."""
+    if isinstance(statistic, InWords):
+        terms = [share.words for share in shares]
+        terms += [np.zeros_like(terms[0])] * (sites - len(terms))
+        numbers = machine_words.total(terms, statistic.limit)
+        return [numbers] if np.all(np.abs(numbers) < statistic.limit * len(shares)) else []
+    terms = [share.numbers for share in shares]
+    numbers = fixed_point.total(terms) if terms[0].ndim == 2 else np.sum(terms, axis=0)
+    readable = numbers.size and np.all(np.abs(numbers) < fixed_point.LIMIT)
+    return list(_fields(numbers, shares[0].shapes)) if readable else []
 
 
 def _fields(numbers: Array, shapes: tuple[tuple[int, ...], ...]) -> Iterator[Array]:

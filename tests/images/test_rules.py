@@ -18,7 +18,7 @@ from multibrain_core.federation.roster import Roster
 from multibrain_core.images.basis_file import read_basis
 from multibrain_core.images.blocks import BasisBlock, VoxelBlock, VoxelRange, places
 from multibrain_core.images.mask_atlas import Template
-from multibrain_core.privacy import fixed_point_voxels
+from multibrain_core.privacy import machine_words
 from multibrain_core.privacy.identifying_columns import is_flat
 from multibrain_core.privacy.policy import Policy
 from multibrain_core.protocol.messages import NextBlock, Request, Scaled
@@ -56,18 +56,14 @@ def begun(tmp_path):
     arrays(float, (3, 20), elements=st.floats(-99.9, 99.9)), st.sampled_from([np.int32, np.int64])
 )
 def test_words_add_up_to_within_their_steps(terms, word):
-    total = fixed_point_voxels.total(
-        [fixed_point_voxels.encode(term, word, 100, 3) for term in terms], 100
-    )
-    np.testing.assert_allclose(
-        total, terms.sum(axis=0), 1e-7, 3 * fixed_point_voxels.step(word, 100, 3)
-    )
+    total = machine_words.total([machine_words.encode(term, word, 100, 3) for term in terms], 100)
+    np.testing.assert_allclose(total, terms.sum(axis=0), 1e-7, 3 * machine_words.step(word, 100, 3))
 
 
 @pytest.mark.parametrize("number", [100, -100, np.nan])
 def test_a_word_never_wraps_around_unnoticed(number):
     with pytest.raises(OverflowError):
-        fixed_point_voxels.encode(np.array([0.0, number]), np.int32, 100, 3)
+        machine_words.encode(np.array([0.0, number]), np.int32, 100, 3)
 
 
 @pytest.mark.parametrize("people", [10, 11, 21, 40])
@@ -163,7 +159,7 @@ def test_a_sites_share_looks_random_and_only_the_total_is_its_sum(begun):
         assert np.mean(share.words < 0) == pytest.approx(0.5, abs=0.05)
         assert not np.any(share.words == again[site].words)
     rows = np.vstack(list(Imaged.of().rows.values()))[:, SMALL.inside].astype(float)
-    total = fixed_point_voxels.total([share.words for share in shares.values()], statistic.limit)
+    total = machine_words.total([share.words for share in shares.values()], statistic.limit)
     np.testing.assert_allclose(total, [rows.sum(axis=0), np.sum(rows**2, axis=0)], rtol=1e-6)
 
 

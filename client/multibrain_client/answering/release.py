@@ -25,14 +25,13 @@ from multibrain_client.preparation.planned import PlannedState
 from multibrain_client.preparation.scaled import ScaledState
 from multibrain_core.data.sample import ImageSample, Sample, Subjects
 from multibrain_core.federation.plan import Peer, Plan
-from multibrain_core.privacy import fixed_point, fixed_point_voxels
+from multibrain_core.privacy import fixed_point, machine_words
 from multibrain_core.privacy.refusal import Concern, Refusal, RefusedError, require
 from multibrain_core.protocol.census import Census, Standing
 from multibrain_core.protocol.enrolment import study_name
 from multibrain_core.protocol.messages import Closing, Planned, Rehearsal, Request, Round, Update
-from multibrain_core.protocol.replies import Answer, Reply, Share, VoxelShare
-from multibrain_core.statistics.base import Stage, Statistic
-from multibrain_core.statistics.preparation.voxels import OverBlock
+from multibrain_core.protocol.replies import Answer, Reply, Share, WordShare
+from multibrain_core.statistics.base import InWords, Stage, Statistic
 from multibrain_core.statistics.releases import Releases, is_whole
 from multibrain_core.values import Mask
 
@@ -170,7 +169,7 @@ class Outlet:
 
     def _release(
         self, request: Request, number: int, state: State, own: dict[int | None, Subjects]
-    ) -> tuple[Share | VoxelShare, LoggedRelease]:
+    ) -> tuple[Share | WordShare, LoggedRelease]:
         statistic, roster, plan = request.statistic, request.roster, state.placement.plan
         require(own, Refusal.OUTSIDE, "the roster does not include this site")
         sizes = state.sizes(people := sum(map(len, own.values())))
@@ -181,8 +180,8 @@ class Outlet:
         ]
         ring, label = plan.sites(roster), f"{number}/{request.index}".encode()
         masked = len(ring) > 1 and self._policy.secure_aggregation
-        share: Share | VoxelShare
-        if isinstance(statistic, OverBlock):
+        share: Share | WordShare
+        if isinstance(statistic, InWords):
             share = _as_words(statistic, results[0], len(ring))
             count = share.words.size
             if masked:
@@ -226,9 +225,9 @@ def _as_share(results: list[Any], releases: Releases) -> Share:
     return Share(shapes=tuple(field.shape for field in fields), whole=whole, numbers=numbers)
 
 
-def _as_words(statistic: OverBlock, result: Any, sites: int) -> VoxelShare:
+def _as_words(statistic: InWords[Any], result: Any, sites: int) -> WordShare:
     try:
-        words = fixed_point_voxels.encode(result.rows, statistic.word, statistic.limit, sites)
+        words = machine_words.encode(result[0], statistic.word, statistic.limit, sites)
     except OverflowError as error:
         raise RefusedError(Refusal.OVERFLOW, str(error)) from error
-    return VoxelShare(words=words)
+    return WordShare(words=words)

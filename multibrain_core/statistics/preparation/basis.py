@@ -2,11 +2,12 @@
 
 from typing import Literal, NamedTuple
 
+import numpy as np
 from pydantic import PositiveInt
 
 from multibrain_core.data.sample import MemberSample, Reads
 from multibrain_core.privacy.identifying_columns import MANY, influence
-from multibrain_core.statistics.base import Reach, Stage, Statistic
+from multibrain_core.statistics.base import InWords, Reach, Stage
 from multibrain_core.statistics.releases import Releases, Sizes, Vectors
 from multibrain_core.study.schema import Study
 from multibrain_core.values import Array
@@ -19,13 +20,14 @@ class BasisVectors(NamedTuple):
     """(features, vectors)."""
 
 
-class OverFeatures(Statistic[BasisVectors]):
+class OverFeatures(InWords[BasisVectors]):
     """A total of the standardised features, from which their basis is made."""
 
     total = BasisVectors
     reach = Reach.EVERYONE
     stage = Stage.REDUCING
     reads = Reads.FEATURES
+    word = np.int64
 
     features: PositiveInt
     """The features are this many of the first columns."""

@@ -4,14 +4,14 @@ None of them sees a label. They are long, so they travel as words of 32 or 64 bi
 """
 
 from abc import abstractmethod
-from typing import ClassVar, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
 from multibrain_core.data.sample import ImageSample, Reads
 from multibrain_core.images.blocks import VoxelBlock, VoxelRange
-from multibrain_core.statistics.base import PREDICTORS, Reach, Stage, Statistic, Total
+from multibrain_core.statistics.base import PREDICTORS, InWords, Reach, Stage, Statistic, Total
 from multibrain_core.statistics.releases import Flags, Matrix, PerColumn, Releases, Sizes, Vectors
 from multibrain_core.study.schema import Study
 from multibrain_core.values import Array, VoxelArray
@@ -39,13 +39,8 @@ class OverImages(Statistic[Total]):
         )
 
 
-class OverBlock(OverImages[VoxelRows]):
-    """A total for one block of voxels, which travels as machine words."""
-
-    word: ClassVar[type[np.signedinteger]] = np.int32
-
-    limit: PositiveFloat
-    """On the size of any site's numbers. It sets the step between two words."""
+class OverBlock(OverImages[VoxelRows], InWords[VoxelRows]):
+    """A total for one block of voxels."""
 
 
 class VoxelScreening(OverBlock):

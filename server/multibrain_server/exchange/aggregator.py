@@ -14,13 +14,12 @@ from multibrain_core.errors import FitError, InputError, MultibrainError
 from multibrain_core.federation.plan import Plan
 from multibrain_core.federation.roster import Roster
 from multibrain_core.federation.rounds import NOT_YET, Question
-from multibrain_core.privacy import fixed_point, fixed_point_voxels
+from multibrain_core.privacy import fixed_point, machine_words
 from multibrain_core.privacy.refusal import Refusal
 from multibrain_core.protocol.census import Census
 from multibrain_core.protocol.messages import Opening, Planned, Request, Round, Scaled, Update
 from multibrain_core.protocol.replies import Answer, Reply
-from multibrain_core.statistics.base import Statistic
-from multibrain_core.statistics.preparation.voxels import OverBlock
+from multibrain_core.statistics.base import InWords, Statistic
 from multibrain_core.study.schema import Study
 from multibrain_server.exchange.flower_link import FlowerLink, SiteRefusedError
 
@@ -172,9 +171,9 @@ class Aggregator:
 
 
 def _add_up(statistic: Statistic[Any], shares: list[Any]) -> Any:
-    if isinstance(statistic, OverBlock):
+    if isinstance(statistic, InWords):
         return statistic.total(
-            fixed_point_voxels.total([share.words for share in shares], statistic.limit)
+            machine_words.total([share.words for share in shares], statistic.limit)
         )
     terms = [share.numbers for share in shares]
     numbers = fixed_point.total(terms) if terms[0].ndim == 2 else np.sum(terms, axis=0)

@@ -6,7 +6,7 @@ sketch the features' range, the other half apply the covariance to that sketch, 
 the leading eigenvectors of the Nyström approximation that the two give.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,12 @@ from multibrain_core.federation.plan import Plan
 from multibrain_core.federation.rounds import Question, ask
 from multibrain_core.privacy.policy import PEOPLE_PER_DIMENSION, VECTORS_PER_PERSON, Policy
 from multibrain_core.protocol.messages import Scaled
-from multibrain_core.statistics.preparation.basis import FeatureProducts, ProductsAlong, Sketch
+from multibrain_core.statistics.preparation.basis import (
+    FeatureProducts,
+    OverFeatures,
+    ProductsAlong,
+    Sketch,
+)
 from multibrain_core.study.schema import Study
 from multibrain_core.values import Array
 from multibrain_server.exchange.aggregator import Aggregator
@@ -83,22 +88,26 @@ async def reduce(
     if features <= components:
         return space, "none"
 
-    async def total(statistic: FeatureProducts | Sketch | ProductsAlong) -> Array:
+    people = plan.people(plan.everyone)
+    # A standardised column is √people long, and a combination of them √features times that at most.
+    limit = 4 * people * np.sqrt(features)
+
+    async def total(kind: type[OverFeatures], **parameters: Any) -> Array:
+        statistic = kind(features=features, limit=limit, **parameters)
         (answer,) = await ask([Question(statistic, plan.everyone)])
         return answer.columns
 
     reduction: Reduction = "principal components" if features <= vectors else "sketch"
     if reduction == "sketch":
-        sketch = await total(Sketch(features=features, size=size))
+        sketch = await total(Sketch, size=size)
         directions = _leading(sketch, vectors)
-        products = await total(ProductsAlong(features=features, directions=directions))
+        products = await total(ProductsAlong, directions=directions)
         values, rotation = np.linalg.eigh(directions.T @ products)
         root = products @ rotation / np.sqrt(values)
-        people = plan.people(plan.everyone)
         variances = np.linalg.svdvals(root)[:components] ** 2 / people
         space = space.replace(least_penalty=least_penalty(features, people, variances))
     else:
-        root = await total(FeatureProducts(features=features))
+        root = await total(FeatureProducts)
     gain = np.sqrt(total_variance(features) / features)
     space = space.replace(basis=gain * _leading(root, components))
     aggregator.tell(Scaled(space=space))

@@ -30,7 +30,7 @@ from multibrain_core.images.blocks import (
 )
 from multibrain_core.images.geometry import Geometry
 from multibrain_core.numerics.combat_model import Reference
-from multibrain_core.privacy import fixed_point_voxels
+from multibrain_core.privacy import machine_words
 from multibrain_core.protocol.messages import NextBlock, Scaled
 from multibrain_core.statistics.preparation.voxels import (
     CovariatesWithinScanners,
@@ -203,7 +203,7 @@ class BasisMaker:
             )
         means = moments[0] / self._people
         scatter = moments[1] - moments[0] * means
-        varying = scatter > FEWEST_STEPS * fixed_point_voxels.step(VoxelMoments.word, limit, sites)
+        varying = scatter > FEWEST_STEPS * machine_words.step(VoxelMoments.word, limit, sites)
         column = np.cumsum(kept) - 1
         kept[np.flatnonzero(kept)[~varying]] = False
         order = column[places(kept)]
