@@ -55,9 +55,16 @@ class VoxelBlock(Value):
     @property
     def mean_image(self) -> VoxelArray:
         """The sources' mean over the voxel range, with 0 where no voxel is kept."""
-        image = np.zeros(len(self.kept), np.float32)
-        image[places(self.kept)] = self.centre
-        return image
+        return self.placed(self.centre)
+
+    def placed(self, values: VoxelArray, out: VoxelArray | None = None) -> VoxelArray:
+        """Columns at their voxels in the range. The others stay as in `out`, by default 0."""
+        if out is None:
+            out = np.zeros((*values.shape[:-1], len(self.kept)), np.float32)
+        stays = self.kept[: (count := len(self.centre))]
+        np.copyto(out[..., :count], values, where=True if stays.all() else stays)
+        out[..., count + np.flatnonzero(self.kept[count:])] = values[..., np.flatnonzero(~stays)]
+        return out
 
     def only(self, columns: Indices) -> "VoxelBlock":
         """The block with only the voxels of these columns kept, and without ComBat's terms."""

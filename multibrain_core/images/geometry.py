@@ -132,6 +132,8 @@ class Geometry(Value):
 
         Raises InputError unless the two have the same voxels.
         """
+        if self == other:
+            return False
         if self.parts and other.parts and self.parts != other.parts:
             raise InputError(f"it has {listed(self.parts)}, against {listed(other.parts)}")
         ours, theirs = ({grid.mesh for grid in each.grids} - {""} for each in (self, other))

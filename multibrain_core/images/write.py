@@ -3,7 +3,7 @@
 import gzip
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import lru_cache
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -51,34 +51,36 @@ class MapFile:
     path: Path
     geometry: Geometry
 
-    @cached_property
-    def _heading(self) -> bytes:
-        """With it, the gathered file of a plain NIfTI is the finished one."""
-        grid, *others = self.geometry.grids
-        if others or grid.suffix != ".nii":
-            return b""
-        image = _nifti(np.broadcast_to(np.float32(0), (*grid.shape, 1, 1)[:3]), grid)
-        image.header.set_slope_inter(1, 0)
-        heading = BytesIO()
-        image.header.write_to(heading)
-        return heading.getvalue()
-
     def append(self, values: VoxelArray) -> None:
         """Add the next block's values."""
         with self.path.open("ab") as file:
-            file.writelines([b"" if file.tell() else self._heading, values.data])
+            file.writelines([b"" if file.tell() else _heading(self.geometry), values.data])
 
     def read(self) -> VoxelArray:
         """The values so far, mapped from the disk."""
-        return np.memmap(self.path, np.float32, "r", offset=len(self._heading))
+        return np.memmap(self.path, np.float32, "r", offset=len(_heading(self.geometry)))
 
-    def finish(self, folder: Path, name: str) -> None:
-        """Turn the gathered values into the map's files in `folder`."""
-        if self._heading:
-            self.path.rename(folder / next(file_names(name, self.geometry)))
+    def finish(self, folder: Path, name: str, onto: Geometry | None = None) -> None:
+        """Turn the gathered values into the map's files, by default in their own geometry."""
+        if (onto := onto or self.geometry) == self.geometry and _heading(onto):
+            folder.mkdir(exist_ok=True)
+            self.path.replace(folder / next(file_names(name, onto)))
         else:
-            save_map(self.read(), self.geometry, folder, name)
+            save_map(self.geometry.carry(self.read(), onto), onto, folder, name)
             self.path.unlink()
+
+
+@lru_cache(1)
+def _heading(geometry: Geometry) -> bytes:
+    """With it, the gathered file of a plain NIfTI is the finished one."""
+    grid, *others = geometry.grids
+    if others or grid.suffix != ".nii":
+        return b""
+    image = _nifti(np.broadcast_to(np.float32(0), (*grid.shape, 1, 1)[:3]), grid)
+    image.header.set_slope_inter(1, 0)
+    heading = BytesIO()
+    image.header.write_to(heading)
+    return heading.getvalue()
 
 
 def _encoded(values: VoxelArray, grid: Grid) -> bytes:

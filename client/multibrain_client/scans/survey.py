@@ -104,8 +104,8 @@ def survey(path: Path, cache: Cache, options: ReadOptions) -> Survey:
             place.mkdir(mode=0o700, parents=True, exist_ok=True)
         maps = tuple(map(_inspect, _stored_maps(voxel_file(path), image, place)))
         found = Survey(grid=image.grid, maps=maps, names=image.names)
-        with writing(place):
-            found.save(place / "survey.json")
+        # Not `save`, which waits for the disk: a survey that is lost is made again.
+        write_whole(place / "survey.json", found.model_dump_json().encode())
     except BaseException:
         shutil.rmtree(place.parent, ignore_errors=True)
         raise

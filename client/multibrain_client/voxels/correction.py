@@ -35,7 +35,8 @@ class Batch:
         assert block.spread is not None
         own, design = values[self.guides], terms[self.guides].astype(np.float32)
         if design.size:
-            own = own - design @ block.slopes
+            fitted = design @ block.slopes
+            own = np.subtract(own, fitted, out=fitted)
         people = len(own)
         means = np.full(people, 1 / people, np.float32) @ own
         variances = (np.einsum("ij,ij->j", own, own) - people * means**2) / (people - 1)

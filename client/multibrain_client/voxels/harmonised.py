@@ -8,8 +8,8 @@ import numpy as np
 
 from multibrain_client.data.records import Records
 from multibrain_client.voxels.projection import Projector, RunningSums
-from multibrain_core.images.blocks import VoxelBlock, places
-from multibrain_core.images.write import save_map
+from multibrain_core.images.blocks import VoxelBlock
+from multibrain_core.images.write import MapFile
 from multibrain_core.numerics.combat_model import FEWEST
 from multibrain_core.system.files import folder_name, writing
 
@@ -34,27 +34,25 @@ def write_harmonised(
     with writing(folder / FOLDER):
         folder.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=folder, prefix=".partial-") as temporary:
-            plain = {row: Path(temporary, str(row)) for row in np.flatnonzero(done).tolist()}
+            rows = np.flatnonzero(done).tolist()
+            files = {row: MapFile(Path(temporary, str(row)), scans.geometry) for row in rows}
             for block in blocks:
                 voxels = scans.filled(block)
                 if block.kept.any():
                     values = block.standard(voxels.copy())
                     effects = projector.effects(running_sums, block, values)
-                    voxels[:, places(block.kept)] = projector.harmonise(block, values, effects)
+                    block.placed(projector.harmonise(block, values, effects), out=voxels)
                 if any(scan.gaps for scan in scans.scans):
                     span = block.voxel_range
                     voxels[np.isnan(scans.read(span.start, span.stop, np.nan))] = np.nan
-                for row, path in plain.items():
-                    with path.open("ab") as file:
-                        file.write(voxels[row].data)
+                for row, file in files.items():
+                    file.append(voxels[row])
             scans.check_unchanged()
-            for row, path in plain.items():
-                own, name = scans.scans[row].geometry, str(records.target.index[row])
+            for row, file in files.items():
+                name = str(records.target.index[row])
                 if session := records.sessions and records.sessions[row]:
                     name += f"_ses-{session}"
-                image = scans.geometry.carry(np.fromfile(path, np.float32), own)
-                path.unlink()
-                save_map(image, own, folder / FOLDER, folder_name(name))
+                file.finish(folder / FOLDER, folder_name(name), scans.scans[row].geometry)
     return (
         f"{FOLDER}/ holds the images of {done.sum()} of {len(done)} scans. It leaves out "
         f"scanners of under {FEWEST}, and voxels that the study did not use are as they were."

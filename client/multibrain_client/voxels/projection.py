@@ -98,13 +98,14 @@ class Projector:
     def harmonise(
         self, block: VoxelBlock, values: VoxelArray, effects: list[VoxelArray]
     ) -> VoxelArray:
-        """The kept voxels themselves, in the images' units."""
-        harmonised = np.empty_like(values)
+        """The kept voxels themselves, in the images' units, made in place."""
         for batch, effect in zip(self.batches, effects, strict=True):
-            gain, offsets = correction(block, effect)
+            gain, offsets = (each * block.scale for each in correction(block, effect))
+            offsets[-1] += block.centre
             design = with_intercept(self.terms[batch.rows]).astype(np.float32)
-            harmonised[batch.rows] = values[batch.rows] * gain + design @ offsets
-        return harmonised * block.scale + block.centre
+            values[batch.rows] *= gain
+            values[batch.rows] += design @ offsets
+        return values
 
 
 def reduced(records: Records, space: Space, running_sums: RunningSums) -> Records:

@@ -136,8 +136,9 @@ class VoxelTests:
         values, freedom = self._files[_statistic_name(hypothesis)].read(), self._freedom[name]
         joint = len(hypothesis.weights) if hypothesis.joint else 0
         q = QValues.of(np.abs(values[values != 0]), self._kept, lambda s: tail(s, freedom, joint))
-        for start in range(0, len(values), AT_ONCE):
-            self._append(f"{file_stem(name)}-q", q.at(np.abs(values[start : start + AT_ONCE])))
+        pieces = np.array_split(values, len(values) // AT_ONCE + 1)
+        for piece in in_parallel(lambda piece: q.at(np.abs(piece)), pieces):
+            self._append(f"{file_stem(name)}-q", piece)
         level = FALSE_DISCOVERY_RATE / self._kept
         family = _f_beyond(level, joint, freedom) if joint else -stdtrit(freedom, level / 2)
         passing = q.threshold(FALSE_DISCOVERY_RATE)

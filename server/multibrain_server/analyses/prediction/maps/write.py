@@ -9,13 +9,13 @@ from threadpoolctl import threadpool_limits
 
 from multibrain_core.brain.pictures import draw_map
 from multibrain_core.images.basis_file import basis_name, read_basis
-from multibrain_core.images.blocks import BasisBlock, places
+from multibrain_core.images.blocks import BasisBlock
 from multibrain_core.images.geometry import Geometry
 from multibrain_core.images.write import MapFile, file_names
 from multibrain_core.study.schema import Study
 from multibrain_core.system.files import folder_name, write_whole, writing
 from multibrain_core.system.threads import in_parallel, one_behind
-from multibrain_core.values import Indices, VoxelArray
+from multibrain_core.values import VoxelArray
 from multibrain_server.analyses.prediction.maps.readings import ComponentMap
 from multibrain_server.planning.voxel_basis import ReducedImages
 from multibrain_server.results import BrainMap
@@ -63,25 +63,17 @@ def write_maps(
 
 def _block(basis_block: BasisBlock, rows: list[VoxelArray]) -> Iterable[VoxelArray]:
     """Each map over the block's whole span, with 0 where a voxel was not used."""
-    block, order = basis_block.block, places(basis_block.block.kept)
+    block = basis_block.block
     yield block.kept.astype(np.float32)
-    moved = np.flatnonzero(order >= len(order))
     products = (
         np.vstack([np.empty((0, len(basis_block.stored)), np.float32), *rows])
         @ basis_block.directions
     )
     pieces = np.split(products, np.cumsum([len(np.atleast_2d(each)) for each in rows], dtype=int))
-    yield _spread(block.centre, order, moved, len(block.voxel_range))
+    yield block.mean_image
     for each, piece in zip(rows, pieces, strict=False):
         values = piece[0] if each.ndim == 1 else np.sqrt(np.einsum("ij,ij->j", piece, piece))
-        yield _spread(values, order, moved, len(block.voxel_range))
-
-
-def _spread(values: VoxelArray, order: Indices, moved: Indices, size: int) -> VoxelArray:
-    block = np.zeros(size, np.float32)
-    block[: len(values)] = values
-    block[moved], block[order[moved]] = 0, values[moved]
-    return block
+        yield block.placed(values)
 
 
 def _described(name: str, reading: ComponentMap | None, geometry: Geometry) -> BrainMap:
