@@ -12,7 +12,7 @@ import numpy as np
 
 from multibrain_core.values import VoxelArray
 
-PIECE = 2**15
+PIECE = 2**17
 
 
 def step(word: type[np.signedinteger], limit: float, terms: int) -> float:

@@ -1,7 +1,10 @@
 """The disclosure rules, for voxels."""
 
+import gc
+
 import numpy as np
 import pytest
+from flwr.app import Array
 from helpers import multibrain
 from hypothesis import given
 from hypothesis import strategies as st
@@ -161,6 +164,19 @@ def test_a_sites_share_looks_random_and_only_the_total_is_its_sum(begun):
     rows = np.vstack(list(Imaged.of().rows.values()))[:, SMALL.inside].astype(float)
     total = machine_words.total([share.words for share in shares.values()], statistic.limit)
     np.testing.assert_allclose(total, [rows.sum(axis=0), np.sum(rows**2, axis=0)], rtol=1e-6)
+
+
+def test_messages_are_freed_without_collecting_garbage(begun):
+    """A study sends gigabytes, in too few objects to set off a collection."""
+    aggregator, everyone = begun
+    gc.collect()
+    gc.disable()
+    try:
+        before = sum(type(each) is Array for each in gc.get_objects())
+        aggregator.totals([VoxelSketch(block=BLOCK, size=2, limit=500)], everyone)
+        assert sum(type(each) is Array for each in gc.get_objects()) == before
+    finally:
+        gc.enable()
 
 
 def test_the_gate_holds_for_voxels(begun):

@@ -27,7 +27,8 @@ def answer(site: Site, message: Message, context: Context) -> Message:
 
 def payload(message: Message) -> bytes:
     """The bytes that a message carries."""
-    records = message.content.array_records.values()
+    # Flower's `array_records` refers to itself, and would hold them until garbage is collected.
+    records = (each for each in message.content.values() if isinstance(each, ArrayRecord))
     return b"".join(array.data for record in records for array in record.values())
 
 

@@ -21,7 +21,7 @@ from multibrain_core.values import Array, VoxelArray
 NEIGHBOURS = 2
 """A site masks with this many on each side, in a ring, so its work does not grow with the ring."""
 
-BLOCK = 2**15
+BLOCK = 2**17
 """Words masked at a time, which stay in the processor's cache."""
 ZEROS = memoryview(bytes(8 * BLOCK))
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import cast
 
 from flwr.app import Array, ArrayRecord, Message, RecordDict
 from flwr.serverapp import Grid
@@ -79,7 +80,8 @@ def _content(payload: bytes) -> RecordDict:
 
 def _payload(reply: Message, site: object) -> bytes | None:
     if reply.has_content():
-        return reply.content.array_records["reply"]["bytes"].data
+        # Flower's `array_records` refers to itself, and would hold it until garbage is collected.
+        return cast(ArrayRecord, reply.content["reply"])["bytes"].data
     if reply.error.code in (MESSAGE_LOST, REPLY_LOST, NODE_AWAY):
         return None
     if reply.error.reason in list(Refusal):
