@@ -127,6 +127,13 @@ class RawSample(Subjects):
     policy: Policy
     lacking: tuple[int, ...] = ()
     """Features that nobody here has, in a study of terms. They hold a public constant."""
+    member: Indices
+    """Each one's row in what `draw` gives for the whole contributing set."""
+    draw: Callable[[int], Array]
+
+    def secret_normals(self, count: int) -> Array:
+        """(n, count): standard normal draws from the site's secret, the same on a rerun."""
+        return self.draw(count)[self.member]
 
     def showing(self, reads: Reads) -> Self:
         return replace(super().showing(reads), x=_shown(self.x, self.covariates, reads))

@@ -10,6 +10,9 @@ from multibrain_core.values import Value
 PEOPLE_PER_DIMENSION = 3
 """Rule 2: n people stand behind a matrix of at most n/3 dimensions (DataSHIELD's ratio)."""
 
+SPARE_MIXTURES = 20
+"""Rule 2: how many more secret mixtures than dimensions may stand in for such a matrix."""
+
 PEOPLE_PER_DEGREE_OF_FREEDOM = 10
 """Rule 2: a site's own model has at most n/10 degrees of freedom."""
 

@@ -16,7 +16,7 @@ from multibrain_core.statistics.gradients import (
 )
 from multibrain_core.statistics.linear import counts, products, shape, sites
 from multibrain_core.statistics.linear import voxels as linear_voxels
-from multibrain_core.statistics.preparation import basis, screening, voxels
+from multibrain_core.statistics.preparation import basis, leverage, screening, voxels
 from multibrain_core.statistics.protected import methods, scores, target, terms
 from multibrain_core.statistics.reporting import demographics, embedding, validation
 from multibrain_core.statistics.sums import (
@@ -30,6 +30,7 @@ from multibrain_core.statistics.sums import (
 
 STATISTICS: tuple[type[Statistic[Any]], ...] = (
     screening.Screening, screening.ColumnSums, screening.ColumnSquares, screening.DominatedColumns,
+    leverage.FeatureMixtures, leverage.IsolatingFeatures,
     basis.FeatureProducts, basis.Sketch, basis.ProductsAlong,
     voxels.VoxelScreening, voxels.VoxelMoments, voxels.VoxelSketch, voxels.ScoreProducts,
     voxels.VoxelProducts, voxels.VoxelsWithinScanners, voxels.CovariatesWithinScanners,

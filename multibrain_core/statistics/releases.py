@@ -74,6 +74,13 @@ class Matrix:
 
 
 @dataclass(frozen=True)
+class Draws:
+    """Sums of this many features and a constant under secret weights: less than their matrix."""
+
+    dimensions: int
+
+
+@dataclass(frozen=True)
 class Embedding:
     """Sums of nonlinear functions of the features, which rule 2 rations one by one."""
 
@@ -93,7 +100,10 @@ class CellMeans:
     """The mean predictors of such cells."""
 
 
-Release = Counts | Flags | Scalars | PerColumn | Vectors | Matrix | Embedding | PerCell | CellMeans
+Release = (
+    Counts | Flags | Scalars | PerColumn | Vectors | Matrix | Draws | Embedding | PerCell
+    | CellMeans
+)  # fmt: skip
 Releases = dict[str, Release]
 """For each field of a statistic's result, the most that it holds."""
 

@@ -23,7 +23,15 @@ from multibrain_core.privacy.policy import Policy
 from multibrain_core.privacy.refusal import Refusal, RefusedError
 from multibrain_core.statistics.base import Reach, Statistic
 from multibrain_core.statistics.catalogue import STATISTICS
-from multibrain_core.statistics.releases import Counts, Matrix, PerColumn, Scalars, Sizes, Vectors
+from multibrain_core.statistics.releases import (
+    Counts,
+    Draws,
+    Matrix,
+    PerColumn,
+    Scalars,
+    Sizes,
+    Vectors,
+)
 from multibrain_core.statistics.sums.moments import SecondMoments
 from multibrain_core.study.schema import Study
 from multibrain_simulations.cohort import generate
@@ -95,7 +103,7 @@ def test_a_result_that_is_more_than_was_declared_is_refused(less, through):
     assert refusal(through, Declaring(declared={"products": less})) is Refusal.UNDECLARED
 
 
-@pytest.mark.parametrize("kind", [Matrix(30), Vectors(30), PerColumn(30), Scalars(900)])
+@pytest.mark.parametrize("kind", [Matrix(30), Draws(30), Vectors(30), PerColumn(30), Scalars(900)])
 def test_a_new_matrix_is_refused_where_the_second_moments_are(kind, through):
     assert refusal(through, SecondMoments(), 30) is Refusal.RANK
     assert refusal(through, Declaring(declared={"products": kind}), 30) is Refusal.RANK

@@ -14,7 +14,10 @@ from multibrain_client.disclosure.history.auditor import Auditor
 from multibrain_client.disclosure.history.exposure import DiffersError
 from multibrain_client.reading import frozen
 from multibrain_core.privacy import identifying_columns
+from multibrain_core.statistics.preparation.basis import FeatureProducts
+from multibrain_core.statistics.preparation.screening import ColumnSums
 from multibrain_core.statistics.sums.moments import SecondMoments
+from multibrain_server.planning import standardise
 from multibrain_server.service.state.home import CoordinatorFolder
 from multibrain_simulations.cohort import generate
 from multibrain_simulations.simulation import read_sites, simulated_site
@@ -38,6 +41,10 @@ def unguarded(monkeypatch):
         return consortium.record(study)
 
     return run
+
+
+async def no_combinations(*_):
+    return ()
 
 
 def prefixed(table):
@@ -117,12 +124,74 @@ def test_a_total_with_one_bad_cell_when_all_sites_are_small(parts, error, tmp_pa
         table["total_thickness"] = table.filter(like="region").iloc[:, parts].sum(axis=1)
     truth = features_of(tables["site00"], PERSON)
     tables["site00"].loc[PERSON, f"region{parts[0]:03}_thickness"] += error
+    monkeypatch.setattr(standardise, "_combinations", no_combinations)  # As with many features.
     assert "total_thickness" in Consortium(tmp_path / "guarded", tables).run().set_aside
 
     monkeypatch.setattr(identifying_columns, "simple_relations", lambda rows: [])
     products = raw_products(Consortium(tmp_path, tables).record())
     row = products[12] - products[parts].sum(axis=0)
     np.testing.assert_allclose(row[:2] / row[-1], truth[:2], 1e-6)
+
+
+def with_a_score(regions, sites=6):
+    """Sites too small to see that a score is a dense combination, saved to five decimals."""
+    tables = generate([regions + 10] * sites, regions=regions).tables
+    weights = np.random.default_rng(0).normal(size=regions)
+    for table in tables.values():
+        table["score_thickness"] = (table.filter(like="region") @ weights).round(5)
+    return tables, np.append(-weights, 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("regions", "matrix", "column", "error"),
+    [
+        (14, SecondMoments, "region003_thickness", np.nan),
+        (14, SecondMoments, "region003_thickness", 0.01),
+        (14, SecondMoments, "score_thickness", 0.6),
+        (30, FeatureProducts, "score_thickness", np.nan),
+        (30, FeatureProducts, "score_thickness", 0.01),
+        (30, FeatureProducts, "region003_thickness", 0.6),
+    ],
+)
+def test_a_dense_score_with_one_bad_cell(regions, matrix, column, error, tmp_path, monkeypatch):
+    tables, formula = with_a_score(regions, sites=9 if matrix is SecondMoments else 4)
+    tables["site00"].loc[PERSON, column] += error
+    truth = features_of(tables["site00"], PERSON)[:3]
+    guarded = Consortium(tmp_path / "guarded", tables).record()
+    assert list(guarded.outcome.results.set_aside) == ["score_thickness"]
+    assert not any(each.total.values[regions] for each in guarded.of(ColumnSums))
+
+    monkeypatch.setattr(standardise, "_combinations", no_combinations)
+    recording = Consortium(tmp_path, tables).record()
+    space = recording.space
+    if matrix is SecondMoments:
+        row = formula @ raw_products(recording)[: regions + 1]
+        row = row[:3] / row[-1]
+    else:
+        row = (formula * space.scale) @ recording.of(matrix)[0].total.columns * space.scale
+        size = formula @ space.centre * sum(map(len, tables.values()))
+        row = (space.centre + row / size)[:3]
+    np.testing.assert_allclose(row, truth, atol=0.02)
+
+
+def test_a_bad_cell_in_each_site_group_and_two_scores_that_share_it(tmp_path):
+    tables, _ = with_a_score(14, sites=9)
+    weights = np.random.default_rng(1).normal(size=14)
+    for table in tables.values():
+        table["sum_thickness"] = (table.filter(like="region") @ weights).round(3)
+    plan = Consortium(tmp_path / "clean", tables).record().plan
+    for site in {part.group: part.site for part in plan.parts}.values():
+        tables[site].loc[PERSON, "region003_thickness"] += 0.4
+    assert set(Consortium(tmp_path, tables).run().set_aside) == {"score_thickness", "sum_thickness"}
+
+
+@pytest.mark.parametrize(("people", "judged"), [(24, True), (25, False)])
+def test_mixtures_are_asked_of_small_sites_only_and_keep_ordinary_features(
+    people, judged, tmp_path
+):
+    results = Consortium(tmp_path, generate([people] + [24] * 5, regions=14).tables).run()
+    assert ("feature-mixtures" in results.released, results.set_aside) == (judged, {})
 
 
 @pytest.mark.parametrize(("people", "error"), [(40, np.nan), (16, 0.2)])

@@ -50,7 +50,7 @@ class Run:
             case Planned(plan=plan), None | PlannedState(is_draft=True):
                 if self.state is None:
                     self.members = in_layout(self.members, plan.layout)
-                self.state = PlannedState.of(self.members, plan)
+                self.state = PlannedState.of(self.members, plan, self._secret)
                 self.outlet.follow(self.state)
             case Scaled(space=space), PlannedState() | ScaledState() as before:
                 self.outlet.gate.check_space()

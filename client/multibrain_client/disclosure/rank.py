@@ -11,6 +11,7 @@ from multibrain_core.federation.roster import Roster
 from multibrain_core.privacy.policy import (
     EMBEDDING_PER_PERSON,
     PEOPLE_PER_DIMENSION,
+    SPARE_MIXTURES,
     VECTORS_PER_PERSON,
     VECTORS_PER_TARGET_PERSON,
 )
@@ -19,6 +20,7 @@ from multibrain_core.statistics.base import Reach, Stage, Statistic
 from multibrain_core.statistics.releases import (
     CellMeans,
     Counts,
+    Draws,
     Embedding,
     Flags,
     Matrix,
@@ -84,6 +86,10 @@ def charge(
                 if statistic.stage > Stage.STREAMING:
                     require(spent.matrix in (None, statistic.kind), Refusal.RANK, "a second matrix")
                     spent = spent.replace(matrix=statistic.kind)
+            case Draws(dimensions):
+                behind = people if roster == plan.everyone else plan.smallest_group
+                few = dimensions <= behind / PEOPLE_PER_DIMENSION
+                require(few, Refusal.RANK, "mixtures of more features than a matrix may have")
             case Vectors(count, voxels):
                 if voxels and plan.layout.geometry:
                     few = count <= people / PEOPLE_PER_DIMENSION / 2
@@ -139,6 +145,8 @@ def _most_numbers(release: Release, stage: Stage, sizes: Sizes) -> float:
             return count * (voxels or row)
         case Matrix(dimensions):
             return dimensions**2
+        case Draws(dimensions):
+            return (dimensions + 1) * (dimensions + 1 + SPARE_MIXTURES)
         case PerCell(numbers):
             return numbers * sizes.cells
         case CellMeans():

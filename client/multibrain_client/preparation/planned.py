@@ -1,6 +1,7 @@
 """A site's data once a study has a plan or a draft of one, and before it has a scale."""
 
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Self
 
 import numpy as np
@@ -9,6 +10,7 @@ from multibrain_client.data.columns import arrange, check_units, filled, on_grid
 from multibrain_client.data.records import Records
 from multibrain_client.disclosure.contributing import ContributingSet
 from multibrain_client.disclosure.placement import Placement
+from multibrain_client.disclosure.secret import Secret
 from multibrain_core.data.feature_space import Layout
 from multibrain_core.data.sample import RawSample, Target
 from multibrain_core.federation.plan import Plan
@@ -26,7 +28,7 @@ class PlannedState:
     raw: RawSample
 
     @classmethod
-    def of(cls, members: ContributingSet, plan: Plan) -> Self:
+    def of(cls, members: ContributingSet, plan: Plan, secret: Secret) -> Self:
         study = members.study
         placement, records = Placement.of(members, plan), members.records
         y = records.y[members.rows]
@@ -52,6 +54,8 @@ class PlannedState:
             discrete=plan.layout.indicators(),
             scanner=members.scanner,
             policy=records.policy,
+            member=np.arange(len(members)),
+            draw=cache(partial(secret.normals, members.subjects)),
             lacking=tuple(lacking.tolist()) if study.terms else (),
         )
         return cls(placement, raw)

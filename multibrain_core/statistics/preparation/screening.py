@@ -156,12 +156,16 @@ class _OverColumns(Statistic[ColumnTotals]):
     centre: Array
     unit: Array
     """A rough size of each column, which keeps the totals within the masks' range."""
+    withheld: tuple[int, ...] = ()
+    """Features whose sum would tell of one person. They count as zeros."""
 
     def deviations(self, sample: RawSample) -> Array:
         rows = measured(sample)
         if sample.target.numeric and not self.with_log:
             rows = rows[:, :-1]
-        return (rows - self.centre) / self.unit
+        deviations = (rows - self.centre) / self.unit
+        deviations[:, list(self.withheld)] = 0
+        return deviations
 
     def releases(self, sizes: Sizes) -> Releases:
         return {"values": PerColumn()}

@@ -11,6 +11,7 @@ from multibrain_core.statistics.preparation.screening import Screen
 from multibrain_core.study.schema import Study
 from multibrain_core.values import Array
 
+COMBINATION = "a sum or other combination of other features"
 CONSTANT = "the same for everyone"
 OUTLIER = "one person's value outweighs the rest of a group"
 
@@ -56,7 +57,7 @@ def screened(study: Study, draft: Plan, screens: list[Screen], policy: Policy) -
         elif screen.outlying[:, index].any():
             reasons[name] = OUTLIER
         elif is_feature and screen.redundant[:, index].any():
-            reasons[name] = "a sum or other combination of other features"
+            reasons[name] = COMBINATION
     counts = _check_levels(study, draft, screen, policy, reasons)
     check_confounds(study, reasons)
 

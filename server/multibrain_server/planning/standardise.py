@@ -10,6 +10,9 @@ from multibrain_core.errors import InputError, listed
 from multibrain_core.federation.plan import Plan
 from multibrain_core.federation.roster import Roster
 from multibrain_core.federation.rounds import Question, ask
+from multibrain_core.privacy.identifying_columns import REDUNDANT
+from multibrain_core.privacy.policy import PEOPLE_PER_DIMENSION, Policy
+from multibrain_core.statistics.preparation.leverage import FeatureMixtures, IsolatingFeatures
 from multibrain_core.statistics.preparation.screening import (
     NEGLIGIBLE,
     ColumnSquares,
@@ -18,7 +21,13 @@ from multibrain_core.statistics.preparation.screening import (
 )
 from multibrain_core.study.schema import Study
 from multibrain_core.values import Array
-from multibrain_server.planning.count_checks import CONSTANT, OUTLIER, Settled, check_confounds
+from multibrain_server.planning.count_checks import (
+    COMBINATION,
+    CONSTANT,
+    OUTLIER,
+    Settled,
+    check_confounds,
+)
 
 
 async def standardise(study: Study, settled: Settled) -> tuple[Space, dict[str, str]]:
@@ -32,10 +41,12 @@ async def standardise(study: Study, settled: Settled) -> tuple[Space, dict[str, 
     names = layout.columns + ([study.target] if target.numeric else [])
     unit = np.array([layout.sizes.get(name, 1.0) for name in names] + [1.0] * log)
     people = np.array([plan.group_people(group) for group in plan.groups], dtype=float)
+    withheld = await _combinations(plan, unit[: len(layout.features)], settled.policy)
 
     async def by_group(statistics: list[ColumnSums | ColumnSquares | DominatedColumns]) -> Array:
         rosters = (Roster(groups=(group,)) for group in plan.groups)
-        totals = await ask(list(map(Question, statistics, rosters)))
+        asked = (each.replace(withheld=withheld) for each in statistics)
+        totals = await ask(list(map(Question, asked, rosters)))
         return np.array([total.values for total in totals])
 
     sums = await by_group([ColumnSums(with_log=log, centre=0 * unit, unit=unit)] * len(people))
@@ -56,7 +67,9 @@ async def standardise(study: Study, settled: Settled) -> tuple[Space, dict[str, 
 
     reasons = dict(settled.set_aside)
     for index, name in enumerate(names):
-        if variance[index] < NEGLIGIBLE and index not in layout.indicators():
+        if index in withheld:
+            reasons[name] = COMBINATION
+        elif variance[index] < NEGLIGIBLE and index not in layout.indicators():
             reasons[name] = CONSTANT
         elif dominated[:, index].any():
             reasons[name] = OUTLIER
@@ -81,6 +94,36 @@ async def standardise(study: Study, settled: Settled) -> tuple[Space, dict[str, 
     scale[variance < NEGLIGIBLE] = 1
     used = [index for index, name in enumerate(layout.columns) if name not in reasons]
     return Space(layout=kept, target=target, centre=centre[used], scale=scale[used]), reasons
+
+
+async def _combinations(plan: Plan, unit: Array, policy: Policy) -> tuple[int, ...]:
+    """Features that earlier ones make for everyone or all but one, if no site could see that.
+
+    They are judged over the people whose cross-products of all features rule 2 would allow.
+    """
+    count, everyone = len(unit), plan.everyone
+    seen = max(part.people for part in plan.members(everyone)) > count + policy.min_subjects
+    needed = PEOPLE_PER_DIMENSION * count
+    if policy.open or count < 2 or seen or needed > plan.people(plan.unknown(everyone)):
+        return ()
+    groups = [Roster(groups=(group,)) for group in plan.groups]
+    rosters = groups if needed <= plan.smallest_group else [everyone]
+    mixtures = await ask([Question(FeatureMixtures(unit=unit), roster) for roster in rosters])
+    kept = np.arange(count)
+    # One bad cell can break several relations, and the first that is found hides the others.
+    while len(kept):
+        questions, found = [], np.zeros(len(kept), dtype=bool)
+        for roster, total in zip(rosters, mixtures, strict=True):
+            rotation, root = np.linalg.qr(total.values[[0, *(kept + 1)]].T, mode="complete")
+            squares = root[1:, 1:] ** 2
+            found |= squares.diagonal() < REDUNDANT * squares.sum(axis=0)
+            asked = IsolatingFeatures(features=len(kept), rotation=rotation)
+            questions.append(Question(asked, roster))
+        found |= np.any([total.values for total in await ask(questions)], axis=0)
+        if not found.any():
+            break
+        kept = kept[~found]
+    return tuple(np.setdiff1d(range(count), kept).tolist())
 
 
 def _check_copies(plan: Plan, moments: Array) -> None:
