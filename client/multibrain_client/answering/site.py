@@ -129,9 +129,11 @@ class Site:
         reply = run.outlet.reply(asked, run.state, census)
 
         if lasting := tuple(item for item in asked.updates if not isinstance(item, NextBlock)):
-            memory[f"updates {asked.number:010}"] = asked.replace(
-                updates=lasting, requests=()
-            ).to_bytes()
+            memory[f"updates {asked.number:010}"] = (
+                message
+                if len(lasting) == len(asked.updates)
+                else asked.replace(updates=lasting, requests=()).to_bytes()
+            )
         checkpoint = checkpoint.replace(
             number=asked.number, spending=run.outlet.gate.spending, running_sums=run.running_sums
         )
