@@ -4,7 +4,7 @@ from multibrain_core.data.design import Factor
 from multibrain_core.statistics.linear import counts, products, sites, voxels
 from multibrain_core.statistics.protected import terms
 from multibrain_core.study.analysis_specs import AnalysisSpec
-from multibrain_core.study.schema import EXACT, Study
+from multibrain_core.study.schema import Study
 from multibrain_core.study.terms import parse_term, spelled
 
 
@@ -26,6 +26,13 @@ def _check(study: Study) -> None:
             raise ValueError(
                 f"'meta' pools single estimates, and {text!r} has several; use 'mixed'"
             )
+    tested = {factor.column for text in study.test for factor in parse_term(text)}
+    for name, levels in study.reference_levels.items():
+        if name in tested and len(levels) == 1:
+            raise ValueError(
+                f"'reference' fits the model on {levels[0]!r} alone, so {name!r} cannot be tested; "
+                f"take it out, and list {levels[0]!r} first under [levels] to compare with it"
+            )
     if study.protected:
         _check_protected(study)
 
@@ -41,10 +48,7 @@ def _check_protected(study: Study) -> None:
         'visit = "all"': study.every_visit,
         "a 'reference'": study.reference,
     }
-    for what in filter(needs_exact.__getitem__, needs_exact):
-        raise ValueError(
-            f"{clinical!r} is clinical, and {what} cannot protect it; change that, or {EXACT}"
-        )
+    study.refuse_unprotected(needs_exact)
 
 
 SPEC = AnalysisSpec(

@@ -299,6 +299,14 @@ class Study(Value):
         if self.voxelwise and "harmonised-with-target" in self.export:
             raise ValueError("'export' has no harmonised-with-target for voxels; take it out")
 
+    def refuse_unprotected(self, needs_exact: dict[str, object]) -> None:
+        """Raise ValueError that names all those parts of the study whose value here is true."""
+        if found := [what for what, present in needs_exact.items() if present]:
+            raise ValueError(
+                f"{self.target!r} is clinical, and {' and '.join(found)} cannot protect it; "
+                f"change that, or {EXACT}"
+            )
+
     def unsuited(self, method: str) -> str | None:
         """Why a method cannot take part in this study, if it cannot."""
         spec = METHODS[method]

@@ -95,7 +95,8 @@ async def prepare(study: Study, aggregator: Aggregator) -> Prepared:
     if study.protected:
         target = Target(classes=study.classes)
         if target.numeric:
-            target = await target_scale(settled.plan, Budget(policy.mu).share(SCALE_SHARE))
+            budget = Budget(policy.mu).share(SCALE_SHARE)
+            target = await target_scale(study, settled.plan, budget)
         space = space.replace(target=target)
     space = make_room(space, settled.plan, policy)
     aggregator.tell(Scaled(space=space))

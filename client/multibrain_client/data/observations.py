@@ -1,5 +1,7 @@
 """From a site's records to the rows of the study's linear model."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from multibrain_client.data.columns import (
@@ -11,10 +13,11 @@ from multibrain_client.data.columns import (
     usable,
 )
 from multibrain_client.data.records import Records
+from multibrain_core.data.design import Design, Values
 from multibrain_core.data.feature_space import Space
 from multibrain_core.data.observations import Observations
 from multibrain_core.study.column_names import canonical_level
-from multibrain_core.study.schema import Study
+from multibrain_core.study.schema import OTHER, Study
 from multibrain_core.values import Array, Indices, Mask
 
 
@@ -28,6 +31,27 @@ def in_reference(records: Records, study: Study) -> Mask:
             found = as_levels(records.covariates[name]).map(canonical_level, na_action="ignore")
             inside &= found.isin(list(map(canonical_level, levels))).to_numpy()
     return inside
+
+
+def of_any_diagnosis(study: Study) -> Study:
+    """The study as a clinic reads it, whose patients may be at levels that it never met.
+
+    That holds for a column of the reference, unless it is a term too.
+    """
+    terms = {factor.column for term in study.parsed_terms for factor in term}
+    if study.target and study.target not in terms:
+        study = study.replace(classes=(*study.reference_levels[study.target], OTHER))
+    return study.replace(levels={name: own for name, own in study.levels.items() if name in terms})
+
+
+def term_values(records: Records, design: Design, y: Array) -> Values:
+    """The values of the columns that the design's terms use, and of no others."""
+    columns = dict.fromkeys(factor.column for term in design.terms for factor in term)
+    layout = design.space.layout
+    layout = layout.without({each.name for each in layout.covariates} - columns.keys())
+    design = replace(design, space=design.space.replace(layout=layout))
+    values = design.values(covariate_columns(records, layout), y)
+    return {name: values[name] for name in columns}
 
 
 def observe(

@@ -128,9 +128,12 @@ async def fit_protected(
     target, directions = prepared.space.target, totals.directions()
     products, term = await _gather(prepared, directions, fit, prepared.budget)
     if not term.is_clear:
+        more = (
+            "check its [levels], add sites where each is common" if target.classes else "add people"
+        )
         raise InputError(
             f"Column {design.target!r} varies too little within scanners to show through the "
-            f"noise of protection; check its [levels], add sites where each is common, or {EXACT}."
+            f"noise of protection; {more}, or {EXACT}."
         )
     columns = np.eye(len(design.names))
     others = columns[:, [design.names.index(name) for name in known.names]]

@@ -23,7 +23,11 @@ MOST_INCOMPLETE = 500
 """Features whose absentees are compared pair by pair. Any further ones are set aside."""
 
 MOST_ABSENT = 0.1
-"""A protected term is taken to vary among those who have a feature as it does among everyone."""
+"""A protected term is taken to vary among those who have a feature as it does among everyone.
+
+That would bias the term's own effect. A reference only moves a norm or standard, to which each
+site then calibrates on its own people, and so has no such limit.
+"""
 
 TOO_FEW = "too few people have it, in all or at some level of a term"
 
@@ -117,6 +121,7 @@ async def _patterns(
     other's absentees, or nobody, and sites fill in the rest.
     """
     policy, names, filled = prepared.policy, prepared.space.layout.features, counts.absent.copy()
+    noisy_term = prepared.study.protected and prepared.study.reference_class is None
     incomplete = np.flatnonzero(counts.absent >= policy.min_subjects)
     if not len(incomplete):
         return (), filled, {}
@@ -131,7 +136,7 @@ async def _patterns(
     for place, feature in enumerate(incomplete):
         nearest = min(accepted, key=apart[place].__getitem__, default=place)
         if not accepted or apart[place, nearest] >= policy.min_subjects:
-            if prepared.study.protected and absent[place] > MOST_ABSENT * everyone[0]:
+            if noisy_term and absent[place] > MOST_ABSENT * everyone[0]:
                 set_aside[names[feature]] = "too many people lack it for protected release"
                 continue
             enough = everyone[0] - absent[place] >= _needed(design, policy)

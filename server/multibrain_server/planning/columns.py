@@ -7,7 +7,7 @@ from multibrain_core.data.feature_space import Covariate, Layout
 from multibrain_core.errors import InputError, listed
 from multibrain_core.images.geometry import most_usual
 from multibrain_core.protocol.census import Contribution
-from multibrain_core.study.column_names import respelled
+from multibrain_core.study.column_names import canonical_level, respelled
 from multibrain_core.study.schema import IMAGES, Study
 
 
@@ -70,7 +70,9 @@ def _covariate(name: str, study: Study, sources: dict[str, Contribution]) -> Cov
                 f"{listed(fullest)}; list all levels under [levels] in the study, and map each "
                 f"site's codes under [values.{name}] in its site.toml."
             )
-    return Covariate(name=name, levels=fullest)
+    inside = set(map(canonical_level, study.reference_levels.get(name, ())))
+    baseline_first = sorted(fullest, key=lambda level: canonical_level(level) not in inside)
+    return Covariate(name=name, levels=tuple(baseline_first))
 
 
 def _is_number(level: str) -> bool:

@@ -6,6 +6,7 @@ from pathlib import Path
 from multibrain_client.analyses.harmonisation.scans import SiteScans
 from multibrain_client.analyses.harmonisation.writing import write_features, write_images
 from multibrain_client.data.columns import check_units
+from multibrain_client.data.observations import of_any_diagnosis
 from multibrain_client.data.records import Records
 from multibrain_client.prediction.offline import export_destination
 from multibrain_client.preparation.scaled import ScaledState
@@ -36,6 +37,7 @@ def take(step: Standard, state: ScaledState, folder: Path) -> None:
 def export_folder(model: Path, folder: Path, out: Path) -> list[str]:
     """Write a site's harmonised scans with a saved model, and return notes for its operator."""
     file = HarmonisationFile.load(model)
+    file = file.replace(study=of_any_diagnosis(file.study))
     records = read_site(folder, file.study.replace(visit="all"), everyone=True)
     check_units(records, file.study.concealed, file.space.layout)
     with export_destination(file.study, folder, out, "harmonisation").staging() as stage:

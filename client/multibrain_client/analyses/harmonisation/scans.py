@@ -8,8 +8,8 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from multibrain_client.data.columns import covariate_columns, filled, on_grid
-from multibrain_client.data.observations import in_reference
+from multibrain_client.data.columns import filled, on_grid
+from multibrain_client.data.observations import in_reference, term_values
 from multibrain_client.data.outliers import EDGE, OUTLIER
 from multibrain_client.data.records import Records
 from multibrain_core.analyses.harmonisation import TableStandard, guiding_class
@@ -99,8 +99,9 @@ class SiteScans:
         if not self._complete.all():
             subjects = listed(self.records.target.index[~self._complete].unique(), 20)
             yield f"Some scans lack a term, and were harmonised at the site's mean ({subjects})."
-        for name, coding in self.design.codings.items():
-            beyond = np.abs(self._values[name][self.guides] - coding.centre) > EDGE * coding.scale
+        for name, values in self._values.items():
+            coding = self.design.codings[name]
+            beyond = np.abs(values[self.guides] - coding.centre) > EDGE * coding.scale
             if not coding.levels and beyond.mean() > 1 / 4:
                 yield (
                     f"In {name!r}, {beyond.mean():.0%} of those lie outside the sources' usual "
@@ -113,11 +114,12 @@ class SiteScans:
         if self.study.classes:
             named = records.among(records.reference) & np.isnan(y)
             y = np.where(named, self.study.reference_class or 0, y)
-        return self.design.values(covariate_columns(records, self.design.space.layout), y)
+        return term_values(records, self.design, y)
 
     @cached_property
     def _matrix(self) -> Array:
-        return self.design.matrix(self._values)
+        # A design without terms counts its rows from any column.
+        return self.design.matrix(self._values or {"": self.records.y})
 
     @cached_property
     def _complete(self) -> Mask:

@@ -9,14 +9,13 @@ from multibrain_client.analyses.normative.outputs import ScoreFiles, SiteScores,
 from multibrain_client.analyses.normative.person import person_page
 from multibrain_client.analyses.normative.scoring import Scorer
 from multibrain_client.data.columns import check_units
-from multibrain_client.data.observations import in_reference
+from multibrain_client.data.observations import in_reference, of_any_diagnosis
 from multibrain_client.pages import MOST_LINES, render
 from multibrain_client.prediction.offline import PredictionFiles
 from multibrain_client.preparation.scaled import ScaledState
 from multibrain_client.reading import read_site
 from multibrain_core.analyses.normative import FittedNorm, NormativeFile
 from multibrain_core.errors import InputError
-from multibrain_core.study.schema import OTHER, Study
 from multibrain_core.system.files import folder_name, write_whole
 
 MOST_PAGES = 25
@@ -47,7 +46,7 @@ def take(step: FittedNorm, state: ScaledState, folder: Path) -> None:
 def predict_folder(model: Path, folder: Path, out: Path, save_adapted: Path | None) -> list[str]:
     """Write z scores to `out`, and beside it centiles, changes and the people's pages."""
     file = NormativeFile.load(model)
-    file = file.replace(study=_of_any_diagnosis(file.study))
+    file = file.replace(study=of_any_diagnosis(file.study))
     records = read_site(folder, file.study, everyone=True)
     check_units(records, file.study, file.space.layout)
     files = PredictionFiles.claim(file.study, model, folder, out, save_adapted)
@@ -81,14 +80,6 @@ def predict_folder(model: Path, folder: Path, out: Path, save_adapted: Path | No
 
 
 OFFLINE = {"predict": predict_folder}
-
-
-def _of_any_diagnosis(study: Study) -> Study:
-    """A clinic's patients may be at levels of the reference's column that the study never met."""
-    terms = {factor.column for term in study.parsed_terms for factor in term}
-    levels = {name: own for name, own in study.levels.items() if name in terms}
-    classes = (*study.reference_levels[study.target], OTHER) if study.target else ()
-    return study.replace(levels=levels, classes=classes)
 
 
 def _source(model: Path, file: NormativeFile, scorer: Scorer) -> list[str]:

@@ -10,8 +10,8 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from multibrain_client.data.columns import arrange, covariate_columns, on_grid, usable, with_all
-from multibrain_client.data.observations import in_reference
+from multibrain_client.data.columns import arrange, on_grid, usable, with_all
+from multibrain_client.data.observations import in_reference, term_values
 from multibrain_client.data.records import Records
 from multibrain_core.analyses.normative import NormativeFile, SiteCalibration
 from multibrain_core.data.design import Values
@@ -85,12 +85,9 @@ class Scorer:
     @cached_property
     def terms(self) -> tuple[Values, Array]:
         """The values of the terms' columns, and the design."""
-        design, layout = self.file.study.design(self.file.space), self.file.space.layout
-        columns = dict.fromkeys(factor.column for term in design.terms for factor in term)
-        layout = layout.without({each.name for each in layout.covariates} - columns.keys())
-        design = replace(design, space=design.space.replace(layout=layout))
-        values = design.values(covariate_columns(self.scans, layout), self.scans.y)
-        return {name: values[name] for name in columns}, design.matrix(values)
+        design = self.file.study.design(self.file.space)
+        values = term_values(self.scans, design, self.scans.y)
+        return values, design.matrix(values)
 
     @cached_property
     def scorable(self) -> Mask:

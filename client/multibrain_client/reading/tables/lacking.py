@@ -53,7 +53,8 @@ def _lack(choice: Choice, spellings: list[str]) -> str | None:
         hint = suggestion(choice.site, spellings)
         return f"there is no site column {choice.site!r}{hint}; name one of {listed(spellings)}"
     for name, key in choice.covariates.items():
-        if key not in keys and not (choice.everyone and name in choice.study.reference_levels):
+        # Like one without labels, a site without the reference's column still gets its scores.
+        if key not in keys and name not in choice.study.reference_levels:
             return f"the covariate {name!r} has no column{suggestion(name, spellings)}; {MAP_IT}"
     for name in () if choice.everyone else choice.study.include:
         if canonical_column(name) not in (*keys, choice.target):

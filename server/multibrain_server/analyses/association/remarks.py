@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from multibrain_core.data.sample import Target
 from multibrain_core.errors import InputError, listed
 from multibrain_core.statistics.protected.terms import FURTHEST
 from multibrain_core.study.schema import Study
@@ -13,7 +14,9 @@ from multibrain_server.linear_model.setup import ModelSetup
 from multibrain_server.report.cells import counted, prose, rounded
 
 
-def remarks(study: Study, setup: ModelSetup, wanted: list[Hypothesis]) -> Iterator[str]:
+def remarks(
+    study: Study, target: Target, setup: ModelSetup, wanted: list[Hypothesis]
+) -> Iterator[str]:
     """On effects beside interactions, and on what the disclosure rules changed."""
     design = setup.design
     for term in dict.fromkeys(hypothesis.term for hypothesis in wanted):
@@ -35,7 +38,11 @@ def remarks(study: Study, setup: ModelSetup, wanted: list[Hypothesis]) -> Iterat
             "mean, as leaving so few people out would single them out."
         )
     if study.protected and not study.classes:
-        yield f"To protect it, {study.target} was cut off at {FURTHEST} SD from its mean."
+        low, high = map(rounded, target.restore(np.array([-FURTHEST, FURTHEST])))
+        yield (
+            f"To protect it, {study.target} was cut off at {low} and {high}. The slope is on "
+            "that cut score, and steeper than on the whole if a long tail lies beyond."
+        )
     if study.every_visit and not setup.partition.strata:
         yield "Nobody had a second scan on the same scanner."
     if setup.merges_strata:

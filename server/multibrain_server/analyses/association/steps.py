@@ -60,7 +60,7 @@ async def run(prepared: Prepared, whole: Prepared | None = None) -> Outcome[Asso
         knots={name: coding.knots for name, coding in design.codings.items() if coding.knots},
         remarks=(
             *check_estimable(totals.fullest, setup.design, known),
-            *remarks(study, setup, known),
+            *remarks(study, prepared.space.target, setup, known),
         ),
     )
     if geometry := plan.layout.geometry:

@@ -65,7 +65,9 @@ async def fit_table(prepared: Prepared, setup: ModelSetup, totals: TableTotals) 
     spreads = LinearFit.gathered(
         [(_spreads(part, rows[:, own]), own) for part, own in totals.parts]
     )
-    used = _usable(exact, rows)
+    wanted = [name not in setup.set_aside for name in prepared.space.layout.features]
+    if not (used := _usable(exact, rows) & wanted).any():
+        raise InputError(f"No feature has a norm, as {NOTHING_LEFT}; choose other 'features'.")
     own = np.flatnonzero(used)
     norm = Norm.of(curves.centre[own], exact.only(own), spreads.only(own), _sums(rows, own), origin)
     left = (fit.spread / exact.spread)[own]
@@ -96,7 +98,7 @@ async def fit_voxels(prepared: Prepared, setup: ModelSetup, totals: TableTotals)
             curves=_curves(block.mean, fit.coefficients, fit.spread),
         )
         ((rows,),) = prepared.aggregator.round_of([Question(statistic, prepared.plan.everyone)])
-        own = np.flatnonzero(_usable(fit, rows, some=False))
+        own = np.flatnonzero(_usable(fit, rows))
         used[block.voxel_range.start + np.flatnonzero(block.kept)[own]] = True
         centres.append(block.mean[own])
         fits.append(fit.only(own))
@@ -138,11 +140,8 @@ def _sums(rows: Array, features: Indices | slice) -> ShapeSums:
     return ShapeSums(*rows[-len(ShapeSums._fields) :, features])
 
 
-def _usable(fit: LinearFit, rows: Array, some: bool = True) -> Mask:
-    usable = np.isfinite(fit.spread) & (_sums(rows, slice(None)).scanners > 0.5)
-    if some and not usable.any():
-        raise InputError(f"No feature has a norm, as {NOTHING_LEFT}; choose other 'features'.")
-    return np.asarray(usable)
+def _usable(fit: LinearFit, rows: Array) -> Mask:
+    return np.asarray(np.isfinite(fit.spread) & (_sums(rows, slice(None)).scanners > 0.5))
 
 
 def _spreads(totals: CrossProducts, rows: Array) -> LinearFit:
