@@ -82,7 +82,8 @@ class VoxelStream:
 
     def moments(self, voxel_range: VoxelRange, kept: Mask) -> Array:
         self._admit(voxel_range, kept)
-        return np.compress(kept, self._screened(voxel_range).moments, axis=1)
+        moments = self._screened(voxel_range).moments
+        return moments if kept.all() else np.compress(kept, moments, axis=1)
 
     def tiles(self, voxel_range: VoxelRange, kept: Mask) -> Iterator[VoxelArray]:
         self._admit(voxel_range, kept)
@@ -115,6 +116,7 @@ class VoxelStream:
             effects = self._projector.effects(running_sums, block, values)
             running_sums = self._projector.second(running_sums, basis_block, values, effects)
             self._keep_for_export(basis_block)
+        self._standard = []
         if block.voxel_range.stop == size:
             self._scans.check_unchanged()
         self.running_sums = running_sums.replace(
@@ -164,7 +166,7 @@ class VoxelStream:
 
     def _screened(self, voxel_range: VoxelRange) -> Screened:
         if self._raw is None or self._raw[0] != voxel_range:
-            self._raw, self._standard = None, []
+            self._raw = None
             values, members = self._read(voxel_range), self._members
             terms = members.records.policy, self._group_people, self._unit
             screened = Screened.of(values[self._rows], *terms)

@@ -138,18 +138,22 @@ class BasisMaker:
         within_scanners = VoxelsWithinScanners.name() in self.study.statistics
         design = self._design() if within_scanners else None
         start_basis(blocks)
-        for voxel_range in ranges:
+        screenings = [VoxelScreening(voxel_range=each, limit=2) for each in ranges]
+        screened = self._totals(screenings[0])
+        for number, voxel_range in enumerate(ranges, 1):
             self._show(1, voxel_range)
-            block = self._block(voxel_range)
+            block = self._block(voxel_range, objections=screened[0][0])
             voxels += (kept := len(block.centre))
             sketched = len(ranges) > 1 or kept > self.budget.vectors
             sample = self._sample(block) if sketched else block
             asked: list[OverBlock] = []
-            if sketched:
+            if kept and sketched:
                 asked.append(VoxelSketch(block=sample, size=self.budget.sketch, limit=self._limit))
-            if design is not None:
+            if kept and design is not None:
                 asked.append(VoxelsWithinScanners(block=block, limit=self._limit))
-            totals = self._totals(*asked) if kept else []
+            # The next block is screened in the same round.
+            answers = self._totals(*asked, *screenings[number : number + 1])
+            totals, screened = answers[: len(asked)], answers[len(asked) :]
             if totals and sketched:
                 directions = totals[0] * (kept / len(sample.centre))
             else:
@@ -191,8 +195,7 @@ class BasisMaker:
         plain = block.replace(slopes=None, spread=None)
         return self._totals(VoxelProducts(block=plain, whitening=whitening, limit=self._limit))[0]
 
-    def _block(self, voxel_range: VoxelRange) -> VoxelBlock:
-        ((objections,),) = self._totals(VoxelScreening(voxel_range=voxel_range, limit=2))
+    def _block(self, voxel_range: VoxelRange, objections: VoxelArray) -> VoxelBlock:
         kept, unit = objections == 0, self.plan.layout.sizes.get(IMAGES, 1.0)
         sites = len(self.plan.sites(self.plan.everyone))
         self.set_aside += int(np.sum(~kept & (objections < sites)))
@@ -240,7 +243,8 @@ class BasisMaker:
         return [VoxelRange(start=at, stop=min(at + width, size)) for at in range(0, size, width)]
 
     def _totals(self, *statistics: OverBlock) -> list[VoxelArray]:
-        return [total.rows for total in self.aggregator.totals(statistics, self.plan.everyone)]
+        totals = self.aggregator.totals(statistics, self.plan.everyone) if statistics else []
+        return [total.rows for total in totals]
 
     def _show(self, number: int, voxel_range: VoxelRange) -> None:
         share = 10 * (10 * voxel_range.start // self.geometry.size)
