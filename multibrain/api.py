@@ -37,7 +37,7 @@ def run_study(
 ) -> FinishedStudy:
     """Simulate a study of any analysis, on data frames or on a folder of site folders.
 
-    The sites run in this process, behind the same gate as deployed ones.
+    The sites run on this machine, behind the same gate as deployed ones.
 
     Parameters
     ----------

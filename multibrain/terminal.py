@@ -1,40 +1,16 @@
 """What a study shows in the terminal."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from rich import box
 from rich.console import Console
-from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
 from multibrain_client.prediction.offline import Evaluation
 from multibrain_server.analyses import analysis_named
 from multibrain_server.analyses.prediction.report.terminal import SCORE_NAMES, score_text
-from multibrain_server.exchange.aggregator import Watcher
 from multibrain_server.planning.rehearsal import Forecast
 from multibrain_server.results import StudyResults
-
-
-@contextmanager
-def progress() -> Iterator[Watcher]:
-    """Show a study's progress: a live line on a terminal, or a line for each step in a log."""
-    console = Console(stderr=True)
-    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
-    steps: set[str] = set()
-    with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as bar:
-        task = bar.add_task("Reading")
-
-        def watch(step: str, number: int) -> None:
-            bar.update(task, description=f"{step}, round {number}" if number else step)
-            if not console.is_terminal and step not in steps:
-                steps.add(step)
-                console.print(step, markup=False, highlight=False, soft_wrap=True)
-
-        yield watch
 
 
 def show_results(results: StudyResults, folder: Path) -> None:

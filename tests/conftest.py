@@ -5,8 +5,11 @@ import pytest
 from hypothesis import settings
 
 from multibrain_core.system.processes import collect_rarely  # Switches Flower's telemetry off too.
+from multibrain_simulations.parallel import forks
 
 collect_rarely()
+# Tests patch and watch the sites, and run side by side. Those of forks raise this again.
+forks.MOST_PROCESSES = 1
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50)
 settings.load_profile("seeded")
 

@@ -128,7 +128,8 @@ def run(
     state: State = DEFAULT_STATE,
 ) -> None:
     """Run a study at the sites, once their operators have approved it."""
-    from multibrain.terminal import progress, show_forecast, show_results
+    from multibrain.progress import progress
+    from multibrain.terminal import show_forecast, show_results
     from multibrain_core.study.file import read_study
     from multibrain_server.service import following
     from multibrain_server.service.state.home import CoordinatorFolder

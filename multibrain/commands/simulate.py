@@ -57,7 +57,8 @@ def simulate(
     ] = False,
 ) -> None:
     """Run a study with every site simulated on this machine."""
-    from multibrain.terminal import progress, show_forecast, show_results
+    from multibrain.progress import progress
+    from multibrain.terminal import show_forecast, show_results
     from multibrain_core.privacy.policy import OPEN
     from multibrain_core.study.file import read_study
     from multibrain_simulations import simulation

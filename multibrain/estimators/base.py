@@ -144,7 +144,7 @@ class MultiSiteEstimator(BaseEstimator):  # type: ignore[misc]
     def _run(self, steps: Steps | None = None) -> Outcome[Any]:
         with TemporaryDirectory() as folder:
             sites = [simulated_site(each, Path(folder)) for each in self._records]
-            return federate(self._study, sites, run=steps)
+            return federate(self._study, sites, run=steps, fork=False)
 
     def _predict(self, X: ArrayLike, sites: ArrayLike | None, y: ArrayLike | None) -> Array:
         check_is_fitted(self, "model_")

@@ -108,7 +108,7 @@ class MultiSiteHarmoniser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator)
         )
         with TemporaryDirectory() as folder:
             simulated = [simulated_site(each, Path(folder)) for each in records]
-            outcome = federate(study, simulated, run=fit_only)
+            outcome = federate(study, simulated, run=fit_only, fork=False)
         (model,), self.results_ = outcome.models.values(), outcome.results
         assert isinstance(model, HarmonisationFile)
         self.model_ = model

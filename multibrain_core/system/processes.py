@@ -9,18 +9,18 @@ from contextlib import contextmanager, suppress
 
 
 def collect_rarely() -> None:
-    """Look for cycles of garbage less often, and not at exit.
+    """Search old objects for cycles less often, and not at exit. Imports make many that stay.
 
-    Imports make a million objects that stay, and Python's defaults go over them again and again.
+    Young ones are searched as often as ever, since a cycle can hold a large message.
     """
-    gc.set_threshold(50_000)
+    gc.set_threshold(700, 10, 100)
     atexit.register(gc.freeze)
 
 
 def log_to_stderr() -> None:
     """Log this project's progress, and the libraries' warnings, to standard error."""
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
-    for package in ("multibrain_client", "multibrain_server"):
+    for package in ("multibrain_core", "multibrain_client", "multibrain_server"):
         logging.getLogger(package).setLevel(logging.INFO)
 
 

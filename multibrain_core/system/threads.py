@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 
 from threadpoolctl import threadpool_limits
 
+from multibrain_core.progress import paced
+
 A = TypeVar("A")
 B = TypeVar("B")
 
@@ -23,10 +25,15 @@ def all_cores() -> Iterator[Callable[..., Iterable[Any]]]:
         yield pool.map
 
 
-def in_parallel(work: Callable[[A], B], items: Iterable[A]) -> list[B]:
-    """The results of `work` on each item, in order, computed on several threads."""
+def in_parallel(work: Callable[[A], B], items: Iterable[A], step: str = "") -> list[B]:
+    """The results of `work` on each item, in order, computed on several threads.
+
+    If the `step` has a name, its progress is logged.
+    """
+    items = list(items)
     with all_cores() as each:
-        return list(each(work, items))
+        results = each(work, items)
+        return list(paced(step, results, len(items)) if step else results)
 
 
 @contextmanager

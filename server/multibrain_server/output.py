@@ -12,15 +12,23 @@ from multibrain_core.system import unlisted
 from multibrain_core.system.files import files_in, write_table, write_whole
 from multibrain_core.system.manifest import Destination
 from multibrain_server.analyses import analysis_named
+from multibrain_server.report import Report
 from multibrain_server.report.tables import TABLES
-from multibrain_server.results import BrainMap, Outcome
+from multibrain_server.results import BrainMap, Outcome, StudyResults
 
 
-def write_outcome(outcome: Outcome[Any], folder: Path, more: Path | None = None) -> None:
+def render(results: StudyResults, large: Path | None = None) -> Report:
+    """A study's report. The pictures of any maps are below `large`."""
+    maps = {m.picture or m.files[0]: _drawing(m, large) for m in results.maps if large}
+    return analysis_named(results.study.analysis).report.render(results, maps)
+
+
+def write_outcome(
+    outcome: Outcome[Any], folder: Path, more: Path | None = None, report: Report | None = None
+) -> None:
     """Write a study's output, with the files below `more`. Files are moved, so do this once."""
-    large = [Path(outcome.files.name)] if outcome.files else []
-    maps = {m.picture or m.files[0]: _drawing(m, large[0]) for m in outcome.results.maps}
-    report = analysis_named(outcome.results.study.analysis).report.render(outcome.results, maps)
+    large = Path(outcome.files.name) if outcome.files else None
+    report = report or render(outcome.results, large)
     files = {
         **{f"models/{name}.npz": model.archive() for name, model in outcome.models.items()},
         **{f"figures/{name}.svg": svg.encode() for name, svg in report.figures.items() if svg},
@@ -35,7 +43,7 @@ def write_outcome(outcome: Outcome[Any], folder: Path, more: Path | None = None)
             if rows:
                 path = Path(temporary, "tables", f"{name}.csv")
                 write_table(path, rows[0], (row.values() for row in rows))
-        sources = filter(None, (*large, Path(temporary), more))
+        sources = filter(None, (large, Path(temporary), more))
         publish({name: path for each in sources for name, path in files_in(each).items()}, folder)
 
 

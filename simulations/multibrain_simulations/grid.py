@@ -68,10 +68,17 @@ class LocalGrid(Grid):
         return self.pull_messages(self.push_messages(messages))
 
     def _deliver(self, message: Message) -> str:
+        name = self._name(message)
+        self._replies[name] = self._reply(message)
+        return name
+
+    def _name(self, message: Message) -> str:
         name = vars(message.metadata)["_message_id"] = next(self._ids)
+        return name
+
+    def _reply(self, message: Message) -> Message:
         app, context = self._nodes[message.metadata.dst_node_id]
         try:
-            self._replies[name] = app(message, context)
+            return app(message, context)
         except Exception as error:
-            self._replies[name] = Message(Error(0, type(error).__name__), reply_to=message)
-        return name
+            return Message(Error(0, type(error).__name__), reply_to=message)

@@ -1,8 +1,8 @@
-"""Run a study with every site in this process: the apps, gate and bytes of a deployment."""
+"""Run a study with every site on this machine: the apps, gate and bytes of a deployment."""
 
 import shutil
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
 from glob import escape
 from hashlib import sha256
@@ -21,6 +21,7 @@ from multibrain_client.reading.frozen import STATE, read_for_study
 from multibrain_core.errors import InputError
 from multibrain_core.privacy.policy import Policy
 from multibrain_core.privacy.refusal import Refusal, RefusedError
+from multibrain_core.progress import paced
 from multibrain_core.study.schema import Study
 from multibrain_core.system.files import folder_name, replacing, writing
 from multibrain_core.system.threads import all_cores
@@ -30,10 +31,14 @@ from multibrain_server.app import server_app
 from multibrain_server.exchange.aggregator import Watcher
 from multibrain_server.exchange.flower_link import FlowerLink, SiteRefusedError
 from multibrain_server.output import check_free, destination, write_outcome
+from multibrain_server.pipeline import Concluder
 from multibrain_server.planning.rehearsal import Forecast, WouldRefuseError, rehearse
 from multibrain_server.results import Outcome
 from multibrain_simulations.copies import check_distinct
 from multibrain_simulations.grid import COORDINATOR, LocalGrid, new_context
+from multibrain_simulations.parallel import forks
+from multibrain_simulations.parallel.grid import ForkedGrid
+from multibrain_simulations.parallel.reporter import Reporter
 
 SITE_FILES = ("validation.csv", "predictions.csv", "notes.txt", "report.html")
 """The likeliest to be in the way, which are looked for before a study starts."""
@@ -51,7 +56,10 @@ def read_sites(data: Path, study: Study, site_column: str | None = None) -> list
     folders = [folder for folder in folders if not is_study_output(folder)]
     if not folders:
         raise InputError(f"{data} holds no folders; put each site's tables in a folder of its own.")
-    sites = [read_for_study(folder, study, folder.name) for folder in folders]
+    sites = [
+        read_for_study(folder, study, folder.name)
+        for folder in paced("Reading the sites", folders, len(folders))
+    ]
     check_distinct(sites)
     return sites
 
@@ -69,19 +77,43 @@ def simulated_site(records: Records, folder: Path) -> Site:
 
 
 def federate(
-    study: Study, sites: list[Site], watch: Watcher = lambda *_: None, run: Steps | None = None
+    study: Study,
+    sites: list[Site],
+    watch: Watcher = lambda *_: None,
+    conclude: Concluder = lambda outcome: None,
+    run: Steps | None = None,
+    fork: bool = True,
 ) -> Outcome[Any]:
-    """Run a study through the ServerApp and the sites' ClientApps, in this process."""
+    """Run a study through the ServerApp and the sites' ClientApps.
+
+    With `fork`, sites of tables may answer in forks of this process, where it is safe.
+    """
     outcomes: list[Outcome[Any]] = []
+
+    def keep(outcome: Outcome[Any]) -> None:
+        outcomes.append(_as_simulated(outcome))
+        conclude(outcomes[0])
+
     try:
-        # Threads gain nothing on tables, whose arithmetic is too short to leave Python.
-        with all_cores() if study.voxelwise else nullcontext(map) as each:
-            grid = LocalGrid(map(client_app, sites), each)
-            server_app(study, outcomes.append, watch, run)(grid, new_context(COORDINATOR))
+        with _grid(study, sites, forks.processes() if fork else 1) as grid:
+            server_app(study, keep, watch, run)(grid, new_context(COORDINATOR))
     except SiteRefusedError as refusal:
         # Whoever simulates is every site's operator, and may read what its log would say.
         raise _explained(sites) from refusal
-    return _as_simulated(outcomes[0])
+    return outcomes[0]
+
+
+@contextmanager
+def _grid(study: Study, sites: list[Site], processes: int) -> Iterator[LocalGrid]:
+    """Threads for images, whose blocks are costly to copy. On tables they would gain nothing."""
+    if study.voxelwise:
+        with all_cores() as each:
+            yield LocalGrid(map(client_app, sites), each)
+    elif processes > 1:
+        with (grid := ForkedGrid(sites)).spread(processes):
+            yield grid
+    else:
+        yield LocalGrid(map(client_app, sites))
 
 
 def _as_simulated(outcome: Outcome[Any]) -> Outcome[Any]:
@@ -106,7 +138,7 @@ def simulate(
     out: Path,
     policy: Policy | None = None,
     watch: Watcher = lambda *_: None,
-    federate: Callable[[Study, list[Site], Watcher], Outcome[Any]] = federate,
+    federate: Callable[[Study, list[Site], Watcher, Concluder], Outcome[Any]] = federate,
     state: Path | None = None,
 ) -> Outcome[Any]:
     """Run a study and write all its output. If it fails, `out` stays as it was.
@@ -124,12 +156,12 @@ def simulate(
         )
     own = (escape(folder_name(site.site)) for site in records)
     check_free(study, out, *(f"sites/{site}/{name}" for site in own for name in SITE_FILES))
-    with _staged(records, policy, state or out) as (stage, sites):
+    with _staged(records, policy, state or out) as (stage, sites), Reporter(study) as reporter:
         try:
             remembering = any(site.state.exists() for site in sites)
             if remembering and (forecast := _rehearse(study, sites)).refusals:
                 raise WouldRefuseError(forecast, _advice(sites, state or out))
-            outcome = _as_simulated(federate(study, sites, watch))
+            outcome = _as_simulated(federate(study, sites, watch, reporter.begin))
         except (WouldRefuseError, DiffersError) as error:
             refusal: Exception = error
             if isinstance(error, DiffersError):
@@ -138,7 +170,8 @@ def simulate(
             raise refusal from None
         if state:
             _keep_ledgers(stage, state)
-        write_outcome(outcome, out, stage)
+        watch("Writing the report", 0)
+        write_outcome(outcome, out, stage, reporter.report())
     return outcome
 
 

@@ -167,7 +167,8 @@ def _surveys(paths: list[Path], cache: Cache, options: ReadOptions) -> dict[Path
             except UnstatedError as error:
                 return error.with_key
 
-    found = dict(zip(paths, in_parallel(attempt, paths), strict=True))
+    step = f"Reading {len(paths):,} images"
+    found = dict(zip(paths, in_parallel(attempt, paths, step), strict=True))
     for problem in (each for each in found.values() if isinstance(each, str)):
         first, *others = (path for path, each in found.items() if each == problem)
         likewise = f" The same holds for {listed(map(str, others))}." if others else ""

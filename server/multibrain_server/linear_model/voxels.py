@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from multibrain_core.federation.rounds import Question
 from multibrain_core.images.blocks import MOST_BLOCK, RANGE, VoxelRange
 from multibrain_core.images.geometry import Geometry
 from multibrain_core.numerics.linear.least_squares import CrossProducts
+from multibrain_core.progress import paced
 from multibrain_core.statistics.linear.voxels import VoxelScannerMeans, VoxelTermProducts
 from multibrain_core.statistics.preparation.voxels import VoxelScreening
 from multibrain_core.study.schema import IMAGES
@@ -69,8 +71,8 @@ class VoxelPass:
             Question(VoxelScreening(voxel_range=r, limit=2), plan.everyone) for r in ranges
         ]
         (screened,) = aggregator.round_of(screenings[:1])
-        for number, voxel_range in enumerate(ranges, 1):
-            aggregator.step = f"Fitting the voxels: {10 * (10 * (number - 1) // len(ranges))}%"
+        aggregator.step, say = "Fitting the voxels", partial(setattr, aggregator, "step")
+        for number, voxel_range in enumerate(paced(aggregator.step, ranges, len(ranges), say), 1):
             kept = screened.rows[0] == 0
             self.set_aside += int(np.count_nonzero(~kept & (screened.rows[0] < len(sites))))
             block = self.parameters(voxel_range, kept)

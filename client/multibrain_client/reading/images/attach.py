@@ -81,5 +81,5 @@ def _regional(scans: Scans, labels: np.ndarray, atlas: Template) -> tuple[pd.Dat
         ("rh_" if n < 0 else left) + canonical_column(atlas.regions.get(n, f"region_{abs(n)}"))
         for n in numbers
     ]
-    rows, gaps = zip(*in_parallel(means, scans.scans), strict=True)
+    rows, gaps = zip(*in_parallel(means, scans.scans, "Averaging over regions"), strict=True)
     return pd.DataFrame(rows, columns=names).sort_index(axis="columns"), np.array(gaps)

@@ -1,0 +1,1 @@
+"""A simulation on several cores: its sites and its report in forks of this process."""
