@@ -9,10 +9,13 @@ Z only has to point at the ways in which people differ most. A sample of a large
 shows those as well as all do, so the sketch is of a sample, and W alone is of every voxel.
 """
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TypeVar
 
 import numpy as np
 
@@ -31,6 +34,7 @@ from multibrain_core.images.blocks import (
 from multibrain_core.images.geometry import Geometry
 from multibrain_core.numerics.combat_model import Reference
 from multibrain_core.privacy import machine_words
+from multibrain_core.progress import paced
 from multibrain_core.protocol.messages import NextBlock, Scaled
 from multibrain_core.statistics.preparation.voxels import (
     CovariatesWithinScanners,
@@ -50,6 +54,8 @@ from multibrain_core.values import Array, VoxelArray
 from multibrain_server.exchange.aggregator import Aggregator
 from multibrain_server.planning.reduction import LARGE, DimensionBudget
 from multibrain_server.results import Reduction
+
+T = TypeVar("T")
 
 MOST_NUMBERS = 2**23
 """In a message, and in what a site holds of its people: 32 MB."""
@@ -140,8 +146,7 @@ class BasisMaker:
         start_basis(blocks)
         screenings = [VoxelScreening(voxel_range=each, limit=2) for each in ranges]
         screened = self._totals(screenings[0])
-        for number, voxel_range in enumerate(ranges, 1):
-            self._show(1, voxel_range)
+        for number, voxel_range in enumerate(self._pass(1, ranges), 1):
             block = self._block(voxel_range, objections=screened[0][0])
             voxels += (kept := len(block.centre))
             sketched = len(ranges) > 1 or kept > self.budget.vectors
@@ -180,8 +185,7 @@ class BasisMaker:
 
         start_basis(basis)
         with one_behind(keep) as keep_meanwhile:
-            for block in (basis_block.block for basis_block in read_basis(blocks)):
-                self._show(2, block.voxel_range)
+            for block in (basis_block.block for basis_block in self._pass(2, read_basis(blocks))):
                 basis_block = BasisBlock(block=block, stored=self._products(block, whitening))
                 basis_block = basis_block.rounded() if self.geometry.size > LARGE else basis_block
                 self.aggregator.tell(NextBlock(basis_block=basis_block))
@@ -246,9 +250,9 @@ class BasisMaker:
         totals = self.aggregator.totals(statistics, self.plan.everyone) if statistics else []
         return [total.rows for total in totals]
 
-    def _show(self, number: int, voxel_range: VoxelRange) -> None:
-        share = 10 * (10 * voxel_range.start // self.geometry.size)
-        self.aggregator.step = f"Reducing the images: pass {number} of 2, {share}%"
+    def _pass(self, number: int, blocks: Iterable[T]) -> Iterator[T]:
+        self.aggregator.step = step = f"Reducing the images, pass {number} of 2"
+        return paced(step, blocks, len(self._ranges()), partial(setattr, self.aggregator, "step"))
 
     @property
     def _people(self) -> int:
