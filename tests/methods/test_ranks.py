@@ -14,6 +14,8 @@ def test_ranks_are_scipys_with_ties_and_gaps(rows):
     columns = columns.round()
     columns[:1, 3:] = np.inf, np.nan
     np.testing.assert_array_equal(ranks(columns), stats.rankdata(columns, axis=0))
+    stacked = np.stack([columns, -columns], axis=2)
+    np.testing.assert_array_equal(ranks(stacked), stats.rankdata(stacked, axis=0))
 
 
 @pytest.mark.parametrize("tests", [0, 1, 200])
