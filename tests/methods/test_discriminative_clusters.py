@@ -5,7 +5,7 @@ from scipy.optimize import approx_fprime
 from scipy.stats import entropy
 
 from benchmarks.accuracy import office
-from benchmarks.accuracy.clustered import lost_markers, trial
+from benchmarks.generated.clustered import lost_markers, trial
 from benchmarks.samples import sample_of
 from multibrain_core.data.sample import Target
 from multibrain_core.methods.geometric.discriminative_clusters import (

@@ -7,7 +7,7 @@ from in_memory import Federation, linear_sites
 from site_driver import prepare
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from benchmarks.accuracy.shifts import covariate_shift, errors
+from benchmarks.generated.shifts import covariate_shift, errors
 from benchmarks.samples import sample_of
 from multibrain_core.data.sample import Target
 from multibrain_core.federation.roster import Roster

@@ -6,7 +6,7 @@ from helpers import age_study, diagnosis_study, run
 from scipy.linalg import block_diag, eigh, null_space
 from sklearn.decomposition import KernelPCA
 
-from benchmarks.accuracy.clustered import clusters_in_own_features, curve_in_own_features, trial
+from benchmarks.generated.clustered import clusters_in_own_features, curve_in_own_features, trial
 from benchmarks.samples import sample_of
 from multibrain_core.data.kernels import KernelMap, laplacian, smooth_basis
 from multibrain_core.data.sample import Target

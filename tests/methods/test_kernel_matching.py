@@ -6,7 +6,7 @@ from helpers import diagnosis_study, run
 from sklearn.linear_model import Ridge
 
 from benchmarks.accuracy import office
-from benchmarks.accuracy.clustered import clusters_in_own_features, trial
+from benchmarks.generated.clustered import clusters_in_own_features, trial
 from benchmarks.samples import sample_of
 from multibrain_core.data.kernels import centred, squared_distances
 from multibrain_core.data.sample import Target

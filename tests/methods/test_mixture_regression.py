@@ -7,7 +7,7 @@ import pytest
 from in_memory import Federation, linear_sites
 from scipy.stats import norm
 
-from benchmarks.accuracy.shifts import contamination, errors
+from benchmarks.generated.shifts import contamination, errors
 from multibrain_core.methods.baselines import pooled
 from multibrain_core.methods.weighting import mixture_regression
 from multibrain_core.privacy.policy import OPEN, Policy

@@ -10,7 +10,7 @@ from sklearn.cross_decomposition import PLSSVD
 from sklearn.linear_model import ElasticNet
 from sklearn.svm import LinearSVR
 
-from benchmarks.accuracy.shifts import errors, shared_direction
+from benchmarks.generated.shifts import errors, shared_direction
 from multibrain_core.data.feature_space import Layout, Space
 from multibrain_core.methods import pls_stack
 from multibrain_core.numerics.moments import Moments

@@ -1,6 +1,6 @@
 import pytest
 
-from benchmarks.accuracy.clinical import BY_SCANNER, PAIR, clinical_study, hospitals
+from benchmarks.generated.clinical import BY_SCANNER, PAIR, clinical_study, hospitals
 from benchmarks.studies import run
 
 

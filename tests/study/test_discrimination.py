@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import mannwhitneyu, norm, pearsonr
 
-from benchmarks.accuracy.intervals import coverage
+from benchmarks.generated.intervals import coverage
 from multibrain_core.statistics.reporting.validation import Agreement, Separation
 from multibrain_server.analyses.prediction.discrimination import discrimination
 

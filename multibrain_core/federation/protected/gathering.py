@@ -1,7 +1,7 @@
 """Ask the sites for a clinical target's noisy totals, which then serve all methods and folds.
 
-Tuned on public data: the constants were chosen with `benchmarks.privacy.cost` in view. They decide
-what protection costs in accuracy, and have no part in the guarantee.
+Tuned on public data: the constants were chosen with `benchmarks.protection.cost` in view.
+They decide what protection costs in accuracy, and have no part in the guarantee.
 """
 
 from collections import defaultdict

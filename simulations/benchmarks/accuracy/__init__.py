@@ -1,1 +1,1 @@
-"""How well the methods predict."""
+"""How well the methods predict on public data."""

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.accuracy.clinical import clinical_study, hospitals
+from benchmarks.generated.clinical import clinical_study, hospitals
 from benchmarks.studies import Tables, public, row, study_of
 from multibrain_client.reading import read_frame
 from multibrain_core.study.schema import Study

@@ -1,6 +1,6 @@
 """The methods that rely on a site's own geometry, on generated shifts of their kind.
 
-python -m benchmarks.accuracy.clustered [SEEDS]
+python -m benchmarks.generated.clustered [SEEDS]
 """
 
 import sys

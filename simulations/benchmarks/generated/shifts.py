@@ -1,6 +1,6 @@
 """Each method against `pooled` at a target site, on the kind of shift that it was made for.
 
-python -m benchmarks.accuracy.shifts [METHOD ...]
+python -m benchmarks.generated.shifts [METHOD ...]
 """
 
 import sys

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.accuracy import clinical
+from benchmarks.generated import clinical
 from benchmarks.privacy.observed import Observed
 from benchmarks.studies import row, study_of
 from multibrain_client.prediction.predicting import predict_site

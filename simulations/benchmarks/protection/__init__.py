@@ -1,0 +1,1 @@
+"""What the noise of protected release costs, and whether results stay honest under it."""
