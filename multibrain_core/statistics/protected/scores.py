@@ -7,7 +7,7 @@ average is summed exactly, since no label enters it, and so only the difference 
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy.special import ndtri, softmax
+from scipy.special import ndtri
 
 from multibrain_core.data.sample import HeldOutSample, Reads, Target
 from multibrain_core.numerics.ranks import ranks
@@ -18,7 +18,10 @@ from multibrain_core.study.schema import Study
 from multibrain_core.values import Array
 
 QUANTILES = ndtri((np.arange(15) + 0.5) / 15)
-"""The possible values of a standardised numeric target."""
+"""The possible values of a number, in standard deviations from its prediction."""
+
+SUREST = 0.3
+"""That standard deviation is at least this share of the target's."""
 
 
 def held_out(sample: HeldOutSample, scored: tuple[str, ...], target: Target) -> Array:
@@ -57,9 +60,23 @@ def terms(known: Array, y: Array, target: Target) -> Array:
     return found
 
 
-def possible(target: Target) -> Array:
-    """The labels over which terms are averaged."""
-    return np.arange(target.width, dtype=float) if target.classes else target.restore(QUANTILES)
+def consensus(known: Array) -> Array:
+    """(people, methods, columns): the predictions of all but the baseline, if there are others."""
+    return known[:, 0, min(known.shape[2] - 1, 1) :]
+
+
+def possible(known: Array, target: Target) -> Array:
+    """(labels, people): what terms are averaged over.
+
+    Numbers lie where the methods expect them. Around the target's mean, the terms of unusual people
+    would be long whenever they are well predicted, and clipping them would hide a gain.
+    """
+    if target.classes:
+        return np.repeat(np.arange(target.width, dtype=float)[:, None], len(known), axis=1)
+    centres, lower, upper = np.moveaxis(consensus(known), 2, 0)
+    variances = np.mean(((upper - lower) / 3.3) ** 2, axis=1) + centres.var(axis=1)
+    spreads = np.maximum(np.sqrt(variances), SUREST * target.scale)
+    return centres.mean(axis=1) + QUANTILES[:, None] * spreads
 
 
 class Expectations(NamedTuple):
@@ -102,21 +119,18 @@ class ExpectedScores(Statistic[Expectations]):
         }
 
     def compute(self, sample: HeldOutSample) -> Expectations:
-        target, labels = self.target, possible(self.target)
-        known = held_out(sample, self.scored, target)
-        each = np.array([terms(known, np.full(len(known), y), target) for y in labels])
+        known = held_out(sample, self.scored, self.target)
+        target, labels = self.target, possible(known, self.target)
+        each = np.array([terms(known, y, target) for y in labels])
         deviations = (each - each.mean(axis=0)).reshape(len(labels) * len(known), -1)
         given, within = np.moveaxis(known, 1, 0) / target.scale
-        consensus = given[:, 1:].mean(axis=1) if len(self.scored) > 1 else given[:, 0]
         if target.classes:
-            losses = np.sum((given - target.columns(labels)[:, None, None]) ** 2, axis=3)
-            losses, weights = losses / (2 if len(labels) == 2 else 1), consensus.T
+            losses = np.sum((given - np.eye(len(labels))[:, None, None]) ** 2, axis=3)
+            losses /= 2 if len(labels) == 2 else 1
+            weights = consensus(known).mean(axis=1).T
         else:
-            values = labels[:, None] / target.scale
-            losses = np.abs(given[..., 0] - values[..., None])
-            spread = np.maximum((consensus[:, 2] - consensus[:, 1]) / 3.3, 0.1)
-            log_odds = QUANTILES[:, None] ** 2 - ((values - consensus[:, 0]) / spread) ** 2
-            weights = softmax(log_odds / 2, axis=0)
+            losses = np.abs(given[..., 0] - labels[..., None] / target.scale)
+            weights = np.full(labels.shape, 1 / len(labels))
         failed = [not np.isfinite(sample.predictions[method]).all() for method in self.scored]
         return Expectations(
             means=each.mean(axis=0).sum(axis=0),
@@ -146,6 +160,6 @@ class NoisyScores(Protected):
         return held_out(sample, self.scored, self.target)
 
     def contribution(self, known: Array, y: Array, target: Target) -> Array:
-        labels = np.append(y, possible(target))
+        labels = np.append(y, possible(known[None], target))
         each = terms(np.broadcast_to(known, (len(labels), *known.shape)), labels, target)
         return (each[0] - each[1:].mean(axis=0)).ravel() @ self.transform

@@ -103,7 +103,7 @@ def _predicted(
         name: predict_site(cast(ModelFile, file), unlabelled) for name, file in files.items()
     }
     predictions = {n: p.predictions[:, 1 if study.classes else 0] for n, p in columns.items()}
-    return pd.DataFrame(predictions).assign(y=records.y, site=site)
+    return pd.DataFrame(predictions).assign(y=records.y, site=site).dropna()
 
 
 if __name__ == "__main__":
