@@ -71,6 +71,11 @@ class Sources:
         return replace(self, parts=others) if 0 < len(others) < len(self.parts) else self
 
     @property
+    def held_out(self) -> list[Part]:
+        """The labelled parts that this fit leaves out. If there are any, it is only validated."""
+        return [part for part in self.target_sites if part.group is not None]
+
+    @property
     def least_penalty(self) -> float:
         """For a ridge fit on the features."""
         return self.space.least_penalty if self.space else 0

@@ -103,11 +103,16 @@ class BayesianCCA(Model):
         }
 
 
-async def fit(sources: Sources) -> BayesianCCA:
-    """Fit the generative model, and then the factors, which are arranged by size."""
+async def fit(sources: Sources) -> BayesianCCA | GenerativeNumbers | GenerativeClasses:
+    """Fit the generative model, and then the factors, which are arranged by size.
+
+    Validation needs only predictions, and so no factors.
+    """
     sources, target = sources.per_scanner(), sources.target
     noise = Noise.of(await SiteMoments.gather(sources))
     model = GenerativeClasses.of(noise) if target.classes else GenerativeNumbers.of(noise, target)
+    if sources.held_out:
+        return model
 
     groups, sites = await source_moments(sources)
     pooled = Moments.pool(groups)
@@ -189,7 +194,7 @@ def _explained(factors: Factors, columns: slice) -> float:
 METHOD = MethodSpec(
     description="Bayesian canonical correlation analysis of scan, site and target",
     fit=fit,
-    models=(BayesianCCA,),
+    models=(BayesianCCA, GenerativeNumbers, GenerativeClasses),
     statistics=(SecondMoments, SiteSums, TargetSpread),
     protected=True,
     latent=True,

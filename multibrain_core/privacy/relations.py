@@ -68,6 +68,6 @@ def _of_runs(centred: Array) -> Iterator[list[int]]:
         fits = (np.subtract.outer(along, along) ** 2 > (1 - EXACT) * squares) & (
             squares > 1e-9 * np.diag(products)
         )
-        if len(runs := np.argwhere(np.triu(fits, 1))):
+        if fits.any() and len(runs := np.argwhere(np.triu(fits, 1))):
             start, stop = min(runs, key=np.ptp)
             yield [column, *others[start:stop]]

@@ -153,7 +153,7 @@ async def fit(sources: Sources) -> Combat:
     space, study = sources.space, sources.study
     assert space is not None
     assert study is not None
-    held_out = [part for part in sources.target_sites if part.group is not None]
+    held_out = sources.held_out
     groups = {part.group for part in (*sources.parts, *held_out) if part.group is not None}
     people = sources.people + sum(part.people for part in held_out)
     reference, keeping = await references(

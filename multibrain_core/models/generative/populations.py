@@ -8,6 +8,7 @@ resembles the first, or is a fresh draw from a Student distribution around them 
 Tuned on public data: all constants here but the grids.
 """
 
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -92,14 +93,23 @@ class PopulationPrior(Value):
 
     def candidates(self, labels: Array) -> Candidates:
         """Each mean and spread as a distribution over the cells, weighed by these labels."""
-        below = ndtr((self.places - self.places[::2, None, None]) / SPREADS[:, None])
-        masses = (np.diff(below.reshape(-1, len(self.places))) + 1e-12) * self.envelope
-        masses /= masses.sum(axis=1, keepdims=True)
         prior = self.probabilities.ravel()
-        masses = (1 - OUTLIER_SHARE) * masses + OUTLIER_SHARE * prior @ masses
+        masses = _masses(self.places.tobytes(), self.envelope.tobytes(), prior.tobytes())
         cells, counts = np.unique(np.searchsorted(self.edges[1:-1], labels), return_counts=True)
         of_labels = np.log(masses[:, cells]) @ counts * MOST_LABELS / max(len(labels), MOST_LABELS)
         return Candidates(masses, np.log(prior) + of_labels)
+
+
+@lru_cache(maxsize=8)
+def _masses(*arrays: bytes) -> Array:
+    """(candidates, cells). Each adaptation needs them, so they are remembered by their inputs."""
+    places, envelope, prior = map(np.frombuffer, arrays)
+    below = ndtr((places - places[::2, None, None]) / SPREADS[:, None])
+    masses = (np.diff(below.reshape(-1, len(places))) + 1e-12) * envelope
+    masses /= masses.sum(axis=1, keepdims=True)
+    masses = (1 - OUTLIER_SHARE) * masses + OUTLIER_SHARE * prior @ masses
+    masses.flags.writeable = False
+    return masses
 
 
 def covered(sites: SiteMoments, target: Target) -> Array:
