@@ -37,7 +37,7 @@ class Plan(Value):
         return tuple(sorted({part.group for part in self.parts if part.group is not None}))
 
     @cached_property
-    def _members(self) -> dict[Roster, list[Part]]:
+    def _members(self) -> dict[tuple[object, ...], list[Part]]:
         return {}
 
     @property
@@ -59,8 +59,10 @@ class Plan(Value):
         return [part for part in self.parts if part.site == site]
 
     def members(self, roster: Roster) -> list[Part]:
-        if (members := self._members.get(roster)) is None:
-            members = self._members[roster] = list(filter(roster.holds, self.parts))
+        # Plain tuples compare many times faster than a roster of many target sites.
+        key = roster.groups, roster.site, *(tuple(vars(p).values()) for p in roster.target_sites)
+        if (members := self._members.get(key)) is None:
+            members = self._members[key] = list(filter(roster.holds, self.parts))
         return members
 
     def sites(self, roster: Roster) -> list[str]:

@@ -427,7 +427,7 @@ class Study(Value):
         if "methods" not in ANALYSES[self.analysis].keys:
             return ()
         baselines = ("mean", "covariates") if self.extras else ("mean",)
-        suited = [name for name in METHOD_NAMES if not self.unsuited(name)]
+        suited = (name for name in METHOD_NAMES if not self.unsuited(name))
         named = suited if "all" in self.methods else self.named_methods
         return tuple(dict.fromkeys((*baselines, *named)))
 

@@ -55,7 +55,7 @@ def write_results(
 
     The site's report shows `method`, the one that the study's verdict is about.
     """
-    results = [predict_site(file, records) for file in files]
+    results = [predict_site(file, records, validated=bool(held_out)) for file in files]
     classes = files[0].study.classes
     validation = held_out or [
         PredictionRows(r.adapted.method, r.subjects[r.labelled], r.predictions[r.labelled])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import compress
 from typing import NamedTuple
 
@@ -36,10 +37,14 @@ class Predicted:
     predictions: Array
     labels_used: NDArray[np.object_]
     """Which of the site's labels each prediction rests on: "none", "others" or its "own"."""
-    unadapted: Array
     adapted: ModelFile
     """Predicts this site's later subjects one at a time."""
     remarks: list[str]
+
+    @cached_property
+    def unadapted(self) -> Array:
+        """The predictions of the model as it came."""
+        return self.adapted.fitted.predict(self.sample)
 
     @property
     def unlike(self) -> bool:
@@ -94,8 +99,11 @@ def predict_scans(file: ModelFile, records: Records) -> Predicted:
     )
 
 
-def predict_site(file: ModelFile, records: Records) -> Predicted:
-    """Predict all who have enough values, adapting to each scanner that the file has not met."""
+def predict_site(file: ModelFile, records: Records, validated: bool = False) -> Predicted:
+    """Predict all who have enough values, adapting to each scanner that the file has not met.
+
+    At a site that has been `validated`, labelled people have their predictions, and get NaN here.
+    """
     space, rows = file.space, usable(records)
     subjects = records.target.index[rows].to_numpy(dtype=object)
     columns, remarks = arrange(records, space.layout)[rows], []
@@ -133,8 +141,11 @@ def predict_site(file: ModelFile, records: Records) -> Predicted:
         if fresh:
             scanners[name] = file.fitted.adapt(guides)
         fitted = scanners.get(name, file.fitted)
-        predictions[here] = fitted.predict(sample.only(here))
-        if fresh and guides.labelled.any():
+        if (wanted := here & ~(labelled & validated)).any():
+            predictions[wanted] = fitted.predict(sample.only(wanted))
+        if fresh and guides.labelled.any() and validated:
+            labels_used[wanted] = "others"
+        elif fresh and guides.labelled.any():
             without_labels = file.fitted.adapt(
                 guides.with_labels(np.zeros(len(guides), dtype=bool))
             )
@@ -152,7 +163,6 @@ def predict_site(file: ModelFile, records: Records) -> Predicted:
         labelled=labelled,
         predictions=predictions,
         labels_used=labels_used,
-        unadapted=file.fitted.predict(sample),
         adapted=file.replace(adaptation=adaptation.replace(scanners=scanners, voxels=voxels)),
         remarks=remarks,
     )

@@ -68,8 +68,9 @@ def among_sites(
     sizes = np.repeat([0 if site == coordinator else n for site, n in people.items()], shares)
 
     def groups(arrangement: Arrangement) -> Array:
-        dealt = [np.resize(arrangement.groups_of(site) or [-1], shares) for site in people]
-        return np.equal.outer(np.concatenate(dealt), list(arrangement.group_sizes)).astype(float)
+        own = (arrangement.groups_of(site) or [-1] for site in people)
+        dealt = [each[share % len(each)] for each in own for share in range(shares)]
+        return np.equal.outer(dealt, list(arrangement.group_sizes)).astype(float)
 
     def everyone(arrangement: Arrangement) -> Array:
         return groups(arrangement).sum(axis=1, keepdims=True)

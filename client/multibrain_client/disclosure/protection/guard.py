@@ -65,7 +65,9 @@ class Guard:
 
     def follow(self, update: Update) -> None:
         """Take in an update. Classes other than the study's could make a label fail to be coded."""
-        if isinstance(update, Scaled) and self._study.protected:
+        if not self._study.protected:
+            return
+        if isinstance(update, Scaled):
             same = update.space.target.classes == self._study.classes
             require(same, Refusal.OUTSIDE, "the space has other classes than the study")
         self.context.follow(update)
