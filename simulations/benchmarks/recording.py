@@ -23,7 +23,7 @@ from multibrain_core.privacy.refusal import Refusal
 from multibrain_core.protocol.census import Census
 from multibrain_core.protocol.messages import Planned, Request, Round, Scaled
 from multibrain_core.protocol.replies import Answer, Reply
-from multibrain_core.statistics.base import InWords, Statistic
+from multibrain_core.statistics.base import InWords, Stack, Statistic
 from multibrain_core.study.schema import Study
 from multibrain_core.values import Array
 from multibrain_server.analyses.prediction.results import PredictionResults
@@ -157,7 +157,19 @@ def _read(request: Request, plan: Plan, answers: dict[str, Answer]) -> Iterator[
         if fields := _decoded(request.statistic, [shares[site] for site in ring], len(answers)):
             parts = tuple(part for part in plan.members(request.roster) if part.site in ring)
             total = request.statistic.total._make(fields)
-            yield ReadableTotal(request.statistic, request.roster, parts, total)
+            yield from _layers(ReadableTotal(request.statistic, request.roster, parts, total))
+
+
+def _layers(whole: ReadableTotal) -> Iterator[ReadableTotal]:
+    """Each layer of a stack is a total of its own, over the sources and one target site at most."""
+    if not isinstance(whole.statistic, Stack):
+        yield whole
+        return
+    for layer in range(whole.statistic.layers):
+        roster = whole.roster.replace(target_sites=whole.roster.target_sites[layer : layer + 1])
+        total = whole.total._make(field[layer] for field in whole.total)
+        parts = tuple(filter(roster.holds, whole.parts))
+        yield ReadableTotal(whole.statistic.layer(layer), roster, parts, total)
 
 
 def _decoded(statistic: Statistic[Any], shares: list[Any], sites: int) -> list[Array]:

@@ -290,7 +290,7 @@ def test_rows_are_fitted_to_weighted_matrices_but_not_to_a_few_gradients():
 @pytest.mark.slow
 @pytest.mark.parametrize("study", STUDIES.values())
 def test_a_default_study_gives_no_row_to_the_benchmarks_fit(study):
-    observed = Observed.of(study(), generate([80, 90, 100], regions=22).tables)
+    observed = Observed.of(study(), generate([80, 90, 50, 50], regions=22).tables)
     found, _ = recovery.from_study(observed, iterations=15)
     assert max(found.features.max(), found.predictors.max()) < recovery.RECOVERED
 

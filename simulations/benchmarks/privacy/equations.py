@@ -73,7 +73,7 @@ class Equations:
             asked = release.statistic
             if type(asked) in writers:
                 settings = (getattr(asked, name, None) for name in FORM)
-                alike[type(asked), release.parts, *settings].append(release)
+                alike[type(asked), release.parts, release.roster, *settings].append(release)
             elif asked.stage is Stage.FITTING and asked.vectors(Sizes.of(self._recording.space)):
                 raise NotImplementedError(f"{asked.kind} releases vectors and has no equation")
         sums = [
