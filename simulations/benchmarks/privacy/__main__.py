@@ -4,10 +4,12 @@ import sys
 from collections import defaultdict
 
 import numpy as np
+import pandas as pd
+from scipy.stats import zscore
 
 from benchmarks.privacy.guessing import Guesses, guess, withhold
 from benchmarks.privacy.observed import Observed
-from benchmarks.privacy.recovery import Group, from_study, vectors_a_person
+from benchmarks.privacy.recovery import Group, from_series, from_study, vectors_a_person
 from benchmarks.studies import Tables, public, row, study_of
 from multibrain_core.privacy.policy import OPEN, PEOPLE_PER_DIMENSION, Policy
 from multibrain_simulations.cohort import generate
@@ -84,6 +86,31 @@ def sweep() -> None:
         row(f"{rate:g}", *(cell for attempt in attempts for cell in attempt.found.cells()))
 
 
+def series() -> None:
+    """Print how the recovery of rows grows over default studies of the same three small sites."""
+    abide, rng = public("abide"), np.random.default_rng(0)
+    tables, observed = {site: abide[site] for site in THREE_SITES}, []
+    studies = [study_of("age"), study_of("diagnosis", classes=AUTISM)]
+    for number in range(12):
+        # Generated scores, and classes by turns, of which the features explain a half.
+        people, name = pd.concat(tables), f"score{number}"
+        signal = zscore(people.filter(like="_thickness").to_numpy() @ rng.standard_normal(68))
+        score = pd.Series(100 + 10 * (signal + rng.standard_normal(len(people))), people.index)
+        values = score.gt(100).map({False: "low", True: "high"}) if number % 2 else score
+        tables = {site: table.assign(**{name: values[site]}) for site, table in tables.items()}
+        studies.append(study_of(name, classes=["low", "high"] if number % 2 else []))
+    row("studies", "vectors a person", *LIKENESS)
+    marks, drawn = [0.5, 0.75, 1, 1.5, 2], 0.0
+    for study in studies:
+        observed.append(Observed.of(study, tables))
+        drawn += vectors_a_person(observed[-1])
+        if drawn >= marks[0]:
+            found, chance = from_series(observed, iterations=300)
+            row(len(observed), f"{drawn:.2f}", *found.cells(), *chance.cells())
+            if not (marks := [mark for mark in marks if mark > drawn]):
+                break
+
+
 def _at_nyu(people: int, dimensions: int) -> Group:
     """Some people of ABIDE's largest site, as a group alone."""
     table = public("abide")["NYU"].sample(people, random_state=0)
@@ -97,6 +124,6 @@ def _name(policy: Policy | None) -> str:
 
 
 if __name__ == "__main__":
-    for part in (guesses, rows, matrices, sweep):
+    for part in (guesses, rows, matrices, sweep, series):
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part()

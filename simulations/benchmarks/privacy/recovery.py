@@ -1,6 +1,7 @@
 """How many people's rows can be recovered, from a study or from sums made to order."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -50,6 +51,30 @@ def from_study(observed: Observed, iterations: int) -> Recovery:
     population = equations.population()
     sums = equations.sums()
     return _attempt(sums, population, features, observed.basis, iterations, _read_off(observed))
+
+
+def from_series(series: Sequence[Observed], iterations: int) -> Recovery:
+    """Fit rows to all totals of studies of the same people and predictors, and other targets.
+
+    The coordinator is given everyone's later targets, which a real one would have to fit too.
+    """
+    first = series[0]
+    features, members = first.standardised(first.members), first.members
+    sums, populations = [], []
+    for observed in series:
+        assert np.allclose(observed.basis, first.basis)
+        labels = observed.labels(members)
+        equations = Equations(observed.recording, _rows(features @ first.basis, labels))
+        populations.append(equations.population())
+        sums += [each if observed is first else _given(labels, each) for each in equations.sums()]
+    return _attempt(sums, populations[0], features, first.basis, iterations, _read_off(first))
+
+
+def _given(labels: Array, sums: WeightedSums) -> WeightedSums:
+    """The same sums, with these labels in place of those in the rows."""
+    known = [np.outer(labels[sums.rows], each[LABEL]) for each in sums.projections]
+    blind = tuple(np.insert(np.delete(p, LABEL, 0), LABEL + 1, 0, 0) for p in sums.projections)
+    return replace(sums, projections=blind, weigh=lambda *at: sums.weigh(*map(np.add, at, known)))
 
 
 def vectors_a_person(observed: Observed) -> float:
