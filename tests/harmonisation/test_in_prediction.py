@@ -40,7 +40,29 @@ def test_listed_controls_come_to_lie_where_the_sources_controls_do(settings, tmp
 
 
 @pytest.mark.slow
-def test_so_do_their_images(tmp_path):
+def test_with_a_numeric_target_listed_people_come_to_lie_where_the_sources_do(tmp_path):
+    tables = generate([60] * 4, Shifts(2), 6).tables
+    clinic = tables.pop("site03")
+    clinic.loc[20:, clinic.columns.str.endswith("_thickness")] -= 0.5
+    done = run(age_study(**COMBAT), tables, tmp_path)
+    done.outcome.models["combat"].save(model := tmp_path / "combat.npz")
+    theirs = pd.concat(tables).filter(like="_thickness").mean().mean()
+    Cohort({"site03": clinic}, {}).write(tmp_path, hidden={"site03": "age"})
+
+    def first_twenty():
+        said = multibrain("export", model, tmp_path / "site03", "--out", tmp_path / "out")
+        harmonised = pd.read_csv(tmp_path / "out" / "harmonised.csv").filter(like="_thickness")
+        return said, harmonised[:20].mean().mean() - theirs
+
+    assert first_twenty()[1] > 0.1
+    (tmp_path / "site03" / "site.toml").write_text(f"reference = {list(clinic.subject[:20])}")
+    said, distance = first_twenty()
+    assert "the 20 'reference' subjects" in said
+    assert abs(distance) < 0.02
+
+
+@pytest.mark.slow
+def test_so_do_listed_controls_images(tmp_path):
     imaged = Imaged.of(Brains((12, 14, 10), atrophy=0.3), (40, 40, 40, 30))
     data = imaged.write(tmp_path / "data", only=["site0", "site1", "site2"])
     study = image_study(target="diagnosis", classes=("control", "patient"), **COMBAT)

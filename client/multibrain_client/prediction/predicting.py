@@ -180,7 +180,7 @@ def _sample(file: ModelFile, records: Records, rows: Mask, columns: Array) -> Sa
         columns=space.standard(columns),
         voxelwise=records.voxelwise,
     )
-    if records.reference and study.classes:
+    if records.reference:
         named = records.among(records.reference)[rows]
         sample = replace(sample, reference=np.where(named, study.reference_class or 0, np.nan))
     return sample.with_labels(sample.y > 0) if space.target.positive else sample

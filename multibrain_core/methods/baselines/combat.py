@@ -71,7 +71,10 @@ class Combat(Model):
     """Of the scanner that the model was adapted to."""
     keeping_target: KeepingTarget | None = None
     reference_class: Array | None = None
-    """How far the sources' reference class lies above β'c, in each harmonised feature."""
+    """How far the sources' reference class lies above β'c, in each harmonised feature.
+
+    A numeric target has no classes, so its reference people are taken to be like all the sources'.
+    """
     target_between: float | None = None
     """The share of the target's variance that lies between the sources' scanners."""
 
@@ -170,9 +173,10 @@ async def fit(sources: Sources) -> Combat:
         components, covariates = np.vsplit(linear.weights, [space.components])
         linear = linear.replace(weights=np.vstack([space.basis @ components, covariates]))
     model = Combat(linear=linear, reference=reference, target_between=between)
+    shift = np.zeros(space.components)
     if study.classes:
         shift = _class_shift(moments, sources, study.reference_class or 0)
-        model = model.replace(reference_class=shift if space.basis is None else space.basis @ shift)
+    model = model.replace(reference_class=shift if space.basis is None else space.basis @ shift)
     if held_out or "harmonised-with-target" not in study.export:
         return model
     centre = moments.mean[sources.dimensions + (1 if study.classes else 0) :]
