@@ -52,12 +52,13 @@ def compare(study, first, second, folder, sites=make_sites):
     return Comparison(recordings[0], differences, float(np.linalg.norm(other.moves)))
 
 
-def assert_protected(study, first, second, folder, sites=make_sites):
-    """The study runs to its end, and the change shows only in noisy totals, and within its μ."""
+def assert_protected(study, first, second, folder, sites=make_sites, noisy=True):
+    """The study runs to its end, and the change shows only in any noisy totals, within its μ."""
     found = compare(study, first, second, folder, sites)
     assert not isinstance(found.recording.outcome, Exception), found.recording.outcome
     assert not found.differences, found.differences[:3]
-    assert 0 < found.movement <= mu_of(study.epsilon or 5), found.movement
+    assert (found.movement > 0) == noisy
+    assert found.movement <= mu_of(study.epsilon or 5), found.movement
     return found
 
 

@@ -1,9 +1,11 @@
 """Whole studies on data that differ in one person's clinical value."""
 
 import numpy as np
+import pandas as pd
 import pytest
+from harmonising import LEVELS, harmonisation_study
 from helpers import age_study, diagnosis_study
-from imaging import Brains, Imaged, image_study
+from imaging import Brains, Imaged
 from neighbours import assert_protected, changed, compare
 
 from multibrain_client.disclosure.contributing import ContributingSet
@@ -11,6 +13,7 @@ from multibrain_client.disclosure.gate import Gate
 from multibrain_client.disclosure.protection import guard
 from multibrain_core.privacy.gaussian import GRID, mu_of
 from multibrain_core.statistics.protected import base
+from multibrain_core.study.schema import Study
 from multibrain_simulations.cohort import generate
 from multibrain_simulations.simulation import read_sites, simulated_site
 
@@ -52,17 +55,40 @@ def test_a_site_that_is_split_over_the_groups(tmp_path):
     assert_protected(DIAGNOSIS.replace(methods=("pooled",)), alone, flipped(alone), tmp_path)
 
 
-def test_images(tmp_path):
+CONTROLS = {"reference": {"diagnosis": "control"}, "terms": ["age"]}
+TERM = {"terms": ["age", "diagnosis"]}
+IMAGE_STUDIES = {
+    "prediction": {"target": "diagnosis", "classes": DIAGNOSIS.classes, "methods": "combat"},
+    "brain age": {"analysis": "brain-age", "target": "age", **CONTROLS, **TERM, "levels": LEVELS},
+    "harmonised to controls": {"analysis": "harmonisation", **CONTROLS, "levels": LEVELS},
+    "harmonised with a term": {"analysis": "harmonisation", **TERM, "levels": LEVELS},
+}
+
+
+@pytest.mark.parametrize("settings", IMAGE_STUDIES.values(), ids=IMAGE_STUDIES)
+def test_images(settings, tmp_path):
     first = Imaged.of(Brains((8, 9, 8)), sizes=(30, 30, 30))
     second = Imaged(first.brains, flipped(first.people, "site0"), first.rows)
-    study = image_study(
-        target="diagnosis", classes=DIAGNOSIS.classes, methods="combat", release="protected"
-    )
+    study = Study(features="images", **settings)
 
     def sites(study, imaged, folder):
         return [simulated_site(r, folder) for r in read_sites(imaged.write(folder / "data"), study)]
 
-    assert_protected(study, first, second, tmp_path, sites)
+    noisy = study.analysis != "harmonisation"
+    assert_protected(study, first, second, tmp_path, sites, noisy=noisy)
+
+
+@pytest.mark.parametrize("later_scan", [False, True])
+@pytest.mark.parametrize("settings", [CONTROLS, TERM], ids=["reference", "term"])
+def test_repeated_scans_in_harmonisation(settings, later_scan, tmp_path):
+    rng, tables = np.random.default_rng(0), {}
+    for site, first in generate([40] * 3, regions=3).tables.items():
+        second = first.assign(age=first.age + 1)
+        second[first.filter(like="_thickness").columns] += rng.normal(0, 0.03, (40, 3))
+        tables[site] = pd.concat([first.assign(session=1), second.assign(session=2)])
+    other = flipped(tables, row=40) if later_scan else flipped(flipped(tables), row=40)
+    study = harmonisation_study(**settings, levels=LEVELS, visit="all")
+    assert_protected(study, tables, other, tmp_path, noisy=settings is CONTROLS and not later_scan)
 
 
 @pytest.mark.parametrize(
