@@ -40,8 +40,12 @@ class Observed:
 
     @property
     def members(self) -> pd.DataFrame:
-        """Everyone in the study, in the order of the plan's parts."""
-        return pd.concat(self.tables[part.site] for part in self.recording.plan.parts)
+        """Everyone in the study, in the order of the plan's parts, with gaps filled as sites do."""
+        tables = [self.tables[part.site].copy() for part in self.recording.plan.parts]
+        for table in tables:
+            read = table.filter(like="_thickness").where(lambda thickness: thickness > 0)
+            table[read.columns] = read.fillna(read.mean())
+        return pd.concat(tables)
 
     def standardised(self, people: pd.DataFrame) -> Array:
         space = self.recording.space
