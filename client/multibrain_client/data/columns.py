@@ -39,7 +39,11 @@ def usable(records: Records) -> Mask:
 
 def as_levels(column: "pd.Series[float] | pd.Series[str]") -> "pd.Series[str]":
     """A column's values as the names of levels, so that 1 and 1.0 are one level."""
-    return column.map(lambda v: v if isinstance(v, str) else f"{v:g}", na_action="ignore")
+    return column.map(_level, na_action="ignore")
+
+
+def _level(value: float | str) -> str:
+    return value if isinstance(value, str) else f"{value:g}"
 
 
 def is_text(column: "pd.Series[float] | pd.Series[str]") -> bool:
@@ -93,8 +97,9 @@ def _covariate(records: Records, covariate: Covariate) -> Array:
     column = records.covariates[covariate.name]
     if not covariate.levels and not is_text(column):
         return column.to_numpy(dtype=float)[:, None]
-    levels = as_levels(column).map(lambda v: respelled(v, covariate.levels), na_action="ignore")
-    found = sorted(set(levels.dropna()))
+    codes, given = pd.factorize(column)
+    names = [respelled(_level(value), covariate.levels) for value in given]
+    found = sorted(set(names))
     if not set(found) <= set(covariate.levels):
         allowed = listed(covariate.levels) or "numbers"
         raise records.fault(
@@ -103,8 +108,9 @@ def _covariate(records: Records, covariate: Covariate) -> Array:
             f"rare level into another, under [values.{covariate.name}] in site.toml. A new study "
             "can list more levels under [levels].",
         )
-    indicators = levels.to_numpy(dtype=object)[:, None] == np.array(covariate.levels[1:], object)
-    return np.where(levels.isna().to_numpy()[:, None], np.nan, indicators)
+    indicators = np.array(names, object)[:, None] == np.array(covariate.levels[1:], object)
+    # A missing value's code is −1.
+    return np.vstack([indicators, np.full(indicators.shape[1], np.nan)])[codes]
 
 
 def typical(columns: Array, layout: Layout) -> Array:

@@ -134,7 +134,8 @@ class Auditor:
             yield from self._among_people(footprint)
             yield from findings.past_the_dimensions(footprint, history.footprints)
         if now:
-            yield from self._among_sites(now, in_order([*history.arrangements, *elsewhere]))
+            if earlier := in_order([*history.arrangements, *elsewhere]):
+                yield from self._among_sites(now, earlier)
             yield from self._overdrawn(now)
 
     def _among_people(self, footprint: Footprint) -> Iterator[Finding]:

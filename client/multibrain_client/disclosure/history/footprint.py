@@ -185,10 +185,12 @@ def digest(secret: Secret, purpose: str, content: bytes) -> str:
 def _as_numbers(column: "pd.Series[float] | pd.Series[str]") -> pd.DataFrame:
     if not is_text(column):
         return column.astype(float).to_frame()
-    levels = pd.get_dummies(as_levels(column).str.casefold(), dtype=float).add_prefix(
-        f"{column.name} = "
-    )
-    return levels.where(column.notna(), axis=0)
+    codes, given = pd.factorize(column)
+    own = np.array([level.casefold() for level in as_levels(pd.Series(given))], object)
+    levels = np.unique(own)
+    # A missing value's code is −1.
+    indicators = np.vstack([own[:, None] == levels, np.full(len(levels), np.nan)])[codes]
+    return pd.DataFrame(indicators, column.index, [f"{column.name} = {each}" for each in levels])
 
 
 def _of_terms(members: ContributingSet) -> Iterator[Array]:
