@@ -22,6 +22,9 @@ from multibrain_core.values import Value
 MESSAGE_TYPE = "query.round"
 MOST_REQUESTS = 10_000
 MOST_BYTES = 2**30
+SMALL_BYTES = 2**20
+"""Up to this size a message is a ConfigRecord, which takes Flower three requests. An ArrayRecord
+takes five, but is sent in pieces."""
 
 
 class Opening(Value):

@@ -12,7 +12,7 @@ from flwr.app import Message
 from flwr.clientapp import ClientApp
 from flwr.common.serde import message_to_proto
 
-from multibrain_client.answering.app import client_app
+from multibrain_client.answering.app import client_app, payload
 from multibrain_client.answering.site import Site
 from multibrain_core.data.feature_space import Space
 from multibrain_core.errors import MultibrainError
@@ -145,8 +145,9 @@ class _TappedGrid(LocalGrid):
 
 
 def _payload(message: Message) -> bytes:
-    (arrays,) = message.content.array_records.values()
-    return arrays["bytes"].data
+    (record,) = message.content.values()
+    assert list(record) == ["bytes"]
+    return payload(message)
 
 
 def _read(request: Request, plan: Plan, answers: dict[str, Answer]) -> Iterator[ReadableTotal]:

@@ -103,10 +103,6 @@ def test_only_the_sites_calls_get_through_however_the_path_is_spelled(local, lin
     assert status_of(local, "POST", LIST_NODES, {"Host": "x/v1/fleet/pull-messages?"}) == 404
 
 
-def test_behind_the_front_there_is_only_the_fleet_api(link):
-    assert {path.rsplit("/", 1)[0] for path in link.app.openapi()["paths"]} == {"/v1/fleet"}
-
-
 def test_an_enrolled_site_cannot_fetch_an_app_either(north):
     with connected(north) as node, pytest.raises(httpx.HTTPStatusError, match="404"):
         node._fleet.GetFab(GetFabRequest(node=node._node))

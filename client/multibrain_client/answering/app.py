@@ -8,6 +8,7 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Error, Message, 
 from flwr.clientapp import ClientApp
 
 from multibrain_client.answering.site import Memory, Site, refusal_for
+from multibrain_core.protocol.messages import SMALL_BYTES
 
 log = logging.getLogger(__name__)
 
@@ -28,12 +29,14 @@ def answer(site: Site, message: Message, context: Context) -> Message:
 def payload(message: Message) -> bytes:
     """The bytes that a message carries."""
     # Flower's `array_records` refers to itself, and would hold them until garbage is collected.
-    records = (each for each in message.content.values() if isinstance(each, ArrayRecord))
-    return b"".join(array.data for record in records for array in record.values())
+    parts = (part for record in message.content.values() for part in record.values())
+    return b"".join(part.data if isinstance(part, Array) else cast(bytes, part) for part in parts)
 
 
 def reply(message: Message, content: bytes) -> Message:
-    """A reply that carries these bytes in one array, as each record costs Flower a request."""
+    """A reply that carries these bytes in one record, of a kind that the coordinator uses."""
+    if len(content) <= SMALL_BYTES and isinstance(message.content.get("round"), ConfigRecord):
+        return Message(RecordDict({"reply": ConfigRecord({"bytes": content})}), reply_to=message)
     array = Array("uint8", (len(content),), "bytes", content)
     return Message(RecordDict({"reply": ArrayRecord({"bytes": array})}), reply_to=message)
 

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import cast
 
-from flwr.app import Array, ArrayRecord, Message, RecordDict
+from flwr.app import Array, ArrayRecord, ConfigRecord, Message, RecordDict
 from flwr.serverapp import Grid
 
 from multibrain_core.errors import MultibrainError, PassingError, listed
 from multibrain_core.privacy.refusal import Refusal
-from multibrain_core.protocol.messages import MESSAGE_TYPE
+from multibrain_core.protocol.messages import MESSAGE_TYPE, SMALL_BYTES
 
 MESSAGE_LOST, REPLY_LOST, NODE_AWAY = 3, 4, 5
 """The codes of the errors that Flower's SuperLink gives in place of a reply."""
@@ -74,6 +74,8 @@ class FlowerLink:
 
 
 def _content(payload: bytes) -> RecordDict:
+    if len(payload) <= SMALL_BYTES:
+        return RecordDict({"round": ConfigRecord({"bytes": payload})})
     array = Array("uint8", (len(payload),), "bytes", payload)
     return RecordDict({"round": ArrayRecord({"bytes": array})})
 
@@ -81,7 +83,8 @@ def _content(payload: bytes) -> RecordDict:
 def _payload(reply: Message, site: object) -> bytes | None:
     if reply.has_content():
         # Flower's `array_records` refers to itself, and would hold it until garbage is collected.
-        return cast(ArrayRecord, reply.content["reply"])["bytes"].data
+        content = reply.content["reply"]["bytes"]
+        return content.data if isinstance(content, Array) else cast(bytes, content)
     if reply.error.code in (MESSAGE_LOST, REPLY_LOST, NODE_AWAY):
         return None
     if reply.error.reason in list(Refusal):

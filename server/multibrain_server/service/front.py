@@ -11,7 +11,6 @@ from collections import defaultdict
 from contextlib import suppress
 from http import HTTPStatus
 
-import httpx
 from pydantic import ValidationError
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse, Response
@@ -20,23 +19,17 @@ from starlette.types import Receive, Scope, Send
 from multibrain_core.errors import InputError
 from multibrain_core.protocol.enrolment import JOIN_PATH, Application
 from multibrain_server.service.state.members import Members
-from multibrain_server.service.superlink import HEADERS, KEY_HEADER, SuperLink, is_own_reply
+from multibrain_server.service.superlink import (
+    HANDLERS,
+    HEADERS,
+    KEY_HEADER,
+    SuperLink,
+    is_own_reply,
+)
 
 log = logging.getLogger(__name__)
 
-FLEET_CALLS = {
-    f"/v1/fleet/{call}".encode(): call
-    for call in (
-        "activate-node",
-        "deactivate-node",
-        "send-node-heartbeat",
-        "pull-messages",
-        "pull-object",
-        "confirm-message-received",
-        "push-messages",
-        "push-object",
-    )
-}
+FLEET_CALLS = {f"/v1/fleet/{call}".encode(): call for call in HANDLERS}
 
 LARGEST_APPLICATION = 2**12
 LARGEST_CALL = 2**23
@@ -54,9 +47,6 @@ class Front:
 
     def __init__(self, link: SuperLink, members: Members) -> None:
         self._link, self._members = link, members
-        self._fleet = httpx.AsyncClient(
-            transport=httpx.ASGITransport(link.app), base_url="http://superlink/v1/fleet/"
-        )
         self._mail: dict[int, asyncio.Event] = defaultdict(asyncio.Event)
         self._loop = asyncio.get_running_loop()
         link.wake = self._wake
@@ -127,10 +117,7 @@ class Front:
 
     async def _forward(self, call: str, request: Request) -> Response:
         headers = [(name, value) for name, value in request.headers.raw if name.decode() in HEADERS]
-        answer = await self._fleet.post(call, content=await request.body(), headers=headers)
-        return Response(
-            answer.content, answer.status_code, media_type=answer.headers["content-type"]
-        )
+        return await self._link.call(call, headers, await request.body())
 
     def _wake(self, node: int) -> None:
         self._loop.call_soon_threadsafe(lambda: self._mail[node].set())

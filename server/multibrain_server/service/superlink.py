@@ -1,8 +1,8 @@
 """Flower's SuperLink in this process, and a Grid on its state.
 
 This is the coordinator's only module that reaches into Flower's private ones. The SuperLink gets
-no socket, since the front calls its ASGI app. Its control and runtime APIs are not mounted at all:
-the first has no authentication, and would run any app that it is sent.
+no socket, since the front calls it. Its control and runtime APIs are not there at all: the first
+has no authentication, and would run any app that it is sent.
 """
 
 import logging
@@ -10,9 +10,9 @@ import time
 from base64 import b64encode
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import cast
+from functools import partial
+from typing import Any, cast
 
-from fastapi import FastAPI
 from flwr.app import Error, Message
 from flwr.app.message import make_message, remove_content_from_message
 from flwr.common.constant import (
@@ -46,15 +46,38 @@ from flwr.supercore.protobuf.translation import ProtobufTranslationMiddleware
 from flwr.supercore.task_identity import TaskIdentity
 from flwr.superlink.federation import NoOpFederationManager
 from flwr.superlink.grid import InMemoryGrid
-from flwr.superlink.routers.fleet.node_auth import NodeAuthMiddleware
-from flwr.superlink.routers.fleet.router import router
+from flwr.superlink.routers.fleet.node_auth import authenticate_node
+from flwr.superlink.routers.fleet.router import (
+    fleet_activate_node,
+    fleet_confirm_message_received,
+    fleet_deactivate_node,
+    fleet_pull_messages,
+    fleet_pull_object,
+    fleet_push_messages,
+    fleet_push_object,
+    fleet_send_node_heartbeat,
+)
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
-from starlette.middleware import Middleware
-from starlette.middleware.base import BaseHTTPMiddleware
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import Message as Event
 
 KEY_HEADER = FLEET_HTTP_PUBLIC_KEY_HEADER
 HEADERS = ("content-type", KEY_HEADER, FLEET_HTTP_SIGNATURE_HEADER, TIMESTAMP_HEADER)
 """All that the Fleet API needs of a request, beside its path and body."""
+
+HANDLERS: dict[str, Callable[..., Any]] = {
+    "activate-node": fleet_activate_node,
+    "deactivate-node": fleet_deactivate_node,
+    "send-node-heartbeat": fleet_send_node_heartbeat,
+    "pull-messages": fleet_pull_messages,
+    "pull-object": fleet_pull_object,
+    "confirm-message-received": fleet_confirm_message_received,
+    "push-messages": fleet_push_messages,
+    "push-object": fleet_push_object,
+}
+"""The calls of the Fleet API that a site may make. None of them fetches an app."""
 
 
 class SuperLink:
@@ -65,7 +88,9 @@ class SuperLink:
         memory = FLWR_IN_MEMORY_DB_NAME  # With a database, every reply would go to disk.
         self.factory = LinkStateFactory(memory, NoOpFederationManager(), ObjectStoreFactory(memory))
         self.state = cast(InMemoryLinkState, self.factory.state())
-        self.app = _fleet_api(self.factory)
+        self._app = Starlette()
+        self._app.state.linkstate_factory = self.factory
+        self._translate = ProtobufTranslationMiddleware(self._app).dispatch
         self.wake: Callable[[int], None] = lambda node: None
         """Told the node that a new message waits for."""
         self.idle_since: dict[int, float] = {}
@@ -73,6 +98,25 @@ class SuperLink:
         self._nodes: dict[str, int] = {}
         # Every new Message reads these. Its Grid then puts in the true run.
         TaskIdentity.run_id, TaskIdentity.node_id, TaskIdentity.task_id = 0, SUPERLINK_NODE_ID, 0
+
+    async def call(self, name: str, headers: list[tuple[bytes, bytes]], body: bytes) -> Response:
+        """One call of the Fleet API, through the layers of `flwr.superlink.main.create_app`.
+
+        They are called in turn, as a web framework would cost several times their work.
+        """
+
+        async def receive() -> Event:
+            return {"type": "http.request", "body": body}
+
+        async def handle(request: Request) -> Response:
+            authenticate_node(request)
+            state = request.state
+            state.protobuf_response = HANDLERS[name](state.protobuf_request, self.state)
+            return Response()
+
+        scope = {"type": "http", "method": "POST", "path": f"/v1/fleet/{name}", "headers": headers}
+        request = Request(scope | {"app": self._app}, receive)
+        return await http_error_translator(request, partial(self._translate, call_next=handle))
 
     def admit(self, names: dict[str, str]) -> None:
         """Make these public keys, with their names, the only nodes."""
@@ -117,19 +161,6 @@ class SuperLink:
             yield grid
         finally:
             state.stop_run(run_id)
-
-
-def _fleet_api(factory: LinkStateFactory) -> FastAPI:
-    """The sites' part of `flwr.superlink.main.create_app`, with its layers in the same order."""
-    layers = [
-        Middleware(BaseHTTPMiddleware, dispatch=http_error_translator),
-        Middleware(ProtobufTranslationMiddleware),
-        Middleware(NodeAuthMiddleware),
-    ]
-    app = FastAPI(middleware=layers, openapi_url=None)
-    app.state.linkstate_factory, app.state.enable_supernode_auth = factory, True
-    app.include_router(router)
-    return app
 
 
 def is_own_reply(body: bytes, node: int) -> bool:

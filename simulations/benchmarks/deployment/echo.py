@@ -8,6 +8,7 @@ import sys
 import time
 from pathlib import Path
 from statistics import median
+from typing import cast
 
 import numpy as np
 from flwr.app import Array, ArrayRecord, Context, Message, RecordDict
@@ -21,7 +22,7 @@ server = ServerApp()
 @client.query("round")
 def echo(message: Message, context: Context) -> Message:
     """Reply with random bytes, since Flower sends equal pieces only once."""
-    size = int(message.content.array_records["round"]["bytes"].data)
+    size = int(cast(bytes, message.content["round"]["bytes"]))
     noise = np.random.default_rng().bit_generator.random_raw(size // 8 + 1)
     array = Array("uint8", (noise.nbytes,), "bytes", noise.tobytes())
     return Message(RecordDict({"reply": ArrayRecord({"bytes": array})}), reply_to=message)
