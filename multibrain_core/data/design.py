@@ -122,6 +122,11 @@ class Design:
         ]
         return 1 / np.repeat(scales, [len(self._names(term)) for term in self.terms])
 
+    @property
+    def knots(self) -> dict[str, tuple[float, ...]]:
+        """Those of each column that has a spline."""
+        return {name: coding.knots for name, coding in self.codings.items() if coding.knots}
+
     def places(self, term: Term) -> list[int]:
         """Where a term's columns are, in whichever order its factors are given."""
         (own,) = (each for each in self.terms if set(each) == set(term))

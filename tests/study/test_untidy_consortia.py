@@ -60,6 +60,13 @@ def test_a_protected_reference_keeps_a_feature_that_a_site_lacks(tables, analysi
     assert np.std(ours - exact) < exact.std() / 3
 
 
+@pytest.mark.parametrize("release", ["protected", "exact"])
+def test_a_reference_that_nobody_is_in_gives_no_norm(tables, release):
+    tables = {site: table.replace({"control": "HC"}) for site, table in tables.items()}
+    with pytest.raises(InputError, match="spelling"):
+        run_study(tables, analysis="normative", **CONTROLS, release=release)
+
+
 def test_a_feature_that_is_set_aside_gets_no_norm(tables):
     for table in tables.values():
         table.loc[table.index[table.sex == table.sex.min()][2:], FEATURE] = np.nan

@@ -187,6 +187,7 @@ async def fit_reference(prepared: Prepared, totals: TableTotals, budget: Budget)
     products, term = await _gather(prepared, directions, fit, budget)
     share = float(np.clip(term.counts[level] / term.people.sum(), 0, 1))
     if not term.is_clear:
+        _check_some(prepared, term, level)
         return ReferenceFit(fit, unmoved, share)
     present, precision = fit.people / whole.people, np.linalg.inv(term.scatter)
     effects = products.sums @ precision / present[:, None]
@@ -205,6 +206,17 @@ async def fit_reference(prepared: Prepared, totals: TableTotals, budget: Budget)
     )
     codes = term.by_scanner.sums / term.people[:, None] - contrasts(term.target.width)[:, level]
     return ReferenceFit(fit, codes @ effects.T, share)
+
+
+def _check_some(prepared: Prepared, term: _TermTotals, level: int) -> None:
+    """Everyone's fit can stand in for the reference people's only if there are some."""
+    if term.counts[level] < CLEAR * term.drawn().counts[:, level].std():
+        name = prepared.study.target
+        raise InputError(
+            f"Too few people have {name} {term.target.classes[level]!r} to show through the noise "
+            "of protection; check the spelling of 'reference' in the study, and map each site's "
+            f"codes under [values.{name}] in its site.toml."
+        )
 
 
 async def _gather(

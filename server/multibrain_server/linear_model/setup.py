@@ -84,6 +84,10 @@ def _needed(design: Design, policy: Policy) -> int:
 
 def _check_counts(design: Design, counts: CellCounts, policy: Policy) -> None:
     people, *cells = counts.by_scans.sum(axis=0)
+    if not people:
+        raise InputError(
+            "Nobody is at the levels of 'reference' in the study; check their spelling."
+        )
     if people < _needed(design, policy):
         raise InputError(
             f"A model of {len(design.names)} columns needs {_needed(design, policy)} people to be "

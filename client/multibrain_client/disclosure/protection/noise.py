@@ -3,8 +3,8 @@
 Repeating noise is safe only if the whole total repeats: were one site's share to stay while
 another's changed, subtraction would cancel it. So the noise is keyed by a context that all of the
 total's sites share: who they are, the edition of each one's data, all that the coordinator has
-told them, and the request. The masks are keyed by it too. A coordinator that tells two sites
-different things therefore gets masks that do not cancel.
+told them but for blocks of voxels, and the request. The masks are keyed by it too. A coordinator
+that tells two sites different things therefore gets masks that do not cancel.
 """
 
 from hashlib import sha256, shake_256

@@ -57,7 +57,7 @@ async def run(prepared: Prepared, whole: Prepared | None = None) -> Outcome[Asso
         findings=(),
         participants=participants,
         scans=round(totals.fullest.scans),
-        knots={name: coding.knots for name, coding in design.codings.items() if coding.knots},
+        knots=design.knots,
         remarks=(
             *check_estimable(totals.fullest, setup.design, known),
             *remarks(study, prepared.space.target, setup, known),

@@ -52,7 +52,7 @@ class StandardFit(NamedTuple):
     @classmethod
     def of_table(cls, totals: TableTotals, fit: LinearFit, shifts: Array) -> Self:
         """The same for features that different people have."""
-        fits = [cls.of(own, _only(fit, places), shifts[:, places]) for own, places in totals.parts]
+        fits = [cls.of(own, fit.only(places), shifts[:, places]) for own, places in totals.parts]
         order = np.argsort(np.concatenate([places for _, places in totals.parts]))
         return cls.joined(fits).only(order)
 
@@ -99,7 +99,3 @@ def scanners_of(prepared: Prepared) -> Scanners:
         for site in prepared.plan.sites(prepared.plan.everyone)
         for number in range(1, len(given[site].scanners) + 1) or (None,)
     ]
-
-
-def _only(fit: LinearFit, features: Indices) -> LinearFit:
-    return LinearFit(*(each if len(each) == 1 else each[features] for each in vars(fit).values()))

@@ -87,7 +87,7 @@ async def fit_only(prepared: Prepared) -> Outcome[HarmonisationResults]:
         spreads=tuple(spreads),
         effects=tuple(findings.effects(fit, known, design, totals.fullest)),
         curves=tuple(findings.curves(fit, design)),
-        knots={name: coding.knots for name, coding in design.codings.items() if coding.knots},
+        knots=design.knots,
     )
     sources = tuple(plan.sites(plan.everyone))
     file = HarmonisationFile(study=study, space=space, sources=sources, standard=standard)

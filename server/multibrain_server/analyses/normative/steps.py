@@ -66,7 +66,7 @@ async def run(prepared: Prepared) -> Outcome[NormativeResults]:
         scores_change=fit.norm.change_variance is not None,
         norms=tuple(_described(fit, names, explained)),
         chart=centile_chart(fit.norm, setup.design, ranges, names, explained),
-        knots={name: own.knots for name, own in setup.design.codings.items() if own.knots},
+        knots=setup.design.knots,
         remarks=tuple(check_estimable(totals.fullest, setup.design, [])),
     )
     outcome = Outcome(results, {"normative": model})
