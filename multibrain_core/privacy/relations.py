@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from multibrain_core.values import Array
+from multibrain_core.values import Array, Indices, Mask
 
 EXACT = 1e-4
 """The share of a column's variance that a relation may leave, as rounding does."""
@@ -17,6 +17,8 @@ FEWEST_PEOPLE, ENOUGH_PEOPLE = 10, 40
 MOST_PARTS = 8
 MOST_COLUMNS, MOST_FOR_RUNS = 2000, 300
 """The searches grow with the square and the cube of the columns."""
+AT_ONCE = 64
+"""Columns searched for together, so that their arrays stay in the processor's cache."""
 
 
 def simple_relations(rows: Array) -> Iterator[list[int]]:
@@ -32,28 +34,40 @@ def simple_relations(rows: Array) -> Iterator[list[int]]:
 
 
 def _of_a_few(centred: Array) -> Iterator[list[int]]:
-    """Forward selection for all columns at once. A person's own indicator may mend a bad cell."""
+    """Forward selection for each column. A person's own indicator may mend a bad cell."""
     people, count = centred.shape
     atoms = np.hstack([centred, np.eye(people) - 1 / people])
     atoms /= np.linalg.norm(atoms, axis=0)
-    residuals, each = atoms.T[:count].copy(), np.arange(count)
-    bases, chosen = np.empty((count, 0, people)), []
-    unexplained = 1 - np.eye(count, count + people)
+    for columns in np.array_split(np.arange(count), -(-count // AT_ONCE)):
+        chosen, explained = _select(atoms, columns)
+        for column, parts in zip(columns[explained], chosen[explained], strict=True):
+            weights = np.linalg.lstsq(atoms[:, parts], atoms[:, column])[0]
+            if features := parts[(weights**2 > 4 * EXACT) & (parts < count)].tolist():
+                yield [column, *features]
+
+
+def _select(atoms: Array, columns: Indices) -> tuple[Indices, Mask]:
+    """For each of these atoms, the few others that explain it best, and whether they do so fully.
+
+    Single precision is enough to choose them. What they leave is worked out in double.
+    """
+    people, each = len(atoms), np.arange(len(columns))
+    rough, residuals = atoms.astype(np.float32), atoms.T[columns]
+    bases, chosen = np.empty((len(columns), 0, people)), [columns]
+    unexplained = np.ones((len(columns), atoms.shape[1]), np.float32)
     for _ in range(min(people // 3, MOST_PARTS)):
-        usable = unexplained > EXACT / 100
-        gains = np.where(usable, (residuals @ atoms) ** 2 / np.where(usable, unexplained, 1), -1)
+        unexplained[each, chosen[-1]] = np.inf
+        np.copyto(unexplained, np.inf, where=unexplained <= EXACT / 100)
+        gains = np.square(residuals.astype(np.float32) @ rough) / unexplained
+        gains[each, columns] = -1
         chosen.append(gains.argmax(axis=1))
         new = atoms.T[chosen[-1]]
         new -= np.einsum("ckp,ck->cp", bases, np.einsum("ckp,cp->ck", bases, new))
         new /= np.linalg.norm(new, axis=1, keepdims=True).clip(EXACT)
         residuals -= new * np.sum(new * residuals, axis=1, keepdims=True)
-        unexplained -= (new @ atoms) ** 2
+        unexplained -= np.square(new.astype(np.float32) @ rough)
         bases = np.concatenate([bases, new[:, None]], axis=1)
-    for column in each[np.sum(residuals**2, axis=1) < EXACT]:
-        parts = np.array(chosen)[:, column]
-        weights = np.linalg.lstsq(atoms[:, parts], atoms[:, column])[0]
-        if features := parts[(weights**2 > 4 * EXACT) & (parts < count)].tolist():
-            yield [column, *features]
+    return np.column_stack(chosen[1:]), np.sum(residuals**2, axis=1) < EXACT
 
 
 def _of_runs(centred: Array) -> Iterator[list[int]]:
