@@ -161,7 +161,7 @@ def simulate(
             remembering = any(site.state.exists() for site in sites)
             if remembering and (forecast := _rehearse(study, sites)).refusals:
                 raise WouldRefuseError(forecast, _advice(sites, state or out))
-            outcome = _as_simulated(federate(study, sites, watch, reporter.begin))
+            outcome = federate(study, sites, watch, lambda o: reporter.begin(_as_simulated(o)))
         except (WouldRefuseError, DiffersError) as error:
             refusal: Exception = error
             if isinstance(error, DiffersError):
@@ -171,7 +171,7 @@ def simulate(
         if state:
             _keep_ledgers(stage, state)
         watch("Writing the report", 0)
-        write_outcome(outcome, out, stage, reporter.report())
+        write_outcome(outcome := _as_simulated(outcome), out, stage, reporter.report())
     return outcome
 
 

@@ -35,10 +35,7 @@ def federate(
     watch: Watcher,
     conclude: Concluder,
 ) -> Outcome[Any]:
-    """Run a study with a daemon for each site on loopback, as read from `data`.
-
-    The outcome is known only at the end, so `conclude` is not called.
-    """
+    """Run a study with a daemon for each site on loopback, as read from `data`."""
     with interruptible(), TemporaryDirectory() as temporary, Loopback(Path(temporary)) as local:
         watch(STARTING, 0)
         local.coordinator("serve")
@@ -55,7 +52,8 @@ def federate(
         local.approve(study)
         cast = Cast(study=study, data=data, site_column=site_column, roles=tuple(roles))
         cast.save(local.folder / "roles.json")
-        return _run(local, study, sites, watch)
+        conclude(outcome := _run(local, study, sites, watch))
+    return outcome
 
 
 def _run(local: Loopback, study: Study, sites: list[Site], watch: Watcher) -> Outcome[Any]:
