@@ -5,6 +5,8 @@ import pytest
 
 from multibrain import InputError, run_study
 from multibrain.api import make_study
+from multibrain_core.data.sample import Target
+from multibrain_core.statistics.protected.scores import terms
 from multibrain_simulations.cohort import generate
 
 FEATURE = "region000_thickness"
@@ -34,6 +36,16 @@ def test_a_protected_number_that_few_differ_in_is_refused(base, settings, remedy
     tables = {site: t.assign(score=base + (t.index % 25 == 0)) for site, t in tables.items()}
     with pytest.raises(InputError, match=f"same value in most people.*{remedy}"):
         run_study(tables, features="*_thickness", **settings)
+
+
+def test_a_long_tail_does_not_swell_a_protected_correlation():
+    rng = np.random.default_rng(0)
+    known = rng.normal(size=(1000, 2, 2, 3))
+    y = np.exp(known[:, 1, 1, 0])
+    target = Target(centre=1, scale=1)
+    plain, stretched = (terms(known, each, target)[:, 1] for each in (y, np.where(y > 4, 9 * y, y)))
+    assert plain[:, 1].mean() > 0.5
+    np.testing.assert_array_equal(plain, stretched)
 
 
 def test_a_site_without_diagnoses_gets_gaps_and_the_reference_is_the_baseline(tables):

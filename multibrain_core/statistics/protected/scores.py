@@ -13,6 +13,7 @@ from multibrain_core.data.sample import HeldOutSample, Reads, Target
 from multibrain_core.numerics.ranks import ranks
 from multibrain_core.statistics.base import Reach, Stage, Statistic
 from multibrain_core.statistics.protected.base import Protected
+from multibrain_core.statistics.protected.terms import FURTHEST
 from multibrain_core.statistics.releases import Flags, Releases, Scalars, Sizes
 from multibrain_core.study.schema import Study
 from multibrain_core.values import Array
@@ -52,7 +53,9 @@ def terms(known: Array, y: Array, target: Target) -> Array:
     else:
         truth = y[:, None]
         error = np.abs(given[..., 0] - truth) / target.scale
-        product = within[..., 0] * (truth - target.centre) / target.scale**2
+        # r's denominator hardly sees a long tail, so its numerator must not either.
+        cut = target.columns(y)[:, :1].clip(-FURTHEST, FURTHEST)
+        product = within[..., 0] * cut / target.scale
         covered = (given[..., 1] <= truth) & (truth <= given[..., 2])
         found = np.stack([error, product, covered], axis=1)[..., None]
     found[:, 0, 1:] -= found[:, 0, :1]
