@@ -76,6 +76,15 @@ def as_svg(draw: Callable[[AnyResults], Figure | None], results: AnyResults) -> 
         return _svg(figure) if figure else ""
 
 
+def warm_up() -> None:
+    """Load all that drawing needs, fonts included, ahead of the first figure."""
+
+    def sample(results: Any) -> Figure:
+        return cast("Figure", rows(["name"], "quantity").figure)
+
+    as_svg(sample, cast(Any, None))
+
+
 def _svg(figure: Figure) -> str:
     from matplotlib.backends.backend_svg import FigureCanvasSVG
 

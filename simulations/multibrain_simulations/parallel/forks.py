@@ -45,7 +45,7 @@ def here(work: Callable[[A], B]) -> Starter[A, B]:
 def in_fork(
     work: Callable[[A], B], first: Callable[[], object] = object
 ) -> Iterator[Starter[A, B]]:
-    """Work that is done in a fork, which calls `first` at once and ends with the block.
+    """Work that is done in a fork, which warms up with `first`, and ends with the block.
 
     Items, results and errors are copied across. Whatever else the work changes stays in the fork.
     """
@@ -85,7 +85,8 @@ def _serve(parent: Connection, work: Callable[[Any], Any], first: Callable[[], A
     """Answer until the parent goes, and never return into its code."""
     try:
         gc.freeze()  # The collector would write to every page that the two share.
-        first()
+        with suppress(Exception):  # The work will meet the failure again, and can report it.
+            first()
         while True:
             item = parent.recv()
             try:

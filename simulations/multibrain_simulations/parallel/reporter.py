@@ -21,7 +21,7 @@ class Reporter(ExitStack):
         self._start = None
         # A study of images draws its maps itself, and keeps every core busy.
         if forks.processes() > 1 and not study.voxelwise:
-            self._start = self.enter_context(forks.in_fork(render, lambda: drawing.blank(1, 1)))
+            self._start = self.enter_context(forks.in_fork(render, drawing.warm_up))
 
     def begin(self, outcome: Outcome[Any]) -> None:
         if self._start:
