@@ -19,8 +19,12 @@ PEOPLE_PER_DEGREE_OF_FREEDOM = 10
 VECTORS_PER_PERSON = 0.5
 """Rule 2: the gradient vectors of a study, for each person behind them (docs/privacy.md)."""
 
-LASTING_VECTORS = 4 * VECTORS_PER_PERSON
-"""The same over all studies, until a site's operator renews it."""
+LASTING_VECTORS = 0.8
+"""The same over all studies, until a site's operator renews it.
+
+A study must fit in with its whole cap. That admits two default studies, of about 0.25 each, and
+not the third, with which a row was first recovered from three sites of ABIDE.
+"""
 
 VECTORS_PER_TARGET_PERSON = 0.5
 """A study's for a site that a method adapts to, counted against its own people alone."""

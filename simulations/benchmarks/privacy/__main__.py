@@ -89,9 +89,9 @@ def sweep() -> None:
 def series() -> None:
     """Print how the recovery of rows grows over default studies of the same three small sites."""
     abide, rng = public("abide"), np.random.default_rng(0)
-    tables, observed = {site: abide[site] for site in THREE_SITES}, []
+    tables = {site: abide[site] for site in THREE_SITES}
     studies = [study_of("age"), study_of("diagnosis", classes=AUTISM)]
-    for number in range(12):
+    for number in range(3):
         # Generated scores, and classes by turns, of which the features explain a half.
         people, name = pd.concat(tables), f"score{number}"
         signal = zscore(people.filter(like="_thickness").to_numpy() @ rng.standard_normal(68))
@@ -100,15 +100,11 @@ def series() -> None:
         tables = {site: table.assign(**{name: values[site]}) for site, table in tables.items()}
         studies.append(study_of(name, classes=["low", "high"] if number % 2 else []))
     row("studies", "vectors a person", *LIKENESS)
-    marks, drawn = [0.5, 0.75, 1, 1.5, 2], 0.0
-    for study in studies:
-        observed.append(Observed.of(study, tables))
-        drawn += vectors_a_person(observed[-1])
-        if drawn >= marks[0]:
-            found, chance = from_series(observed, iterations=300)
-            row(len(observed), f"{drawn:.2f}", *found.cells(), *chance.cells())
-            if not (marks := [mark for mark in marks if mark > drawn]):
-                break
+    observed = [Observed.of(study, tables) for study in studies]
+    for count in range(2, len(observed) + 1):
+        found, chance = from_series(observed[:count], iterations=300)
+        drawn = sum(map(vectors_a_person, observed[:count]))
+        row(count, f"{drawn:.2f}", *found.cells(), *chance.cells())
 
 
 def _at_nyu(people: int, dimensions: int) -> Group:

@@ -86,9 +86,9 @@ class Equations:
         return sums
 
     def _holds(self, sums: WeightedSums) -> bool:
-        """Rounding spares a vector's last entry."""
+        """Rounding spares a vector's last entry, which a capped weight may move by as much."""
         missed = (sums.of(self._truth) - sums.totals)[-1 if sums.roundings else 0 :]
-        return bool(np.abs(missed).max() <= 1e-8 * len(sums.rows))
+        return bool(np.abs(missed).max() <= 1e-8 * len(sums.rows) + sums.roundings / 2)
 
     def _moments(self, releases: list[ReadableTotal]) -> Iterator[WeightedSums]:
         moments = releases[0].total.select(self._columns)
