@@ -1,7 +1,7 @@
 """From a site's records to the study's columns: levels, missing cells and units."""
 
 from dataclasses import replace
-from itertools import compress
+from itertools import compress, repeat
 
 import numpy as np
 import pandas as pd
@@ -53,7 +53,7 @@ def is_text(column: "pd.Series[float] | pd.Series[str]") -> bool:
 
 def arrange(records: Records, layout: Layout) -> Array:
     """The records as a matrix, (people, the layout's columns), with NaN for a missing cell."""
-    places = records.features.columns.get_indexer(pd.Index(layout.features, dtype=object))
+    places = np.fromiter(map(records.places.get, layout.features, repeat(-1)), np.intp)
     if absent := [layout.features[index] for index in np.flatnonzero(places < 0)]:
         more = f", like {len(absent) - 1} more" if len(absent) > 1 else ""
         raise records.fault(
@@ -68,7 +68,8 @@ def arrange(records: Records, layout: Layout) -> Array:
             layout.features[empty.argmax()],
             f"it is empty, as are {empty.sum()} of the study's {len(empty)} features; add them.",
         )
-    return np.hstack([features, covariate_columns(records, layout)])
+    covariates = covariate_columns(records, layout)
+    return np.hstack([features, covariates]) if layout.covariates else features
 
 
 def covariate_columns(records: Records, layout: Layout) -> Array:
@@ -79,7 +80,7 @@ def covariate_columns(records: Records, layout: Layout) -> Array:
 
 def with_all(records: Records, layout: Layout) -> Records:
     """The records with an empty column for each feature that the site lacks."""
-    names = {*records.features.columns.tolist(), *layout.features}
+    names = {*records.places, *layout.features}
     features = records.features.reindex(columns=sorted(names))
     visits = records.visits and with_all(records.visits, layout)
     return replace(records, features=features, visits=visits)
@@ -152,7 +153,7 @@ def filled(columns: Array, fill: Array) -> Array:
 def rough_sizes(records: Records, study: Study, rows: Mask, fewest: int) -> dict[str, float]:
     """The power of √2 nearest to each numeric column's upper quartile of magnitudes."""
     numbers = [name for name, column in records.covariates.items() if not is_text(column)]
-    names = [*records.features.columns.tolist(), *numbers]
+    names = [*records.places, *numbers]
     blocks = [records.features.to_numpy(), records.covariates[numbers].to_numpy(dtype=float)]
     if study.target and not study.classes:
         names.append(study.target)

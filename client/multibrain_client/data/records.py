@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -69,6 +70,11 @@ class Records:
     """The same components, after ComBat on the voxels."""
     voxel_effects: Mapping[str, VoxelArray] = field(default_factory=dict)
     """What ComBat found for each scanner, if it is to be saved."""
+
+    @cached_property
+    def places(self) -> dict[str, int]:
+        """Each feature's column, in order."""
+        return {name: place for place, name in enumerate(self.features.columns.tolist())}
 
     @property
     def y(self) -> Array:

@@ -30,7 +30,7 @@ def describe(members: ContributingSet) -> Contribution | None:
         people=len(members),
         labelled=members.labelled,
         classes=classes,
-        features=tuple(records.features),
+        features=tuple(records.places),
         levels=levels,
         sizes=rough_sizes(records, study, members.rows, policy.min_subjects),
         scanners=members.scanners,

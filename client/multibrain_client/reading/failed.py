@@ -77,9 +77,11 @@ def _judged(table: Records, study: Study) -> tuple[Mask, Mask, Mask]:
         blank = np.array([not all(each.size for each in scan.maps) for scan in table.scans.scans])
         values = np.empty((len(blank), 0)) if IMAGES in vouched else _sample(table.scans, study)
     else:
-        blank = is_blank(table.features.to_numpy())
-        judged = [c for c in table.features if not any(matches(str(c), each) for each in vouched)]
-        values = table.features[[] if IMAGES in vouched and study.atlas else judged].to_numpy()
+        values = table.features.to_numpy()
+        blank = is_blank(values)
+        if vouched:
+            judged = [not any(matches(name, each) for each in vouched) for name in table.places]
+            values = values[:, [] if IMAGES in vouched and study.atlas else judged]
     gross, doubtful = np.zeros((2, len(blank)), dtype=bool)
     rows, scanner = usable(table) & ~blank, table.scanner
     # A scanner with enough scans is its own measure, since it may have its own scale.

@@ -148,8 +148,10 @@ def _table(
     is_measure, is_text = measured.tolist(), (~measured).tolist()
     body, numbers, skipped = [], [], []
     for line, cells in chain(top, rows):
-        is_remark = not any(map(str.strip, cells[1:])) and (width > 2 or len(cells) < width)
-        if is_remark or cells[:width] == header:
+        is_remark = not any(map(str.strip, islice(cells, 1, None))) and (
+            width > 2 or len(cells) < width
+        )
+        if is_remark or (cells[0] == header[0] and cells[:width] == header):
             skipped.append(line)
         elif separator and (len(cells) < width or any(map(str.strip, cells[width:]))):
             raise InputError(
