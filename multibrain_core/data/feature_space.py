@@ -138,7 +138,10 @@ class Space(Value):
         return (columns - self.centre) / self.scale
 
     def predictors(self, columns: Array) -> Array:
-        standard = self.standard(columns)
+        return self.projected(self.standard(columns))
+
+    def projected(self, standard: Array) -> Array:
+        """The predictors of standardised columns, which without a basis are the same array."""
         if self.basis is None:
             return standard
         features, covariates = np.hsplit(standard, [len(self.basis)])

@@ -94,7 +94,9 @@ class Subjects:
         return self.target.columns(self.y)
 
     def only(self, rows: Mask | Indices) -> Self:
-        """Some of the subjects."""
+        """Some of the subjects. All of them are not copied."""
+        if rows.dtype == bool and rows.all():
+            return self
         arrays = {name: v[rows] for name, v in vars(self).items() if isinstance(v, np.ndarray)}
         return replace(self, **arrays)  # type: ignore[arg-type]
 

@@ -42,21 +42,20 @@ class _Table(NamedTuple):
 
 
 def write_exports(
-    folder: Path, records: Records, results: list[Predicted], wanted: Collection[Export]
+    folder: Path, records: Records, result: Predicted, wanted: Collection[Export]
 ) -> list[str]:
-    """Write what these models have of the wanted tables, and return notes for the operator."""
+    """Write what a model has of the wanted tables, and return notes for the operator."""
     notes = []
-    for result in results:
-        for name, columns, values in _tables(records, result, wanted):
-            shown = ~np.isnan(values).all(axis=1)
-            keys = [result.subjects, np.array(result.sessions)][: 2 if result.sessions else 1]
-            header = [*("subject", "session")[: len(keys)], *columns]
-            rows = zip(*(key[shown] for key in keys), strict=True)
-            write_table(folder / name, header, rows, values[shown])
-            unit = "scans" if result.sessions else "subjects"
-            count = f"{name} holds {shown.sum()} of {len(values)} {unit}."
-            notes.append(count + CAVEATS.get(name, ""))
-            notes += lost_effect(result.adapted) if name == HARMONISED else []
+    for name, columns, values in _tables(records, result, wanted):
+        shown = ~np.isnan(values).all(axis=1)
+        keys = [result.subjects, np.array(result.sessions)][: 2 if result.sessions else 1]
+        header = [*("subject", "session")[: len(keys)], *columns]
+        rows = zip(*(key[shown] for key in keys), strict=True)
+        write_table(folder / name, header, rows, values[shown])
+        unit = "scans" if result.sessions else "subjects"
+        count = f"{name} holds {shown.sum()} of {len(values)} {unit}."
+        notes.append(count + CAVEATS.get(name, ""))
+        notes += lost_effect(result.adapted) if name == HARMONISED else []
     return notes
 
 

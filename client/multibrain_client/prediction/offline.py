@@ -143,9 +143,7 @@ def _export(model: Path, file: ModelFile, records: Records, folder: Path) -> lis
             return [reducer.export(folder), *lost_effect(file)]
         records = reducer.reduce(remember=False)
     result = predict_scans(file, records)
-    if not (
-        written := write_exports(folder, records.visits or records, [result], get_args(Export))
-    ):
+    if not (written := write_exports(folder, records.visits or records, result, get_args(Export))):
         raise InputError(
             f"{model} gives neither harmonised features nor latent coordinates; "
             "use the model of combat or bayesian-cca."

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -41,6 +42,15 @@ def _lines(rows: PredictionRows, classes: tuple[str, ...]) -> Iterator[tuple[obj
     return zip(subjects, *columns, strict=True)
 
 
+class _Applied(NamedTuple):
+    """What one method gives at a site."""
+
+    labelled: PredictionRows
+    unlabelled: PredictionRows
+    adapted: ModelFile
+    remarks: list[str]
+
+
 def write_results(
     folder: Path,
     records: Records,
@@ -55,21 +65,26 @@ def write_results(
 
     The site's report shows `method`, the one that the study's verdict is about.
     """
-    results = [predict_site(file, records, validated=bool(held_out)) for file in files]
-    classes = files[0].study.classes
-    validation = held_out or [
-        PredictionRows(r.adapted.method, r.subjects[r.labelled], r.predictions[r.labelled])
-        for r in results
-    ]
+    classes, notes = files[0].study.classes, list(notes)
+
+    def apply(file: ModelFile) -> _Applied:
+        """Each method has its own copy of the site's rows, so only one is held at a time."""
+        result = predict_site(file, records, validated=bool(held_out))
+        notes.extend(write_exports(folder, records, result, file.study.export))
+        known = result.labelled
+        labelled = PredictionRows(file.method, result.subjects[known], result.predictions[known])
+        return _Applied(labelled, PredictionRows.of(result, ~known), result.adapted, result.remarks)
+
+    results = list(map(apply, files))
+    validation = held_out or [result.labelled for result in results]
     write_predictions(folder / "validation.csv", validation, classes)
-    predictions = [PredictionRows.of(result, ~result.labelled) for result in results]
+    predictions = [result.unlabelled for result in results]
     write_predictions(folder / "predictions.csv", predictions, classes)
     adapted = {result.adapted.method: result.adapted for result in results}
     # A model of images needs the basis, which only the coordinator keeps.
     for name in () if records.scans else adapted:
         adapted[name].save(folder / "adapted" / f"{name}.npz")
-    notes = [*notes, *write_exports(folder, records, results, files[0].study.export)]
-    if results[0].labelled.any() and not results[0].labelled.all():
+    if len(results[0].labelled.predictions) and len(results[0].unlabelled.predictions):
         notes.append(
             "validation.csv and predictions.csv come from different fits, so do not compare their "
             'people; to compare gaps, use the analysis "brain-age".'

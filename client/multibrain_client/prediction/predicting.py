@@ -170,14 +170,15 @@ def predict_site(file: ModelFile, records: Records, validated: bool = False) -> 
 
 def _sample(file: ModelFile, records: Records, rows: Mask, columns: Array) -> Sample:
     study, space = file.study, file.space
+    standard = space.standard(columns)
     sample = Sample(
         site=records.site,
         target=space.target,
-        x=space.predictors(columns),
+        x=space.projected(standard),
         y=records.y[rows],
         is_source=records.site in file.sources,
         expected_rates=records.expected_rates,
-        columns=space.standard(columns),
+        columns=standard,
         voxelwise=records.voxelwise,
     )
     if records.reference:

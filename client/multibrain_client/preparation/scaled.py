@@ -87,13 +87,14 @@ class ScaledState:
         columns = filled(member_columns(members, records, space.layout), space.centre)
         if not self.placement.groups:
             columns = without_outliers(columns, space)
+        standard = space.standard(columns)
         own = own_features(records, own_typical(records, self.study, members.rows))
         return MemberSample(
             site=records.site,
             target=space.target,
-            x=space.predictors(columns),
+            x=space.projected(standard),
             y=self.y,
-            columns=space.standard(columns),
+            columns=standard,
             discrete=space.layout.indicators(space.components),
             is_source=True,
             own=own[members.rows] if self.study.own_features else None,

@@ -109,7 +109,9 @@ class Screening(Statistic[Screen]):
         levels, both = np.hstack([classes, *self._levels(sample)]), np.hstack([rows, classes])
         scanners = [sample.scanner == scanner for scanner in np.unique(sample.scanner)]
         apart = sum(count_apart(levels[scanner]) for scanner in scanners)
-        varying = np.sum([count_varying(both[scanner]) for scanner in scanners], axis=0)
+        at_site = varying = count_varying(both)
+        if len(scanners) > 1:
+            varying = np.sum([count_varying(both[scanner]) for scanner in scanners], axis=0)
         in_reference = sample.y == (np.nan if self.reference is None else self.reference)
         among_reference = np.zeros(both.shape[1])
         for own in filter(np.any, (scanner & in_reference for scanner in scanners)):
@@ -121,9 +123,7 @@ class Screening(Statistic[Screen]):
             levels=levels.sum(axis=0),
             reference_levels=levels[in_reference].sum(axis=0),
             apart=np.minimum(apart, policy.min_subjects),
-            varying=np.minimum(
-                [count_varying(both), varying, among_reference], policy.min_subjects
-            ),
+            varying=np.minimum([at_site, varying, among_reference], policy.min_subjects),
             flat=flat_columns(sample, rows).astype(float),
             outlying=(guarded & has_outlier(rows, self.group_people)).astype(float),
             redundant=(guarded & redundant).astype(float),
