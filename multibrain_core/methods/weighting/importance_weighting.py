@@ -19,7 +19,7 @@ from multibrain_core.methods.weighting.objective import (
     GaussianPrior,
     Objective,
     Predictor,
-    Selection,
+    SelectorObjective,
     safe_bound,
 )
 from multibrain_core.models.linear import Linear
@@ -123,7 +123,7 @@ async def _weighted(
         ratio = await _refined(sources, ratio, prior, np.append(sums, people), spare)
 
     predictor = Predictor.of(start, tilted, sources)
-    objective = Objective(Selection(sources, target_site, prior), predictor)
+    objective = Objective(SelectorObjective(sources, target_site, prior), predictor)
     selector = ratio / POWER
 
     async def loss(coefficients: Array) -> tuple[float, Array]:

@@ -89,7 +89,7 @@ class Predictor(NamedTuple):
         return start.replace(weights=weights, intercept=intercept)
 
 
-class Selection(NamedTuple):
+class SelectorObjective(NamedTuple):
     """The loss of the selector for one target site."""
 
     sources: Sources
@@ -128,7 +128,7 @@ class Selection(NamedTuple):
 class Objective:
     """The losses of the weighted predictor, and of it and the selector, for one target site."""
 
-    selection: Selection
+    selection: SelectorObjective
     predictor: Predictor
     effective_sizes: dict[bytes, float] = field(default_factory=dict)
     """Of the weights of each selector that a gradient was weighted by."""

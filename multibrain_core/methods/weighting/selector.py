@@ -25,7 +25,12 @@ from multibrain_core.federation.rounds import stacking, together
 from multibrain_core.federation.sources import Sources
 from multibrain_core.methods.baselines import pooled
 from multibrain_core.methods.weighting.noisy_step import noisy_steps
-from multibrain_core.methods.weighting.objective import Objective, Predictor, Selection, safe_bound
+from multibrain_core.methods.weighting.objective import (
+    Objective,
+    Predictor,
+    SelectorObjective,
+    safe_bound,
+)
 from multibrain_core.models.per_site import FitPerSite, SiteFit
 from multibrain_core.numerics.bfgs import minimise
 from multibrain_core.numerics.moments import Moments
@@ -95,7 +100,7 @@ class Steps(NamedTuple):
 class Selected(NamedTuple):
     """One target site's selector after the first stage, and the steps that it may take in all."""
 
-    selection: Selection
+    selection: SelectorObjective
     selector: Array
     steps: Steps
 
@@ -146,7 +151,7 @@ def _steps(sources: Sources, target_site: Part) -> Steps | None:
 
 async def select(sources: Sources, target_site: Part, steps: Steps) -> Selected:
     """The first stage."""
-    selection = await Selection.of(sources, target_site)
+    selection = await SelectorObjective.of(sources, target_site)
     inverse = selection.prior.inverse_hessian
     zero = np.zeros(len(inverse))
     best = await minimise(selection.loss, zero, inverse.__matmul__, steps.selector, onward=True)
