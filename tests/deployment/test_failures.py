@@ -129,7 +129,7 @@ def test_failures_at_a_site(run, consortium, local, monkeypatch):
 
     backup = (ledger := home.state / "ledger.jsonl").read_bytes()
     ledger.write_bytes(b"nonsense\n" + backup)
-    with pytest.raises(MultibrainError, match=r"'east'.*ledger is damaged.*from a backup"):
+    with pytest.raises(MultibrainError, match=r"(?s)'east'.*ledger is damaged.*from a backup"):
         run()
     ledger.write_bytes(backup)
     run()
