@@ -8,7 +8,8 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from multibrain_client.prediction.offline import predict_folder
+from multibrain import load_model
+from multibrain_client.analyses import offline
 from multibrain_core.study.schema import Study
 from multibrain_server.service.state.jobs import Job, Progress
 from multibrain_simulations.cohort import generate
@@ -28,6 +29,28 @@ STUDIES = {
     ),
     "images": Study(target="age", features="images", methods=("pooled", "combat")),
 }
+GROUPS = {"levels": {"diagnosis": ("control", "patient")}, "features": "*_thickness"}
+NORM = {"terms": ("spline(age)", "sex"), "reference": {"diagnosis": "control"}, **GROUPS}
+STUDIES |= {
+    "protected": Study(target="diagnosis", classes=("control", "patient"), features="*_thickness"),
+    "association": Study(
+        analysis="association", terms=("diagnosis", "age"), test="diagnosis", **GROUPS
+    ),
+    "normative": Study(analysis="normative", **NORM),
+    "harmonisation": Study(analysis="harmonisation", **NORM),
+    "brain-age": Study(
+        analysis="brain-age", target="age", reference={"diagnosis": "control"}, **GROUPS
+    ),
+}
+
+
+def apply(model, site, out):
+    """Write the table that a model gives a site."""
+    if load_model(model).study.analysis == "harmonisation":
+        offline("export", model)(model, site, out.parent / "exported")
+        (out.parent / "exported/harmonised.csv").replace(out)
+    else:
+        offline("predict", model)(model, site, out, None)
 
 
 def write_study(name, study, folder, scratch):
@@ -35,16 +58,21 @@ def write_study(name, study, folder, scratch):
     if study.has_images:
         Brains((6, 6, 6)).write(data, [30, 30, 30, 6])
     else:
-        generate([70, 70, 70, 12], regions=4).write(data)
+        generate([70, 70, 70, 24], regions=4).write(data)
     shutil.move(data / "site03", folder / "new")
     simulate(study, read_sites(data, study), out)
-    shutil.copytree(out / "models", folder / "models")
+    if (out / "models").exists():
+        shutil.copytree(out / "models", folder / "models")
     shutil.copy(out / "results.json", folder)
-    own = folder / "models" / "adapted.npz"
-    predict_folder(folder / "models" / "combat.npz", folder / "new", scratch / "unused.csv", own)
+    for model in (folder / "models" / f"{n}.npz" for n in ("combat", "normative", "brain-age")):
+        if model.exists():
+            own = model.with_stem("adapted")
+            offline("predict", model)(model, folder / "new", scratch / f"{name}.csv", own)
     for model in folder.glob("models/*.npz"):
-        predict_folder(model, folder / "new", folder / "predicted" / f"{model.stem}.csv", None)
-    if name == "age":
+        apply(model, folder / "new", table := scratch / f"{name} {model.stem}.csv")
+        (folder / "predicted").mkdir(exist_ok=True)
+        shutil.copy(table, folder / "predicted" / f"{model.stem}.csv")
+    if name in ("age", "protected"):
         shutil.copytree(data, folder / "data")
         shutil.copytree(out / "sites/site00/.multibrain", folder / "state")
 
