@@ -14,8 +14,7 @@ from multibrain_client.daemon.home import SiteFolder
 from multibrain_client.disclosure.history.ledger import Ledger
 from multibrain_core.errors import InputError
 from multibrain_core.protocol.enrolment import Offer, study_id
-from multibrain_server.analyses import read_results
-from multibrain_server.analyses.prediction.report import CONTENTS
+from multibrain_server.analyses import analysis_named, read_results
 from multibrain_server.service.state.home import CoordinatorFolder
 from multibrain_simulations.simulation import dry_run, read_sites
 
@@ -40,7 +39,11 @@ def holds(now, stored):
 @each("models/*.npz")
 def test_a_model_predicts_as_it_did(path, tmp_path):
     study = path.parents[1]
-    multibrain("predict", path, study / "new", "--out", tmp_path / "now.csv")
+    if study.name == "harmonisation":
+        multibrain("export", path, study / "new", "--out", tmp_path)
+        (tmp_path / "harmonised.csv").rename(tmp_path / "now.csv")
+    else:
+        multibrain("predict", path, study / "new", "--out", tmp_path / "now.csv")
     then = pd.read_csv(study / "predicted" / f"{path.stem}.csv")
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "now.csv")[list(then)], then, atol=1e-4)
 
@@ -49,14 +52,19 @@ def test_a_model_predicts_as_it_did(path, tmp_path):
 def test_results_open_whole(path):
     results = read_results(path.read_bytes())
     assert holds(json.loads(results.model_dump_json()), json.loads(path.read_bytes()))
-    assert results.verdict.method in CONTENTS.render(results).page
+    page = analysis_named(results.study.analysis).report.render(results).page
+    assert all(site in page for site in results.sites)
 
 
 @each("state/ledger.jsonl")
-def test_a_ledger_opens_whole_and_still_guards(path, tmp_path):
+def test_a_ledger_opens_whole(path):
     entries = [json.loads(entry.model_dump_json()) for entry in Ledger(path.parent).entries()]
     assert holds(entries, list(map(json.loads, path.read_bytes().splitlines())))
 
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+def test_a_ledger_still_guards(release, tmp_path):
+    path = release / "age/state/ledger.jsonl"
     study = read_results((path.parents[1] / "results.json").read_bytes()).study
     study = study.replace(methods=("pooled",))
     data = shutil.copytree(path.parents[1] / "data", tmp_path / "data")
@@ -71,9 +79,10 @@ def test_a_ledger_opens_whole_and_still_guards(path, tmp_path):
     # Only one site's ledger is stored, so the others seem to have lost theirs.
     assert "'site00'" not in refusal()
     people = pd.read_csv(table, dtype=str)
+    renamed = "cannot match" if release.name == "0.1.0" else "differ by ONE PERSON"
     for changed, reason in (
         (people[:-1], "differ by ONE PERSON"),
-        (people[:-1].assign(subject="sub-" + people.subject), "cannot match"),
+        (people[:-1].assign(subject="sub-" + people.subject), renamed),
         (people.assign(age=["50", *people.age[1:]]), "'age' differs for ONE PERSON"),
     ):
         changed.to_csv(table, index=False)

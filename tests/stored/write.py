@@ -72,8 +72,9 @@ def write_study(name, study, folder, scratch):
         apply(model, folder / "new", table := scratch / f"{name} {model.stem}.csv")
         (folder / "predicted").mkdir(exist_ok=True)
         shutil.copy(table, folder / "predicted" / f"{model.stem}.csv")
-    if name in ("age", "protected"):
+    if name == "age":
         shutil.copytree(data, folder / "data")
+    if name in ("age", "protected"):
         shutil.copytree(out / "sites/site00/.multibrain", folder / "state")
 
 
