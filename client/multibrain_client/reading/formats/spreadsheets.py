@@ -1,6 +1,7 @@
 """Delimited text and workbooks: find the header, and the rows that belong under it."""
 
 import csv
+import re
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
@@ -29,6 +30,8 @@ SEPARATORS = "\t;,| "
 HEADER_WITHIN = 50
 """The header is one of this many first rows that are not empty."""
 
+_LINE = re.compile(r".*\n|.+")
+
 Row = tuple[int, list[str]]
 """A line number and its cells."""
 
@@ -41,13 +44,11 @@ def read_delimited(path: Path, file: str, options: TableOptions) -> list[Table]:
     """The file's table, or none if no row looks like its header."""
     text = read_text(path, MOST_BYTES, options.encoding)
     check_size(text.count("\n") - 1, 0)
-    lines = [f"{line}\n" for line in text.split("\n")]
-    del text
     best, separator, start = (0, 0), "", 0
     for candidate in SEPARATORS:
         if candidate == " " and separator:
             break
-        top = list(islice(_rows(lines, candidate, strict=False), HEADER_WITHIN))
+        top = list(islice(_rows(text, candidate, strict=False), HEADER_WITHIN))
         score, line = _header(top, options.recognised)
         if candidate == " " and not _data_follow(top, line):
             break  # Prose, not a table.
@@ -55,7 +56,7 @@ def read_delimited(path: Path, file: str, options: TableOptions) -> list[Table]:
             best, separator, start = score, candidate, line
     if not separator:
         return []
-    rows = partial(_rows, lines, separator, strict=True, start=start)
+    rows = partial(_rows, text, separator, strict=True, start=start)
     if separator != ";":  # Beside semicolons, 1.234 may be over a thousand.
         with suppress(_NotPlainError):
             return [_table(file, rows(), separator, options.measures)]
@@ -74,8 +75,8 @@ def read_workbook(path: Path, file: str, options: TableOptions) -> list[Table]:
     return tables
 
 
-def _rows(lines: Iterable[str], separator: str, *, strict: bool, start: int = 1) -> Iterator[Row]:
-    lines = islice(lines, start - 1, None)
+def _rows(text: str, separator: str, *, strict: bool, start: int = 1) -> Iterator[Row]:
+    lines: Iterable[str] = islice((line[0] for line in _LINE.finditer(text)), start - 1, None)
     if separator == " ":
         lines = map(str.strip, lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
@@ -146,7 +147,7 @@ def _table(
     width = len(header)
     measured = np.isin(np.arange(width), list(measures(header)))
     is_measure, is_text = measured.tolist(), (~measured).tolist()
-    body, numbers, skipped = [], [], []
+    body, numbers, skipped = [], bytearray(), []
     for line, cells in chain(top, rows):
         is_remark = not any(map(str.strip, islice(cells, 1, None))) and (
             width > 2 or len(cells) < width
@@ -163,11 +164,11 @@ def _table(
             body.append(list(compress(cells, is_text)))
             if (own := plain_numbers(list(compress(cells, is_measure)))) is None:
                 raise _NotPlainError
-            numbers.append(own)
+            numbers += own.tobytes()
     texts = list(np.array(body, dtype=object).reshape(len(body), sum(is_text)).T)
     if any(is_measure) and not all_plain(texts):
         raise _NotPlainError
-    floats = np.array(numbers).reshape(len(body), sum(is_measure)).T.copy()
+    floats = np.frombuffer(numbers).reshape(len(body), sum(is_measure)).T.copy()
     kinds = iter(texts), iter(floats)
     columns = [next(kinds[flag]) for flag in is_measure]
     notes = [f"{file}: the column names were taken from line {start}."] if start > 1 else []
