@@ -112,7 +112,7 @@ class FinishedStudy:
         """
         if method is None and isinstance(self.results, PredictionResults):
             method = self.results.verdict.method
-        method = method or next(iter(self.models), None)
+        method = method or next(iter(self.models), "")
         if method not in self.models:
             choice = listed(self.models, 20) or "none"
             raise InputError(f"There is no model {method!r}; this study has {choice}.")

@@ -75,7 +75,7 @@ def by_site(
     for name, rows in sorted(pd.Series(y).groupby(names.astype(str)).indices.items()):
         subjects = pd.Index([f"{row:07}" for row in range(len(rows))])
         features, others = (
-            pd.DataFrame(x[np.ix_(rows, some)], subjects, labels[some], copy=False)
+            pd.DataFrame(x[rows][:, some], subjects, labels[some], copy=False)
             for some in (is_feature, ~is_feature)
         )
         records = Records(str(name), features, others, pd.Series(y[rows], subjects))

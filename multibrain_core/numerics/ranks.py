@@ -9,7 +9,7 @@ def ranks(columns: Array) -> Array:
     """Each value's rank in its column, from 1. Ties share their mean; a NaN spoils the column."""
     order = np.argsort(columns, axis=0)
     ordered = np.take_along_axis(columns, order, axis=0)
-    place = np.indices(columns.shape, sparse=True)[0] + 1
+    place = np.arange(1, len(columns) + 1).reshape(-1, *[1] * (columns.ndim - 1))
     starts = np.ones(columns.shape, bool)
     starts[1:] = ordered[1:] != ordered[:-1]
     first = np.maximum.accumulate(starts * place)

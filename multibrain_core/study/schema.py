@@ -1,6 +1,7 @@
 """The study file: what every site is asked to take part in. It holds no site's paths."""
 
 from collections import Counter
+from collections.abc import Mapping
 from typing import Annotated, Literal, Self
 
 from pydantic import (
@@ -299,7 +300,7 @@ class Study(Value):
         if self.voxelwise and "harmonised-with-target" in self.export:
             raise ValueError("'export' has no harmonised-with-target for voxels; take it out")
 
-    def refuse_unprotected(self, needs_exact: dict[str, object]) -> None:
+    def refuse_unprotected(self, needs_exact: Mapping[str, object]) -> None:
         """Raise ValueError that names all those parts of the study whose value here is true."""
         if found := [what for what, present in needs_exact.items() if present]:
             raise ValueError(

@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import process_time
-from typing import Any
+from typing import Any, cast
 
 import pandas as pd
 
 from multibrain_client.reading import read_frame
+from multibrain_core.methods.model_file import ModelFile
 from multibrain_core.privacy.policy import Policy
 from multibrain_core.study.schema import Study
 from multibrain_server.analyses.prediction.results import PredictionResults
@@ -52,6 +53,9 @@ class Timed:
     """Of the processor, from the first round to the sites' written predictions."""
     predictions: pd.DataFrame
     """Of all sites' unlabelled people."""
+
+    def model(self, method: str) -> ModelFile:
+        return cast(ModelFile, self.outcome.models[method])
 
     def loss(self, method: str) -> float:
         return self.outcome.results.methods[method].loss

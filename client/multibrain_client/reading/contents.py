@@ -105,7 +105,7 @@ class Contents:
         values = np.array([cells[key] for key in features], dtype=float)
         read = [*columns.values(), *measures.columns]
         blank = [pd.isna(column.cells).all() for column in columns.values()]
-        empty = compress(read, [*blank, *np.isnan(measures.values).all(axis=1).tolist()])
+        empty = compress(read, [*blank, *np.ravel(np.isnan(measures.values).all(axis=1))])
         people = scans.people
         subjects = pd.Index(people, dtype=str, name="subject")
         labels = (

@@ -148,7 +148,7 @@ class NoisyTarget:
         """
         if groups not in self._folds:
             scatter, back = self.scatter(groups), np.linalg.inv(self.transform)
-            people = sum(self.predictors[group].people for group in groups)
+            people = round(sum(self.predictors[group].people for group in groups))
             within = np.sum([self.within[group] for group in groups], axis=0)
             noisy, noise = map(np.array, zip(*(self.products[g] for g in groups), strict=True))
             products = like_exact(

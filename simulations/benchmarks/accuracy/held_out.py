@@ -29,7 +29,10 @@ def age() -> None:
 
 def exactness() -> None:
     """`pooled` alone at ABIDE's last site, against scikit-learn on the other sites' rows."""
-    *sources, (site, new) = public("abide").items()
+    measured = {
+        s: t[(t.filter(like="_thickness") > 0).all(axis=1)] for s, t in public("abide").items()
+    }
+    *sources, (site, new) = measured.items()
     rows = pd.concat(table for _, table in sources)
     x, new_x = (each.filter(like="_thickness") for each in (rows, new.sort_values("subject")))
     row("target", "policy", "rounds", "largest difference")

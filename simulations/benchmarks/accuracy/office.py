@@ -89,7 +89,7 @@ def trained(method: str, policy: Policy, source: str) -> ModelFile | None:
         settings |= {"own_features": True, "validation": {"labels": labels}}
     study = Study(**settings, release="exact", methods=(method,))
     try:
-        return run(study, {source: table(source, True)}, policy).outcome.models[method]
+        return run(study, {source: table(source, True)}, policy).model(method)
     except InputError as error:
         print(f"{source} as the source: {error}", file=sys.stderr)
         return None

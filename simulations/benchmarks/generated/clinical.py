@@ -59,10 +59,10 @@ def class_rates() -> None:
     """An unlabelled hospital whose share of patients is unlike the sources'."""
     study = clinical_study(methods=PAIR, adjust_for=["age"], reference="control")
     row("patients", "pooled", "with neither", "with rates", "with 15 controls", "interval covers")
-    fitted = [run(study, hospitals(seed=seed)).outcome.models for seed in SEEDS]
+    fitted = [run(study, hospitals(seed=seed)) for seed in SEEDS]
     for share in (0.05, 0.5, 1.0):
         briers, covered = [], []
-        for seed, models in zip(SEEDS, fitted, strict=True):
+        for seed, done in zip(SEEDS, fitted, strict=True):
             rates = RATES | {NEWCOMER: (1 - share, share, 0)}
             table = consortium(seed, rates=rates).tables[NEWCOMER].query("session == 1")
             # A cohort of another size draws other people for the same scanner.
@@ -81,7 +81,7 @@ def class_rates() -> None:
                 ("hierarchical", replace(plain, expected_rates=(1 - share, share))),
                 ("hierarchical", replace(both, reference=frozenset(controls["subject"]))),
             ]
-            predicted = [predict_site(models[method], records) for method, records in cases]
+            predicted = [predict_site(done.model(method), records) for method, records in cases]
             briers.append([np.mean((p.predictions[: len(ill), 1] - ill) ** 2) for p in predicted])
             assert predicted[1].adapted.adaptation is not None
             (adapted,) = predicted[1].adapted.adaptation.scanners.values()

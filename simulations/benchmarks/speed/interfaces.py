@@ -1,6 +1,7 @@
 """Every analysis through every interface, on a small and a large table, beside a pooled peer."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -79,7 +80,7 @@ class Case:
         def clinic() -> Path:
             return self.data.with_name("clinic")
 
-        pairs = {
+        pairs: dict[str, tuple[Callable[[], Cost], Callable[[], Cost]]] = {
             "simulate": (simulate, pooled),
             "deployed": (partial(simulate, "--deploy"), pooled),
             "check": (

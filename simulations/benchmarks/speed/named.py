@@ -17,7 +17,7 @@ COARSE = ImageInput(4, 50, (50, 50, 40))
 AGE = ANALYSES["prediction"]
 TWO_METHODS = f'{IMAGES}{AGE}methods = ["pooled", "hierarchical"]\n'
 
-RIDGE = {"scikit-learn": ("tables", "study", "prediction")}
+RIDGE: dict[str, tuple[str, ...]] = {"scikit-learn": ("tables", "study", "prediction")}
 
 
 class Named(NamedTuple):
