@@ -3,7 +3,6 @@
 import copyreg
 import gc
 import os
-import pickle
 import signal
 import sys
 import threading
@@ -12,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from inspect import isfunction
-from socket import socket, socketpair
+from multiprocessing.connection import Connection, Pipe
 from typing import Any, NoReturn, TypeVar
 
 from multibrain_core.errors import OUT_OF_MEMORY, MultibrainError
@@ -50,18 +49,18 @@ def in_fork(
 
     Items, results and errors are copied across. Whatever else the work changes stays in the fork.
     """
-    ours, theirs = socketpair()
+    ours, theirs = Pipe()
     child = 0
 
     def start(item: A) -> Callable[[], B]:
         with suppress(ConnectionError):  # If it has died, `result` says so.
-            _send(ours, item)
+            ours.send(item)
         return result
 
     def result() -> B:
         try:
-            value, error = _receive(ours)
-        except (EOFError, ConnectionError, pickle.UnpicklingError):
+            value, error = ours.recv()
+        except (EOFError, ConnectionError):
             raise MultibrainError(
                 f"A process of the simulation was killed. If not by you: {OUT_OF_MEMORY}"
             ) from None
@@ -82,31 +81,20 @@ def in_fork(
             os.waitpid(child, 0)
 
 
-def _serve(parent: socket, work: Callable[[Any], Any], first: Callable[[], Any]) -> NoReturn:
+def _serve(parent: Connection, work: Callable[[Any], Any], first: Callable[[], Any]) -> NoReturn:
     """Answer until the parent goes, and never return into its code."""
     try:
         gc.freeze()  # The collector would write to every page that the two share.
         with suppress(Exception):  # The work will meet the failure again, and can report it.
             first()
         while True:
-            item = _receive(parent)
+            item = parent.recv()
             try:
-                _send(parent, (work(item), None))
+                parent.send((work(item), None))
             except Exception as error:
-                _send(parent, (None, portable(error)))
+                parent.send((None, portable(error)))
     finally:
         os._exit(0)
-
-
-def _send(end: socket, value: object) -> None:
-    """Pickle straight onto the socket. A Pipe would hold another copy at each end."""
-    with end.makefile("wb") as stream:
-        pickle.dump(value, stream)
-
-
-def _receive(end: socket) -> Any:
-    with end.makefile("rb") as stream:  # Nothing follows a value until it has been answered.
-        return pickle.load(stream)
 
 
 def portable(error: Exception) -> Exception:
