@@ -1,12 +1,17 @@
 """What ten times the sites, people, columns or levels costs, and what a very large site does."""
 
-from contextlib import redirect_stderr, redirect_stdout
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from functools import partial
 from io import StringIO
 
+from threadpoolctl import threadpool_limits
+
 from benchmarks.speed import audit
 from benchmarks.speed.inputs import ANALYSES, THICKNESS, ImageInput, TableInput, study_file
-from benchmarks.speed.measuring import Bench, Cost, processor_seconds
+from benchmarks.speed.measuring import Bench, Cost
 from benchmarks.speed.named import TWO_METHODS
 from multibrain.commands.simulate import simulate
 from multibrain_core.study.method_specs import DEFAULT_METHODS
@@ -33,6 +38,19 @@ IMAGES = {"people": ImageInput(3, 400, (50, 50, 40)), "voxels": ImageInput(3, 40
 BIOBANK = TableInput(1, 50_000, 68)
 
 
+@contextmanager
+def _one_core() -> Iterator[None]:
+    """A simulation then makes no forks, each of which would import its libraries afresh."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {max(cores)})
+    try:
+        with threadpool_limits(1):
+            yield
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
+@_one_core()
 def growth(bench: Bench) -> None:
     """Print the processor's seconds before and after each tenfold step, without start-up."""
     bench.table("Ten times the", "Study", "From", "Before, s", "After, s", "Ratio")
@@ -43,10 +61,13 @@ def growth(bench: Bench) -> None:
     ]
     for what, larger in IMAGES.items():
         steps.append((what, "images", f"{TWO_METHODS}components = 9\n", FEW_VOXELS, larger))
+    warm = set[str]()
     for what, name, text, small, large in steps:
         if bench.wants(what, name):
             before, after = (partial(_simulated, bench, text, each) for each in (small, large))
-            before()  # This pays for imports and templates.
+            if name not in warm:
+                before()  # This pays for imports and templates.
+                warm.add(name)
             _row(bench, what, name, small, *bench.best(before, after))
     if bench.wants("people", name := f"the audit of study {audit.STUDIES}"):
         before, after = (partial(audit.cost, n * audit.PEOPLE) for n in (1, 10))
@@ -77,10 +98,10 @@ def _with_levels(study: str, data: TableInput) -> str:
 
 def _simulated(bench: Bench, text: str, data: TableInput | ImageInput) -> Cost:
     study, folder = study_file(bench.work, text), data.write(bench.work)
-    start = processor_seconds()
+    start = time.process_time()
     with redirect_stdout(StringIO()), redirect_stderr(StringIO()):
         simulate(study, folder, bench.fresh())
-    return Cost(used := processor_seconds() - start, used, 0)
+    return Cost(used := time.process_time() - start, used, 0)
 
 
 def _row(bench: Bench, what: str, name: str, start: object, before: Cost, after: Cost) -> None:

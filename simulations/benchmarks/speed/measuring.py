@@ -77,22 +77,22 @@ class Bench:
         command = [sys.executable, "-m", module, *map(str, arguments)]
         os.sync()
         with TemporaryFile("w+") as printed:
-            start, used = time.perf_counter(), processor_seconds(own=False)
+            start, used = time.perf_counter(), _childrens_seconds()
             with subprocess.Popen(
                 command, stdout=printed, stderr=printed, cwd=self.work, env=environment
             ) as child:
                 peak = max(_memory_until_exit(child.pid))
-            seconds, used = time.perf_counter() - start, processor_seconds(own=False) - used
+            seconds, used = time.perf_counter() - start, _childrens_seconds() - used
             printed.seek(0)
             if child.returncode:
                 raise ChildProcessError(f"{' '.join(command)} failed:\n{printed.read()}")
             return Cost(seconds, used, peak / 1e9, printed.read())
 
 
-def processor_seconds(own: bool = True) -> float:
-    """The time used by the processes that this one has waited for, and by itself."""
+def _childrens_seconds() -> float:
+    """The processor time of all processes that have ended and been waited for."""
     times = os.times()
-    return times.children_user + times.children_system + (time.process_time() if own else 0)
+    return times.children_user + times.children_system
 
 
 def _memory_until_exit(pid: int) -> Iterator[int]:
