@@ -9,7 +9,8 @@ from helpers import by_site, make_sites
 from scipy.stats import false_discovery_control
 from statsmodels.stats.meta_analysis import combine_effects
 
-from multibrain_core.errors import InputError, MultibrainError
+from multibrain_client.disclosure.history.exposure import DiffersError
+from multibrain_core.errors import InputError
 from multibrain_core.privacy.policy import OPEN
 from multibrain_simulations.cohort import generate
 from multibrain_simulations.simulation import federate
@@ -280,7 +281,7 @@ def test_the_ledger_refuses_a_study_that_differs_in_one_later_scan(tables, tmp_p
     for _ in range(2):
         federate(study, make_sites(study, tables, tmp_path))
     tables["site01"] = tables["site01"].drop(index=tables["site01"].query("session == 2").index[0])
-    with pytest.raises(MultibrainError, match="single out ONE PERSON"):
+    with pytest.raises(DiffersError, match="single out ONE PERSON"):
         federate(study, make_sites(study, tables, tmp_path))
 
 

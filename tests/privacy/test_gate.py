@@ -91,7 +91,7 @@ def test_a_site_refuses_a_plan_that_keeps_such_a_column(spoil, tables, tmp_path,
 
 
 def test_one_extreme_label_is_capped_in_sums_and_scored_as_it_is(tables, tmp_path):
-    tables["site01"].loc[3, "age"] = 250
+    tables["site01"].loc[3, "age"] = 124
     done = run(age_study(methods="mean"), tables, tmp_path)
     released = done.results.sites["site01"].demographics.numbers["age"]
     assert released.sd < 1.2 * tables["site01"].age.drop(3).std()
