@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ from multibrain_core.system.processes import collect_rarely  # Switches Flower's
 from multibrain_simulations.parallel import forks
 
 collect_rarely()
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores Ctrl-C.
 # Tests patch and watch the sites, and run side by side. Those of forks raise this again.
 forks.MOST_PROCESSES = 1
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50)

@@ -1,4 +1,4 @@
-"""Seeded normal deviates that no release of NumPy can change.
+"""Seeded normal deviates and samples that no release of NumPy can change.
 
 NumPy promises that PCG64's words stay the same, but not what `standard_normal` makes of them. A
 site that sketched its people with other coefficients after an upgrade would release new equations
@@ -9,7 +9,7 @@ from math import erfc, exp, log, log1p, pi, sqrt
 
 import numpy as np
 
-from multibrain_core.values import Array
+from multibrain_core.values import Array, Indices
 
 LAYERS = 256
 TAIL = 3.6541528853610088
@@ -28,6 +28,11 @@ def _widths() -> Array:
 WIDTH = _widths()
 COVERED = np.array([TAIL, 0, *WIDTH[1:-1]])
 """How far each layer lies wholly under the density."""
+
+
+def sample_of(seed: int, population: int, count: int) -> Indices:
+    """Some of the numbers below `population`, in order, drawn without replacement."""
+    return np.sort(np.argpartition(np.random.PCG64(seed).random_raw(population), count)[:count])
 
 
 def normals(seed: int, count: int) -> Array:

@@ -84,6 +84,7 @@ def test_untouched_fcon1000_runs_with_all_its_volumes(data):
     # A pattern skips the two mean thicknesses, and eTIV is there under two names.
     assert results["features"] + len(results["set_aside"]) == len(columns.columns) - 3
     assert {"5th_ventricle", "left_wm_hypointensities"} <= set(results["set_aside"])
-    assert len(results["set_aside"]) < 10
+    assert "combination" in results["set_aside"]["rhcortexvol"]
+    assert sum(name.endswith("_thickness") for name in results["set_aside"]) <= 3
     assert results["sites"]["Pittsburgh"]["role"] == "too small"
     assert results["verdict"]["beats_mean"]

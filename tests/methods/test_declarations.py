@@ -50,6 +50,7 @@ def used(tmp_path_factory):
 @pytest.mark.parametrize("method", METHODS)
 def test_a_method_uses_the_statistics_and_models_that_it_declares_and_no_others(method, used):
     spec = METHODS[method]
-    # Statistics of voxels are gathered for a method before it is fitted.
+    # Statistics of voxels are gathered for a method before it is fitted, and no noisy one
+    # is asked for under exact release.
     of_tables = {each for each in spec.statistics if not issubclass(each, OverImages)}
-    assert used[method] == of_tables | set(spec.models)
+    assert used[method] == {each for each in of_tables if not each.noisy} | set(spec.models)

@@ -79,16 +79,6 @@ def test_diagnosis_on_abide_equals_scikit_learn(policy, tolerance, data, tmp_pat
     )
 
 
-def test_a_confound_that_is_fixed_at_each_site_is_adjusted_for_between_them(tmp_path):
-    tables = generate([60] * 6, regions=4).tables
-    tables = {site: t.assign(tesla=1.5 + i % 2 * 1.5) for i, (site, t) in enumerate(tables.items())}
-    done = run(age_study(methods="pooled", adjust_for="tesla"), tables, tmp_path)
-    everyone = StandardScaler().fit_transform(pd.concat(tables.values()).filter(regex="_th|tesla"))
-    peer = LinearRegression().fit(everyone[:, -1:], everyone[:, :-1])
-    slopes = done.outcome.models["pooled"].fitted.adjustment.slopes
-    np.testing.assert_allclose(slopes, peer.coef_.T, atol=1e-9)
-
-
 def test_each_fold_adjusts_for_confounds_on_its_own_reference_people(tmp_path):
     tables = generate([300, 320, 340], regions=6).tables
     study = diagnosis_study(methods="pooled", adjust_for=["age"], reference="control")

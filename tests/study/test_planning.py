@@ -109,7 +109,7 @@ def test_other_units_stop_the_study_unless_it_vouches_for_them(column, factor, t
 
 
 @pytest.mark.parametrize(
-    ("usual", "odd"), [(("F", "M"), (0, 1)), ((0, 1), (1, 2)), (("F", "M"), ("female", "male"))]
+    ("usual", "odd"), [(("F", "M"), (0, 1)), ((0, 1), (1, 2)), (("F", "M"), ("donna", "uomo"))]
 )
 def test_two_codings_of_a_covariate_are_an_error(usual, odd, tables, tmp_path):
     for site, table in tables.items():

@@ -60,7 +60,7 @@ def test_scanner_offsets_do_not_hide_that_people_are_ordered(tmp_path):
         table["region000_thickness"] = table["age"] + 100 * shift
         table["age"] += 60 * abs(shift)
         table["region000_thickness"] += np.random.default_rng(0).normal(size=80)
-    results = run(age_study(methods=["pooled"]), tables, tmp_path).results
+    results = run(age_study(methods=["pooled"], same_units="age"), tables, tmp_path).results
     assert (results.verdict.discriminates, results.verdict.beats_mean) == (True, False)
     pooled = results.methods["pooled"]
     for scores in pooled, *pooled.sites.values():

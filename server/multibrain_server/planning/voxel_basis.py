@@ -33,6 +33,7 @@ from multibrain_core.images.blocks import (
 )
 from multibrain_core.images.geometry import Geometry
 from multibrain_core.numerics.combat_model import Reference
+from multibrain_core.numerics.normals import sample_of
 from multibrain_core.privacy import machine_words
 from multibrain_core.progress import paced
 from multibrain_core.protocol.messages import NextBlock, Scaled
@@ -227,8 +228,7 @@ class BasisMaker:
         wanted = max(SKETCHED * len(block.voxel_range) // self.geometry.size, FEWEST_SKETCHED)
         if (kept := len(block.centre)) <= wanted:
             return block
-        random = np.random.default_rng(block.voxel_range.start)
-        return block.only(random.choice(kept, wanted, replace=False, shuffle=False))
+        return block.only(sample_of(block.voxel_range.start, kept, wanted))
 
     def _design(self) -> Array:
         """The covariates' products around each scanner's mean, before there are features."""
