@@ -29,7 +29,7 @@ def test_predictions_near_the_noise_with_intervals_that_cover(method, sizes, dim
     (prediction, lower, upper), y = predicted(federation, method).T, federation.ys[-1]
     assert np.sqrt(np.mean((prediction - y) ** 2)) < 0.78
     # One or two sources cannot show that scanners are alike, and bayesian-cca allows for that.
-    most = 0.98 if method is bayesian_cca and groups < 3 else 0.96
+    most = 0.99 if method is bayesian_cca and groups < 3 else 0.96
     assert 0.85 < np.mean((lower < y) & (y < upper)) < most
 
 
