@@ -1,5 +1,6 @@
 """Whole studies of public tables and of images, beside their peers and an earlier release."""
 
+import gzip
 import os
 import time
 from collections.abc import Callable
@@ -77,6 +78,9 @@ def _contenders(
         data = named.data.write(bench.work)
     else:
         data = Path(os.environ["MULTIBRAIN_DATA"], FILES[named.data]).resolve()
+        if data.suffix == ".gz":  # Which 0.1.0 cannot read.
+            (plain := bench.work / data.stem).write_bytes(gzip.decompress(data.read_bytes()))
+            data = plain
         options += ("--site-column", "site")
 
     def simulate(checkout: Path = CHECKOUT) -> Cost:
