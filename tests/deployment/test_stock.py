@@ -89,5 +89,5 @@ def test_no_exceptions_text_leaves_a_stock_supernode(tmp_path, caplog):
     context = Context(1, 2, {"folder": str(folder), "name": "north"}, RecordDict(), {})
     LocalGrid([])  # gives messages the identity that Flower's runtime would
     reply = stock.app(Message(RecordDict(), 2, "query.greeting"), context)
-    assert reply.error.reason == Refusal.FAILED.value
+    assert reply.error.reason == Refusal.STORAGE.value
     assert folder.name in caplog.text

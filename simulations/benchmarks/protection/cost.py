@@ -6,6 +6,7 @@ The scores here are exact: they come from the sites' own files, and not from the
 import os
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -17,6 +18,7 @@ from sklearn.metrics import roc_auc_score
 from benchmarks.generated.clinical import clinical_study, hospitals
 from benchmarks.studies import Tables, public, row, study_of
 from multibrain_client.reading import read_frame
+from multibrain_core.errors import InputError
 from multibrain_core.study.schema import Study
 from multibrain_simulations.simulation import federate, simulated_site
 
@@ -74,18 +76,19 @@ def held_out(study: Study, records: list[Any]) -> dict[str, tuple[float, float]]
 
 def main(wanted: list[str]) -> None:
     """Print each method's scores with exact release, and their means over draws of the noise."""
-    row("task", "method", "AUC or r: exact", "protected", "loss: exact", "protected")
+    scores = "AUC or r: exact", "protected", "loss: exact", "protected"
+    row("task", "method", *scores, "draws that finished")
     for name, study, tables in tasks():
         if not wanted or any(word in name for word in wanted):
             records = [read_frame(table, study, site) for site, table in tables.items()]
             exact = held_out(study, records)
-            draws = [
-                held_out(study.replace(release="protected", seed=seed), records)
-                for seed in range(DRAWS)
-            ]
+            draws = []
+            for seed in range(DRAWS):
+                with suppress(InputError):  # Too little showed through the noise.
+                    draws.append(held_out(study.replace(release="protected", seed=seed), records))
             for method in study.methods:
                 ranking, loss = np.mean([each[method] for each in draws], axis=0)
-                row(name, method, exact[method][0], ranking, exact[method][1], loss)
+                row(name, method, exact[method][0], ranking, exact[method][1], loss, len(draws))
 
 
 if __name__ == "__main__":
