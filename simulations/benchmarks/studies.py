@@ -69,7 +69,7 @@ def run(study: Study, tables: Tables, policy: Policy | None = None) -> Timed:
             simulated_site(replace(r, policy=policy or r.policy), Path(folder)) for r in records
         ]
         start = process_time()
-        outcome = federate(study, sites)
+        outcome = federate(study, sites, fork=False)
         seconds = process_time() - start
         written = (pd.read_csv(site.output / "predictions.csv") for site in sites)
         return Timed(outcome, seconds, pd.concat(written, ignore_index=True))
