@@ -14,8 +14,8 @@ _MAGNITUDES = np.logspace(-10, 15, 26, base=4)
 LADDER: Array = np.concatenate([-_MAGNITUDES[::-1], _MAGNITUDES])
 """Edges from a millionth to a thousand million, of either sign, with one bin around zero."""
 
-OCCUPIED = 3.75
-"""Standard deviations of noise, which an empty rung of the ladder passes in 1 of 200 studies."""
+OCCUPIED = 4.5
+"""Standard deviations of noise, which an empty rung of the ladder passes in 1 of 5,000 studies."""
 
 BINS, ZOOMS = 12, 2
 """Each further histogram spans the deciles that the one before gave, and a little more."""
