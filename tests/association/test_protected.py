@@ -14,6 +14,7 @@ PROTECTED = {"release": "protected"}
 
 
 @pytest.mark.parametrize("classes", [["control", "patient"], ["control", "mild", "patient"]])
+@pytest.mark.slow
 def test_the_noise_is_as_large_as_the_intervals_say(classes, tmp_path):
     tables = generate([150] * 4, regions=60, classes=classes).tables
     settings = {"levels": {"diagnosis": classes}, "test": ["diagnosis", "age"]}
@@ -31,6 +32,7 @@ def test_the_noise_is_as_large_as_the_intervals_say(classes, tmp_path):
     assert not noisy.results.site_estimates
 
 
+@pytest.mark.slow
 def test_a_clinical_number_has_its_slope(tmp_path):
     tables = generate([400] * 3, regions=6).tables
     tables = {site: table.rename(columns={"age": "score"}) for site, table in tables.items()}
@@ -40,6 +42,7 @@ def test_a_clinical_number_has_its_slope(tmp_path):
     assert np.all((abs(noisy.estimate - exact.estimate) < 3 * noisy.se) & (noisy.se < 3 * exact.se))
 
 
+@pytest.mark.slow
 def test_demographic_terms_get_no_noise(tmp_path):
     tables = generate([60] * 3, regions=3).tables
     settings = {"terms": ["age", "sex"], "test": "age", "levels": {}, "model": "meta"}
@@ -47,6 +50,7 @@ def test_demographic_terms_get_no_noise(tmp_path):
     assert found.table.equals(associate(tables, tmp_path, **settings).table)
 
 
+@pytest.mark.slow
 def test_one_persons_diagnosis_shows_only_through_the_noise(tmp_path):
     tables = changed(generate([80] * 3, regions=4).tables, "site01", 0, diagnosis="control")
     tables["site01"].loc[0, "region000_thickness"] = np.nan

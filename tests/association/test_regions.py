@@ -78,6 +78,7 @@ def test_they_do_on_abide(data, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:invalid value encountered in sqrt")
+@pytest.mark.slow
 def test_mixed_and_meta_equal_statsmodels(tables, tmp_path):
     found = associate(tables, tmp_path, model=["mixed", "meta"], test=["diagnosis", "age"])
     for feature, row in found.of(model="mixed").iterrows():
@@ -116,6 +117,7 @@ def test_a_slope_has_its_units_and_its_partial_correlation(tables, tmp_path):
     assert row.size_lower < row.size == pytest.approx(np.corrcoef(left)[0, 1])
 
 
+@pytest.mark.slow
 def test_a_feature_is_fitted_on_those_who_have_it(tables, tmp_path):
     first, second, third, fourth, _ = tables["site00"].filter(like="thickness")
     tables["site00"] = tables["site00"].drop(columns=first)
@@ -139,6 +141,7 @@ def test_a_feature_is_fitted_on_those_who_have_it(tables, tmp_path):
     assert found.results.rounds <= 10
 
 
+@pytest.mark.slow
 def test_a_few_filled_values_neither_shrink_an_effect_nor_earn_credit(tables, tmp_path):
     features = list(tables["site00"].filter(like="thickness"))
     rng = np.random.default_rng(0)
@@ -156,6 +159,7 @@ def test_a_few_filled_values_neither_shrink_an_effect_nor_earn_credit(tables, tm
     assert np.all((left_out.se < ours.se) & (ours.se < 1.5 * left_out.se))
 
 
+@pytest.mark.slow
 def test_a_gap_is_filled_alike_whatever_the_terms(tables, tmp_path):
     """Two fillings would give its person's terms away, by subtraction."""
     feature = tables["site00"].filter(like="thickness").columns[0]
@@ -193,6 +197,7 @@ def assert_random_people(found, frame, formula, name, term, tolerance, features=
         assert row.estimate == pytest.approx(expected, abs=tolerance * row.se)
 
 
+@pytest.mark.slow
 def test_repeated_scans_get_a_random_intercept_for_the_person(tables, tmp_path):
     tables = with_visits(tables)
     found = associate(tables, tmp_path, visit="all", test="age", model=["fixed", "mixed", "meta"])
@@ -201,6 +206,7 @@ def test_repeated_scans_get_a_random_intercept_for_the_person(tables, tmp_path):
     assert not found.results.remarks
 
 
+@pytest.mark.slow
 def test_without_the_count_rule_gaps_leave_repeated_scans_exact(tables, tmp_path):
     tables = with_visits(tables)
     tables["site01"].loc[0, "region000_thickness"] = np.nan
@@ -208,6 +214,7 @@ def test_without_the_count_rule_gaps_leave_repeated_scans_exact(tables, tmp_path
     assert_random_people(found, pooled(tables), FORMULA + " + site", "age", "age", 1e-4, 1)
 
 
+@pytest.mark.slow
 def test_a_rare_number_of_scans_gets_no_total_of_its_own(tables, tmp_path):
     tables = with_visits(tables)
     last = tables["site01"].query("session == 2").head(2).assign(session=3)
@@ -235,6 +242,7 @@ def test_table_one_describes_each_level(tables, tmp_path):
     assert own.levels["sex"] == patients.sex.str.lower().value_counts().to_dict()
 
 
+@pytest.mark.slow
 def test_a_site_with_few_patients_gives_no_estimate_of_its_own(tables, tmp_path):
     tables["site02"].loc[6:, "diagnosis"] = "control"
     tables |= {
@@ -276,6 +284,7 @@ def test_knots_that_would_isolate_the_oldest_person_stop_the_study(tables, tmp_p
         associate(tables, tmp_path, terms=["diagnosis", "spline(age)"], knots=knots)
 
 
+@pytest.mark.slow
 def test_the_ledger_refuses_a_study_that_differs_in_one_later_scan(tables, tmp_path):
     study, tables = association_study(visit="all"), with_visits(tables)
     for _ in range(2):

@@ -47,6 +47,7 @@ def test_maps_equal_the_same_numbers_as_a_table(model, imaged, folders, tmp_path
     assert finished.results.findings[0].found == np.sum(table.q < 0.05) > 0
 
 
+@pytest.mark.slow
 def test_t_and_f_equal_nilearns_and_the_planted_region_is_the_top_peak(imaged, folders):
     terms = ["diagnosis", "spline(age)", "sex"]
     study = association_study(features="images", terms=terms, test=terms[:2])

@@ -25,6 +25,7 @@ def surface(vertices, suffix=".mgh"):
 
 
 @pytest.mark.parametrize("affine", [RAS, PSL])
+@pytest.mark.slow
 def test_the_peaks_are_those_of_nilearns_cluster_table(affine):
     field = gaussian_filter(np.random.default_rng(0).normal(size=(24, 30, 20)), 1.2)
     field = (field / field.std()).astype(np.float32)

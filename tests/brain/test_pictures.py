@@ -41,6 +41,7 @@ def test_the_left_of_a_volume_is_drawn_at_the_left_however_it_is_stored(flip):
     assert not len(coloured(draw_map(-5 * blob, geometry, STUDY, "t", 6), -1))
 
 
+@pytest.mark.slow
 def test_regions_are_drawn_on_their_side_and_in_their_lobe():
     values = {"L_parstriangularis_thickavg": 4, "rh_cuneus_thickness": -3, "lh_insula_thickness": 1}
     drawing = draw_regions(values | {"rh_insula_area": 1, "eTIV": 9}, STUDY, "t", 2)

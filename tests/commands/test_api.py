@@ -15,6 +15,7 @@ def frame():
     return pd.concat((table.assign(site=site) for site, table in tables.items()), ignore_index=True)
 
 
+@pytest.mark.slow
 def test_a_study_on_a_frame_predicts_an_unlabelled_site_as_its_model_does(frame, tmp_path):
     new = frame.site == "site03"
     done = run_study(frame.assign(age=frame.age.mask(new)), out=tmp_path, **AGE)

@@ -59,6 +59,7 @@ def test_a_terminal_that_knows_only_ascii_gets_the_result(here, monkeypatch):
     assert b"Z?rich" in subprocess.run(command, capture_output=True, check=True).stdout
 
 
+@pytest.mark.slow
 def test_the_demo_runs_a_clinical_study_and_says_that_it_is_generated(demo):
     folder, said = demo
     assert "generated" in said
@@ -101,6 +102,7 @@ def test_the_fifth_hospital_predicts_offline_and_evaluates_once_labels_arrive(de
     assert f"AUC {auc:.2f}" in said
 
 
+@pytest.mark.slow
 def test_selector_says_that_it_cannot_adapt_offline(demo, tmp_path):
     folder, _ = demo
     study, exact = tmp_path / "study.toml", 'release = "exact"\nmethods = "selector"'
@@ -119,6 +121,7 @@ def test_the_demo_does_not_overwrite_a_users_files(here):
     assert (here / "study.toml").read_text() == STUDY
 
 
+@pytest.mark.slow
 def test_one_table_gives_the_same_results_as_folders(here):
     multibrain(*SIMULATE)
     sites = sorted((here / "data").iterdir())
@@ -157,6 +160,7 @@ def test_a_bad_study_file_names_the_key(line, word, here):
     assert not (here / "out").exists()
 
 
+@pytest.mark.slow
 def test_names_stay_text_and_never_become_paths(here):
     tables = generate({"../x": 40, "=1+1": 40, "<b>": 40, "..": 40}, regions=4).tables
     pd.concat(t.assign(site=site) for site, t in tables.items()).to_csv("all.csv", index=False)
@@ -168,6 +172,7 @@ def test_names_stay_text_and_never_become_paths(here):
     assert "'=1+1-0000" in set(pd.concat(written).subject)
 
 
+@pytest.mark.slow
 def test_a_later_study_leaves_no_model_of_an_earlier_one(here):
     multibrain(*SIMULATE)
     (here / "study.toml").write_text(STUDY.replace("pooled", "mean"))
@@ -182,6 +187,7 @@ def test_a_file_that_is_no_model_or_of_a_later_format_is_refused(here):
     assert "upgrade" in multibrain("predict", "later.npz", *predict, status=2)
 
 
+@pytest.mark.slow
 def test_predict_does_not_overwrite_its_input(here):
     multibrain(*SIMULATE)
     before, table = snapshot(here / "data"), "data/site00/subjects.csv"
@@ -189,6 +195,7 @@ def test_predict_does_not_overwrite_its_input(here):
     assert snapshot(here / "data") == before
 
 
+@pytest.mark.slow
 def test_the_ledger_refuses_a_changed_rerun_until_accepted_and_the_log_tells(here):
     multibrain(*SIMULATE)
     edit("data/site01/subjects.csv", lambda table: table.assign(age=table.age + (table.index == 0)))
@@ -202,6 +209,7 @@ def test_the_ledger_refuses_a_changed_rerun_until_accepted_and_the_log_tells(her
         assert words in log
 
 
+@pytest.mark.slow
 def test_frozen_data_ignore_edits_until_thawed(here):
     multibrain("site", "freeze", "spring", "data/site01")
     multibrain(*SIMULATE)
@@ -233,12 +241,14 @@ def test_output_never_mixes_with_the_data(out, here):
     assert snapshot(here) == before
 
 
+@pytest.mark.slow
 def test_only_an_earlier_output_is_passed_over_among_the_sites(here):
     (here / "data/site01/results.json").write_text("{}")
     for _ in range(2):
         assert "at 4 sites" in multibrain("simulate", "study.toml", "data", "--out", "data/out")
 
 
+@pytest.mark.slow
 def test_predict_refuses_a_nearly_empty_table_and_needs_no_column_that_was_set_aside(here):
     for site in (here / "data").iterdir():
         edit(site / "subjects.csv", lambda table: table.assign(tesla=3))

@@ -36,6 +36,7 @@ def frame():
     return pd.concat((table.assign(site=site) for site, table in tables.items()), ignore_index=True)
 
 
+@pytest.mark.slow
 def test_the_pooled_estimator_is_ridge_in_the_callers_row_order(frame):
     frame = frame.sample(frac=1, random_state=0)
     x = frame.filter(like="_thickness")
@@ -48,6 +49,7 @@ def test_the_pooled_estimator_is_ridge_in_the_callers_row_order(frame):
 
 
 @pytest.mark.filterwarnings("ignore:These rows came without sites")
+@pytest.mark.slow
 def test_a_pipeline_is_validated_by_leaving_sites_out(frame):
     pipeline = make_pipeline(SimpleImputer(), MultiSiteRegressor())
     predicted = cross_val_predict(
@@ -61,6 +63,7 @@ def test_a_pipeline_is_validated_by_leaving_sites_out(frame):
     assert np.abs(predicted - frame.age).mean() < 0.8 * np.abs(frame.age - frame.age.mean()).mean()
 
 
+@pytest.mark.slow
 def test_the_classifier_works_with_metadata_routing(frame):
     with sklearn.config_context(enable_metadata_routing=True):
         scores = cross_val_score(
@@ -74,6 +77,7 @@ def test_the_classifier_works_with_metadata_routing(frame):
     assert scores.min() > 0.65
 
 
+@pytest.mark.slow
 def test_numpy_values_serve_as_settings(frame):
     x, y = frame.filter(like="_thickness"), frame.age
     model = MultiSiteRegressor("pooled", labels=np.int64(2)).fit(x, y, frame.site)
@@ -137,6 +141,7 @@ def test_folds_of_several_sites_score_as_predictions_by_site_do():
 
 
 @pytest.mark.parametrize("regions", [4, 30], ids=["all features", "reduced"])
+@pytest.mark.slow
 def test_coefficients_give_the_predictions_in_the_units_of_x(regions):
     tables = generate([70, 60, 80], regions=regions).tables
     frame = pd.concat(table.assign(site=site) for site, table in tables.items())
@@ -152,6 +157,7 @@ def test_coefficients_give_the_predictions_in_the_units_of_x(regions):
     assert not hasattr(MultiSiteRegressor().fit(x, frame.age, frame.site), "coef_")
 
 
+@pytest.mark.slow
 def test_a_fit_is_the_model_of_the_whole_study(frame):
     settings = {"features": "*_thickness", "methods": "hierarchical", "adjust_for": "sex"}
     frame = frame.assign(sex=pd.factorize(frame.sex)[0] * 1.0)

@@ -110,6 +110,7 @@ def test_a_users_file_is_refused_before_the_study_starts(name, here, monkeypatch
     assert contents("out") == {name: b"mine"}
 
 
+@pytest.mark.slow
 def test_a_rerun_keeps_saved_models_and_an_edited_table_until_it_is_moved(here):
     saved = "out/sites/site00/adapted/mine.npz", "out/models/pooled.npz"
     for path in saved:
@@ -155,6 +156,7 @@ def test_the_demo_keeps_an_edit_of_its_data(tmp_path):
         write_demo(tmp_path)
 
 
+@pytest.mark.slow
 def test_output_from_before_manifests_is_moved_aside_and_nothing_is_lost(here):
     multibrain(*PREDICT, "p.csv", "--save-adapted", "out/sites/site00/adapted/mine.npz")
     for manifest in here.rglob(".written-*"):

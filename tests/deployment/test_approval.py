@@ -63,6 +63,7 @@ def released(home):
     return [entry for entry in Ledger(home.state).entries() if isinstance(entry, Released)]
 
 
+@pytest.mark.slow
 def test_a_study_waits_for_every_operator_to_say_yes(consortium, homes):
     assert site("approve", homes["east"]).exit_code == 2
     with pytest.raises(WaitsError, match="'east', 'north', 'south'"):
@@ -80,6 +81,7 @@ def test_a_study_waits_for_every_operator_to_say_yes(consortium, homes):
 @pytest.mark.parametrize(
     ("offered", "code"), [("nothing", Refusal.LOST), ("another study", Refusal.UNAPPROVED)]
 )
+@pytest.mark.slow
 def test_a_coordinator_that_does_not_wait_gets_nothing(consortium, homes, offered, code):
     approve_everywhere(consortium.study, homes.values())
     grid = NamedGrid(homes)
@@ -99,6 +101,7 @@ def offer(link, study, homes):
     )
 
 
+@pytest.mark.slow
 def test_a_plan_without_an_approved_site_gets_nothing(consortium, homes):
     approve_everywhere(consortium.study, homes.values())
     grid = NamedGrid(homes)
@@ -110,6 +113,7 @@ def test_a_plan_without_an_approved_site_gets_nothing(consortium, homes):
     assert not any(map(released, homes.values()))
 
 
+@pytest.mark.slow
 def test_revoking_stops_a_study_under_way(consortium, homes):
     approve_everywhere(consortium.study, homes.values())
 
@@ -123,6 +127,7 @@ def test_revoking_stops_a_study_under_way(consortium, homes):
     assert site("revoke", homes["east"]).exit_code == 2
 
 
+@pytest.mark.slow
 def test_a_changed_masking_key_needs_a_new_approval(consortium, homes):
     approve_everywhere(consortium.study, homes.values())
     (homes["east"].state / "secret").unlink()
@@ -134,12 +139,14 @@ def test_a_changed_masking_key_needs_a_new_approval(consortium, homes):
         attempt(consortium.study, homes)
 
 
+@pytest.mark.slow
 def test_an_emptied_secret_is_not_used_as_a_key(consortium, homes):
     (homes["east"].state / "secret").write_bytes(b"")
     with pytest.raises(InputError, match="damaged"):
         homes["east"].site(study_id(consortium.study))
 
 
+@pytest.mark.slow
 def test_a_study_that_is_no_longer_offered_is_not_in_the_way(consortium, homes):
     approvals = homes["east"].approvals
     approvals.receive(Offer(study=consortium.study.replace(seed=1), keys={}))
@@ -149,6 +156,7 @@ def test_a_study_that_is_no_longer_offered_is_not_in_the_way(consortium, homes):
     assert approvals.waiting().study == consortium.study
 
 
+@pytest.mark.slow
 def test_with_two_studies_waiting_the_operator_names_one(consortium, homes, monkeypatch):
     monkeypatch.setattr("multibrain_client.daemon.approvals.CURRENT_SECONDS", 3600)
     other = consortium.study.replace(title="\x1b[2J")
@@ -175,6 +183,7 @@ def test_a_studys_short_name_outlasts_a_release_that_adds_a_key():
     assert study_id(Later(**dict(study), added=1)) != study_id(study)
 
 
+@pytest.mark.slow
 def test_mismatched_versions_are_named_before_any_work(consortium, homes, monkeypatch):
     approve_everywhere(consortium.study, homes.values())
     monkeypatch.setattr("multibrain_client.daemon.app.__version__", "0.0.1")
@@ -183,6 +192,7 @@ def test_mismatched_versions_are_named_before_any_work(consortium, homes, monkey
     assert not any(Ledger(home.state).entries() for home in homes.values())
 
 
+@pytest.mark.slow
 def test_a_site_cannot_take_anothers_name(consortium, homes):
     homes["east"].settle("west")
     with pytest.raises(MultibrainError, match="registered as 'east' calls itself 'west'"):
@@ -196,6 +206,7 @@ def test_a_site_cannot_take_anothers_name(consortium, homes):
         run_study(link, consortium.study, lambda *_: None)
 
 
+@pytest.mark.slow
 def test_a_site_that_never_answers_is_named(consortium, homes, monkeypatch):
     grid, names = NamedGrid(homes), map(str, count(10**6))
     deliver = grid._deliver
@@ -231,6 +242,7 @@ def test_one_answer_approves_a_study_and_accepts_a_change(consortium, homes):
     assert attempt(study, homes).results.sites["north"].people == 89
 
 
+@pytest.mark.slow
 def test_an_exact_study_gets_nothing_without_consent_to_that(consortium, homes):
     study = consortium.study.replace(
         target="diagnosis", classes=("control", "patient"), release="exact"

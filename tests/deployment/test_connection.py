@@ -80,6 +80,7 @@ def connect(home):
 
 
 @pytest.mark.parametrize("given_by", ["option", "environment"])
+@pytest.mark.slow
 def test_joining_and_connecting_through_a_proxy(local, link, home, proxy, given_by, monkeypatch):
     address, tunnels = proxy
     url = f"http://ada:s#e/c%40ret@{address}"
@@ -91,6 +92,7 @@ def test_joining_and_connecting_through_a_proxy(local, link, home, proxy, given_
     assert len(tunnels) >= 2
 
 
+@pytest.mark.slow
 def test_no_proxy_is_honoured(local, link, home, closed_port, monkeypatch):
     monkeypatch.setenv("HTTPS_PROXY", f"http://{HOST}:{closed_port}")
     invited = invitation(local)
@@ -160,6 +162,7 @@ def test_a_port_with_something_else_behind_it(local, home):
         join(invitation(local, port=port), home)
 
 
+@pytest.mark.slow
 def test_another_certificate_is_refused_before_anything_is_sent(local, link, home):
     other = make_certificate(HOST)[0].decode()
     with pytest.raises(MultibrainError, match=r"^Certificate:"):
@@ -174,6 +177,7 @@ def test_another_certificate_is_refused_before_anything_is_sent(local, link, hom
     assert diagnose(raised.value, route).startswith("Certificate:")
 
 
+@pytest.mark.slow
 def test_a_clock_before_the_certificates_dates(local, home):
     certificate, key = make_certificate(HOST, datetime.now(UTC) + timedelta(days=30))
     local.home.certificate.write_bytes(certificate)
@@ -183,6 +187,7 @@ def test_a_clock_before_the_certificates_dates(local, home):
 
 
 @pytest.mark.parametrize(("seconds", "words"), [(900, "ahead of"), (-900, "behind")])
+@pytest.mark.slow
 def test_a_clock_that_is_off(local, link, home, seconds, words, monkeypatch):
     class Skewed(datetime):
         @classmethod

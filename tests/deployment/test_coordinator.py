@@ -42,6 +42,7 @@ def test_names_stay_names(coordinator, tmp_path):
     assert "No sites yet" in coordinator("status").output
 
 
+@pytest.mark.slow
 def test_run_needs_known_sites_and_a_service(coordinator, consortium):
     coordinator("init", "localhost")
     run = "run", consortium.path, "--out", "out", "--deadline", 1

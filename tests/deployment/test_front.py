@@ -91,6 +91,7 @@ def exchange(link):
         yield lambda sent: pool.submit(rounds.exchange, {rounds.nodes()[0]: sent}, {})
 
 
+@pytest.mark.slow
 def test_only_the_sites_calls_get_through_however_the_path_is_spelled(local, link):
     assert status_of(local, "POST", "/v1/fleet/pull-messages", {}) == 410
     others = [path for _, path in PROTOBUF_REQUEST_TYPES if path.encode() not in FLEET_CALLS]
@@ -103,11 +104,13 @@ def test_only_the_sites_calls_get_through_however_the_path_is_spelled(local, lin
     assert status_of(local, "POST", LIST_NODES, {"Host": "x/v1/fleet/pull-messages?"}) == 404
 
 
+@pytest.mark.slow
 def test_an_enrolled_site_cannot_fetch_an_app_either(north):
     with connected(north) as node, pytest.raises(httpx.HTTPStatusError, match="404"):
         node._fleet.GetFab(GetFabRequest(node=node._node))
 
 
+@pytest.mark.slow
 def test_oversized_requests_are_refused_unread(local, link):
     too_long = {"Content-Length": str(LARGEST_CALL + 1)}
     assert status_of(local, "POST", "/v1/fleet/push-object", too_long) == 413
@@ -115,6 +118,7 @@ def test_oversized_requests_are_refused_unread(local, link):
     assert status_of(local, "POST", JOIN_PATH, {}) == 400
 
 
+@pytest.mark.slow
 def test_an_unknown_site_is_refused(local, link):
     home = SiteFolder(local.folder / "stranger")
     home.settle("north")
@@ -123,6 +127,7 @@ def test_an_unknown_site_is_refused(local, link):
         Daemon(home, ApprovingSite(home).client_app()).run()
 
 
+@pytest.mark.slow
 def test_a_sites_public_key_is_no_use_without_its_private_one(north, monkeypatch):
     signing = "flwr.supernode.node_auth_http_interceptor.sign_message"
     monkeypatch.setattr(signing, lambda key, text: b"forged")
@@ -130,6 +135,7 @@ def test_a_sites_public_key_is_no_use_without_its_private_one(north, monkeypatch
         pass
 
 
+@pytest.mark.slow
 def test_a_removed_site_is_shut_out_and_can_be_invited_again(local, link, north):
     daemon = Daemon(north, ApprovingSite(north).client_app())
     with ThreadPoolExecutor() as pool:
@@ -143,6 +149,7 @@ def test_a_removed_site_is_shut_out_and_can_be_invited_again(local, link, north)
         assert link.connected() == ("north",)
 
 
+@pytest.mark.slow
 def test_an_invitation_enrols_one_key_under_one_name(local, link, monkeypatch):
     first, second = SiteFolder(local.folder / "first"), SiteFolder(local.folder / "second")
     replaced, invitation = local.invite("north"), local.invite("north")
@@ -163,6 +170,7 @@ def test_an_invitation_enrols_one_key_under_one_name(local, link, monkeypatch):
     assert not second.named
 
 
+@pytest.mark.slow
 def test_a_site_can_push_only_its_own_replies(local, link, north, exchange):
     local.enrol("east", local.folder / "east")
     with connected(north) as node:
@@ -179,6 +187,7 @@ def test_a_site_can_push_only_its_own_replies(local, link, north, exchange):
 
 
 @pytest.mark.parametrize("lost", ["message", "upload"])
+@pytest.mark.slow
 def test_what_a_killed_site_lost_is_sent_again(link, north, exchange, lost, monkeypatch):
     with connected(north) as killed:
         answered = exchange(b"question")
@@ -195,6 +204,7 @@ def test_what_a_killed_site_lost_is_sent_again(link, north, exchange, lost, monk
     assert len(link.state.object_store) == 0
 
 
+@pytest.mark.slow
 def test_messages_of_many_pieces_arrive_bit_for_bit(north, exchange):
     sent = np.random.default_rng(0).bytes(2 * LARGEST_CALL)
     with connected(north) as node:
@@ -204,6 +214,7 @@ def test_messages_of_many_pieces_arrive_bit_for_bit(north, exchange):
         assert list(answered.result().values()) == [sent[::-1]]
 
 
+@pytest.mark.slow
 def test_a_site_that_computes_stays_connected(link, north, monkeypatch):
     monkeypatch.setattr(fleet, "HEARTBEAT_SECONDS", 0.05)
     with connected(north):

@@ -35,6 +35,7 @@ def replace_one(site, image):
     nib.save(image, site / "maps" / f"{IDS[2]}.nii")
 
 
+@pytest.mark.slow
 def test_the_four_real_surface_files_are_one_map_and_round_trip(data, tmp_path):
     paths = sorted((data / "formats/surface").iterdir())
     expected = np.nan_to_num(nib.freesurfer.read_morph_data(paths[0]))

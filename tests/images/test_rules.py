@@ -58,6 +58,7 @@ def begun(tmp_path):
 @given(
     arrays(float, (3, 20), elements=st.floats(-99.9, 99.9)), st.sampled_from([np.int32, np.int64])
 )
+@pytest.mark.slow
 def test_words_add_up_to_within_their_steps(terms, word):
     total = machine_words.total([machine_words.encode(term, word, 100, 3) for term in terms], 100)
     np.testing.assert_allclose(total, terms.sum(axis=0), 1e-7, 3 * machine_words.step(word, 100, 3))
@@ -105,6 +106,7 @@ def test_part_of_a_block_is_standardised_as_in_the_whole():
         np.testing.assert_array_equal(part.standard(values.copy()), whole[:, places(part.kept)])
 
 
+@pytest.mark.slow
 def test_voxels_about_a_few_people_are_left_out(tmp_path):
     cohort, lone = Imaged.of(), np.flatnonzero(~SMALL.inside)[0]
     for rows in cohort.rows.values():
@@ -116,6 +118,7 @@ def test_voxels_about_a_few_people_are_left_out(tmp_path):
     assert used.sum() > 0.99 * SMALL.inside.sum()
 
 
+@pytest.mark.slow
 def test_one_persons_lesion_leaves_no_hole_in_the_mask(tmp_path, monkeypatch):
     cohort, lesion = Imaged.of(), np.flatnonzero(SMALL.inside)[300:320]
     cohort.rows["site1"][4, lesion] -= 12 * cohort.rows["site1"][:, lesion].std(axis=0)
@@ -153,6 +156,7 @@ def test_one_of_two_sites_cannot_span_the_images_of_the_other(tmp_path, monkeypa
     assert spanned("unguarded") == 20
 
 
+@pytest.mark.slow
 def test_a_sites_share_looks_random_and_only_the_total_is_its_sum(begun):
     aggregator, everyone = begun
     statistic = VoxelMoments(voxel_range=WHOLE, kept=SMALL.inside, unit=1, limit=1000)
@@ -166,6 +170,7 @@ def test_a_sites_share_looks_random_and_only_the_total_is_its_sum(begun):
     np.testing.assert_allclose(total, [rows.sum(axis=0), np.sum(rows**2, axis=0)], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_messages_are_freed_without_collecting_garbage(begun):
     """A study sends gigabytes, in too few objects to set off a collection."""
     aggregator, everyone = begun
@@ -179,6 +184,7 @@ def test_messages_are_freed_without_collecting_garbage(begun):
         gc.enable()
 
 
+@pytest.mark.slow
 def test_the_gate_holds_for_voxels(begun):
     aggregator, everyone = begun
     sketch = VoxelSketch(block=BLOCK, size=20, limit=500)
@@ -200,6 +206,7 @@ def test_the_gate_holds_for_voxels(begun):
         aggregator.totals([sketch], everyone)
 
 
+@pytest.mark.slow
 def test_a_block_out_of_turn_is_refused(begun):
     aggregator, _ = begun
     block = VoxelBlock(
@@ -228,6 +235,7 @@ def test_an_odd_image_is_no_vector_of_the_basis(tmp_path, monkeypatch, guarded, 
     assert (np.corrcoef(nearest, own)[0, 1] < 0.9) == guarded
 
 
+@pytest.mark.slow
 def test_no_id_or_path_reaches_the_coordinator(tmp_path):
     study = image_study(methods=["pooled", "combat"])
     recording = record(study, sites_of(Imaged.of(), study, tmp_path))

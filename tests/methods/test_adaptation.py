@@ -57,6 +57,7 @@ def test_each_cells_probability_is_that_of_students_distribution():
 
 
 @pytest.mark.parametrize(("kind", "loss"), [("ages", error), ("classes", brier)])
+@pytest.mark.slow
 def test_bayesian_cca_is_clearly_worse_without_its_site_view(monkeypatch, kind, loss):
     def total():
         losses = 0

@@ -125,6 +125,7 @@ def test_the_scanner_factor_loads_on_the_site_and_not_on_the_target():
     assert abs(np.corrcoef(coordinates[:, of_target], federation.ys[0])[0, 1]) > 0.95
 
 
+@pytest.mark.slow
 def test_the_loadings_errors_are_as_large_as_stated():
     errors = []
     for seed in range(6):

@@ -48,6 +48,7 @@ def test_it_equals_neurocombat_on_fcon1000_with_covariates_and_with_the_target(d
         np.testing.assert_allclose(ours, theirs.loc[ours.index], rtol=0, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_constant_columns_of_fcon1000_are_set_aside_and_the_rest_is_finite(data, tmp_path):
     volumes = pd.read_csv(data / "fcon1000" / "fcon1000.csv").rename(columns={"sub_id": "subject"})
     volumes = volumes.filter(regex="subject|site|age|Left|Right|Ventricle")
@@ -80,6 +81,7 @@ def test_the_scans_of_a_travelling_head_move_closer_together(data, tmp_path):
 
 
 @pytest.mark.parametrize("classes", [(), ("control", "patient"), ("a", "b", "c")])
+@pytest.mark.slow
 def test_it_predicts_as_neurocombat_followed_by_a_pooled_fit(classes, tmp_path):
     tables = generate(
         [150, 120, 130, 90, 60], regions=8, classes=classes or ("a", "b"), seed=2
@@ -121,6 +123,7 @@ def test_each_scanner_of_a_site_is_a_batch(tmp_path):
     np.testing.assert_allclose(ours, by_neurocombat(frame, list(ours)).loc[ours.index], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_new_scanner_loses_its_offset_and_a_lone_subject_is_left_alone(tmp_path):
     tables = generate([150, 150, 150, 80], Shifts(), regions=12, seed=4).tables
     plain = tables.pop("site03").drop(columns="age")
@@ -141,6 +144,7 @@ def test_a_new_scanner_loses_its_offset_and_a_lone_subject_is_left_alone(tmp_pat
     assert exported(done, ["lone"]).empty
 
 
+@pytest.mark.slow
 def test_a_confound_that_stands_for_the_target_is_removed_from_the_harmonised_features(tmp_path):
     tables = generate([120] * 6, regions=10, seed=5).tables
     tables = {

@@ -62,6 +62,7 @@ each_study = pytest.mark.parametrize("name", STUDIES)
 
 
 @each_study
+@pytest.mark.slow
 def test_every_method_beats_mean_with_valid_intervals_or_probabilities(name, baseline):
     done, study = baseline(name), STUDIES[name]
     for method in study.all_methods:

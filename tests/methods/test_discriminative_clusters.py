@@ -72,6 +72,7 @@ def test_one_subject_keeps_the_metric_and_a_label_becomes_a_point(problem):
     assert model.adapt(sample).predict(x[:1])[0, 2] > model.predict(x[:1])[0, 2]
 
 
+@pytest.mark.slow
 def test_it_beats_pooled_where_a_site_has_lost_some_markers():
     pooled, error, claimed, right = np.mean([trial(METHOD, lost_markers(s)) for s in range(3)], 0)
     assert error < pooled / 2
@@ -79,6 +80,7 @@ def test_it_beats_pooled_where_a_site_has_lost_some_markers():
 
 
 @pytest.mark.parametrize("sizes", [[90, 80], [25] * 20], ids=["2 sites", "20 small sites"])
+@pytest.mark.slow
 def test_any_federation_with_a_site_of_one_class_and_a_target_of_one(sizes, tmp_path):
     tables = generate([*sizes, 1], regions=10, seed=1).tables
     *_, new = tables

@@ -34,6 +34,7 @@ def read(done, name):
     return pd.read_csv(done.folder / "sites" / "site03" / name, index_col="subject")
 
 
+@pytest.mark.slow
 def test_harmonised_features_keep_their_units_and_their_missing_cells(done, tables):
     given, ours = tables["site03"].set_index("subject").filter(like="thick"), read(done, HARMONISED)
     pd.testing.assert_frame_equal(ours.isna(), given.isna())
@@ -68,6 +69,7 @@ def test_a_site_writes_the_same_tables_offline(done, tables, tmp_path):
         export_folder(tmp_path / "combat.npz", tmp_path / "site03", tmp_path / "site03")
 
 
+@pytest.mark.slow
 def test_nothing_is_written_unasked_and_an_earlier_studys_table_is_removed(tables, tmp_path):
     for export in (["harmonised"], []):
         study = age_study(methods="combat", export=export)

@@ -38,6 +38,7 @@ def test_simulation_based_calibration_of_intervals(labels):
 
 
 @pytest.mark.parametrize("count", [2, 4])
+@pytest.mark.slow
 def test_simulation_based_calibration_of_probabilities(count):
     said, happened = [], []
     for seed in range(25):
@@ -163,6 +164,7 @@ def test_sources_that_lack_classes_or_withhold_their_counts(rates, confounded):
 
 
 @pytest.mark.parametrize("rate", [0.05, 0.5, 1])
+@pytest.mark.slow
 def test_class_rates_at_a_new_site(rate):
     briers, covered = [], []
     for seed in range(20):
@@ -217,6 +219,7 @@ def test_leaving_out_each_public_site_with_more_and_more_labels(data, name, year
     assert none > five > twenty
 
 
+@pytest.mark.slow
 def test_a_weak_diagnosis_does_no_harm(data, tmp_path):
     study = diagnosis_study(classes=["control", "autism"], methods=["hierarchical"])
     finished = run(study, by_site(data / "abide_thickness.csv"), tmp_path)

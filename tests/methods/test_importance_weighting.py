@@ -94,6 +94,7 @@ def test_shimodairas_line_with_a_quadratic_ratio_is_that_of_the_true_ratio():
     assert ours == pytest.approx(best, abs=0.1)
 
 
+@pytest.mark.slow
 def test_it_beats_pooled_under_covariate_shift():
     pooled, ours = errors("importance-weighting", covariate_shift(0))
     assert ours < 0.75 * pooled

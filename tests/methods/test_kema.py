@@ -96,6 +96,7 @@ def test_no_function_is_about_one_outlier():
 
 
 @pytest.mark.parametrize("case", [clusters_in_own_features, curve_in_own_features])
+@pytest.mark.slow
 def test_it_beats_the_labels_alone_across_different_features(case):
     alone, error, claimed, right = np.mean([trial("kema", case(seed)) for seed in range(3)], axis=0)
     assert error < 0.9 * alone

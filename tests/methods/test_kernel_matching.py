@@ -91,6 +91,7 @@ def test_the_sources_geometry_helps(data):
     assert accuracy("C") > max(uninformed) + 0.02
 
 
+@pytest.mark.slow
 def test_the_turns_help(data, monkeypatch):
     whole = accuracy("W")
     monkeypatch.setattr(kernel_matching, "TURNS", 1)

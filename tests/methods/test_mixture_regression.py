@@ -99,6 +99,7 @@ def test_without_room_for_a_step_it_is_pooled():
     np.testing.assert_array_equal(model.predict(x), sites.fit(pooled).predict(x))
 
 
+@pytest.mark.slow
 def test_it_beats_pooled_on_contaminated_sources():
     theirs, ours = errors("mixture-regression", contamination(0))
     assert ours < 0.8 * theirs

@@ -121,6 +121,7 @@ def test_no_gradient_is_asked_for_if_few_people_are_inside_the_margin(minimum, a
     assert model.stack.any()
 
 
+@pytest.mark.slow
 def test_wide_regions_in_a_reduced_study_with_a_covariate(tmp_path):
     tables = generate([70] * 4, regions=60, seed=1).tables
     regions = {f"lobe {tens}": f"region0{tens}*" for tens in range(6)}
@@ -130,6 +131,7 @@ def test_wide_regions_in_a_reduced_study_with_a_covariate(tmp_path):
     assert done.scores("pls-stack").mae < 0.8 * done.scores("mean").mae
 
 
+@pytest.mark.slow
 def test_it_beats_pooled_at_a_scanner_far_along_the_sources_direction():
     pooled, ours = errors("pls-stack", shared_direction(0))
     assert ours < 0.75 * pooled

@@ -30,6 +30,7 @@ def logistic(penalty):
     return LogisticRegression(C=1 / penalty, solver="newton-cholesky", tol=1e-12)
 
 
+@pytest.mark.slow
 def test_regression_equals_scikit_learn_with_covariates(tmp_path):
     pooled, new, tables = with_target_site(generate([90, 80, 100, 70, 30]).tables, "age")
     done = run(age_study(methods="pooled", covariates=["sex"]), tables, tmp_path)
@@ -79,6 +80,7 @@ def test_diagnosis_on_abide_equals_scikit_learn(policy, tolerance, data, tmp_pat
     )
 
 
+@pytest.mark.slow
 def test_each_fold_adjusts_for_confounds_on_its_own_reference_people(tmp_path):
     tables = generate([300, 320, 340], regions=6).tables
     study = diagnosis_study(methods="pooled", adjust_for=["age"], reference="control")
@@ -109,6 +111,7 @@ def test_mean_predicts_the_other_groups_mean(tmp_path):
     np.testing.assert_allclose(done.table("site00", "mean").prediction, others.age.mean())
 
 
+@pytest.mark.slow
 def test_regression_scores_follow_from_the_sites_tables(tmp_path):
     tables = generate([60, 70, 80, 50]).tables
     done = run(age_study(methods="pooled"), tables, tmp_path)
@@ -126,6 +129,7 @@ def test_regression_scores_follow_from_the_sites_tables(tmp_path):
     assert done.scores("mean").r is None
 
 
+@pytest.mark.slow
 def test_class_scores_equal_scikit_learns(tmp_path):
     tables = generate([120, 140, 160], regions=6).tables
     done = run(diagnosis_study(methods="pooled"), tables, tmp_path)
@@ -142,6 +146,7 @@ def test_class_scores_equal_scikit_learns(tmp_path):
     assert done.scores("mean").auc == pytest.approx(0.5)
 
 
+@pytest.mark.slow
 def test_classes_that_all_but_separate_are_predicted_as_well_as_by_scikit_learn(tmp_path):
     tables = generate([70, 80, 90], regions=8).tables
     for table in tables.values():

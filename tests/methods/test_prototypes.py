@@ -100,6 +100,7 @@ def tables():
     return generate([90, 80, 70, 30], regions=6).tables
 
 
+@pytest.mark.slow
 def test_all_folds_and_both_methods_share_one_release_a_site(tables, tmp_path):
     methods = ["discriminative-clusters", "kernel-matching"]
     study = diagnosis_study(methods=methods, adjust_for="age", validation={"labels": 5})
@@ -109,6 +110,7 @@ def test_all_folds_and_both_methods_share_one_release_a_site(tables, tmp_path):
     assert not any(result.failure for result in recording.outcome.results.methods.values())
 
 
+@pytest.mark.slow
 def test_points_and_their_spread_add_up_to_the_sources(tables, tmp_path):
     points = run(STUDY, tables, tmp_path).model("discriminative-clusters").points
     x = np.vstack([table.filter(like="_thickness") for table in tables.values()])
@@ -118,6 +120,7 @@ def test_points_and_their_spread_add_up_to_the_sources(tables, tmp_path):
     np.testing.assert_allclose(points.covariance, np.corrcoef(x.T), atol=1e-10)
 
 
+@pytest.mark.slow
 def test_the_ledger_admits_a_rerun_and_refuses_other_cells(tables, tmp_path):
     for _ in range(2):
         federate(STUDY, make_sites(STUDY, tables, tmp_path))

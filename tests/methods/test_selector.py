@@ -198,6 +198,7 @@ def test_too_few_sources_to_weight_give_the_pooled_fit():
 
 
 @pytest.mark.parametrize("study", [age_study, diagnosis_study])
+@pytest.mark.slow
 def test_the_gate_admits_all_that_it_asks_of_small_sites_and_a_small_target(study, tmp_path):
     study = study(methods=["selector"], covariates=["sex"])
     tables = generate([70, 60, 60, 50, 40, 12, 10, 10], regions=5).tables

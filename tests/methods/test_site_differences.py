@@ -59,6 +59,7 @@ def test_the_scores_are_the_sums_over_different_people():
     ("sizes", "sources", "dimensions", "shared"),
     [([15, 40, 100, 30], 3, 20, 1), ([30, 50], 2, 2, 0), ([12, 25, 60, 20], 4, 60, 0)],
 )
+@pytest.mark.slow
 def test_under_the_null_about_one_test_in_twenty_rejects(sizes, sources, dimensions, shared):
     rng, p = np.random.default_rng(2), []
     for _ in range(500):
@@ -68,6 +69,7 @@ def test_under_the_null_about_one_test_in_twenty_rejects(sizes, sources, dimensi
     assert 0.03 <= np.mean(np.array(p) < 0.05) <= 0.07
 
 
+@pytest.mark.slow
 def test_a_study_finds_the_shifted_sites_and_combat_removes_the_difference(tmp_path):
     tables = generate([200, 200, 200, 25, 40, 40], Shifts(), regions=10, seed=1).tables
     for site in ("site03", "site04"):

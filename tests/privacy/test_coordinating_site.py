@@ -34,6 +34,7 @@ def people_behind_matrices(recording):
     return min(filter(None, behind)) / recording.space.dimensions
 
 
+@pytest.mark.slow
 def test_no_matrix_of_too_few_people_is_left_after_subtraction(tmp_path):
     tables, found = generate(SIZES, regions=60).tables, {}
     for named in ("lead", None):
@@ -80,6 +81,7 @@ def test_a_small_coordinating_site_starves_no_basis(tmp_path):
     assert results.components == run(age_study(methods="mean"), tables, tmp_path).results.components
 
 
+@pytest.mark.slow
 def test_one_with_a_few_patients_is_only_predicted_and_stays_so(tmp_path):
     tables = generate(SIZES).tables
     tables["lead"]["diagnosis"] = ["patient"] * 3 + ["control"] * 87
@@ -92,6 +94,7 @@ def test_one_with_a_few_patients_is_only_predicted_and_stays_so(tmp_path):
     assert "in no group" in (tmp_path / "sites/lead/notes.txt").read_text()
 
 
+@pytest.mark.slow
 def test_earlier_groups_are_not_changed_unasked(tmp_path):
     tables, study = generate(SIZES).tables, age_study(methods="mean")
     federate(study, make_sites(study, tables, tmp_path))
@@ -109,6 +112,7 @@ def test_sites_refuse_groups_that_ignore_it(tmp_path, monkeypatch):
         run(age_study(coordinator="lead"), generate(SIZES).tables, tmp_path)
 
 
+@pytest.mark.slow
 def test_sites_do_not_count_its_people_for_the_basis(tmp_path):
     tables = generate(SIZES, regions=200).tables
     sketch = Sketch(features=200, limit=1e5, size=sum(SIZES.values()) // PEOPLE_PER_DIMENSION)

@@ -69,6 +69,7 @@ def one_moderate_outlier_among_steady_sites(tables):
 @pytest.mark.parametrize(
     "spoil", [nonzero_for_one, one_outlier, one_moderate_outlier_among_steady_sites]
 )
+@pytest.mark.slow
 def test_a_column_that_is_about_one_person_is_set_aside(spoil, tables, tmp_path):
     spoil(tables)
     done = run(age_study(**POOLED), tables, tmp_path)
@@ -90,6 +91,7 @@ def test_a_site_refuses_a_plan_that_keeps_such_a_column(spoil, tables, tmp_path,
     assert refused.value.code is Refusal.COUNT
 
 
+@pytest.mark.slow
 def test_one_extreme_label_is_capped_in_sums_and_scored_as_it_is(tables, tmp_path):
     tables["site01"].loc[3, "age"] = 124
     done = run(age_study(methods="mean"), tables, tmp_path)
@@ -105,6 +107,7 @@ def test_an_impossible_label_is_an_error(tables, tmp_path):
         run(age_study(**POOLED), tables, tmp_path)
 
 
+@pytest.mark.slow
 def test_a_covariate_with_a_rare_level_is_set_aside(tables, tmp_path):
     for table in tables.values():
         table["sex"] = "M"
@@ -126,6 +129,7 @@ def test_a_gradient_whose_weights_fall_on_one_person_is_refused(tables, tmp_path
     }
 
 
+@pytest.mark.slow
 def test_separable_classes_still_get_a_model(tables, tmp_path):
     for table in tables.values():
         table[COLUMN] += 5 * (table.diagnosis == "patient")
@@ -141,6 +145,7 @@ def test_a_sites_own_matrix_is_refused_unless_the_policy_is_open(tables, tmp_pat
         assert prepared.answers(SecondMoments(), alone) == {expected}
 
 
+@pytest.mark.slow
 def test_scores_by_class_are_refused_at_a_site_with_a_few_in_a_class(tables, tmp_path):
     tables["site00"]["diagnosis"] = ["patient"] * 3 + ["control"] * 57
     prepared = prepare(diagnosis_study(**POOLED), tables, tmp_path)
@@ -167,6 +172,7 @@ def test_a_matrix_of_too_many_dimensions_is_refused(tmp_path):
     assert prepared.answers(Sketch(features=30, limit=1e5, size=1)) == {Refusal.RANK}
 
 
+@pytest.mark.slow
 def test_a_second_space_or_plan_is_refused(tables, tmp_path):
     for updates in (lambda p: Scaled(space=p.space)), (lambda p: Planned(plan=p.plan)):
         prepared = prepare(age_study(), tables, tmp_path)
@@ -176,6 +182,7 @@ def test_a_second_space_or_plan_is_refused(tables, tmp_path):
             prepared.aggregator.send()
 
 
+@pytest.mark.slow
 def test_gradient_vectors_are_capped(tmp_path):
     prepared = prepare(diagnosis_study(**POOLED), generate([40] * 3, regions=3).tables, tmp_path)
     gradient = LogisticGradient(coefficients=np.zeros((4, 1)), effective_n=120)
@@ -212,6 +219,7 @@ def test_a_malformed_message_gets_a_fixed_code(message, tables, tmp_path):
     assert site.answer(message, {}) == Reply(refusal=Refusal.MALFORMED).to_bytes()
 
 
+@pytest.mark.slow
 def test_a_site_under_the_minimum_releases_nothing_and_still_gets_predictions(tables, tmp_path):
     tables["tiny"] = tables.pop("site05").head(3)
     study = age_study(**POOLED)
@@ -225,12 +233,14 @@ def test_a_site_under_the_minimum_releases_nothing_and_still_gets_predictions(ta
     assert len(done.table("tiny", "pooled")) == 3
 
 
+@pytest.mark.slow
 def test_a_stricter_site_keeps_its_own_minimum(tables, tmp_path):
     done = run(age_study(**POOLED), tables, tmp_path, Policy(min_subjects=48))
     small = [name for name, site in done.results.sites.items() if site.role == "too small"]
     assert small == ["site03", "site04"]
 
 
+@pytest.mark.slow
 def test_a_covariate_that_is_the_class_in_all_but_one_person_is_set_aside(tables, tmp_path):
     for table in tables.values():
         table["medicated"] = np.where(table.diagnosis == "patient", "yes", "no")
@@ -241,6 +251,7 @@ def test_a_covariate_that_is_the_class_in_all_but_one_person_is_set_aside(tables
 
 
 @pytest.mark.parametrize("site", ["site00", "small"])
+@pytest.mark.slow
 def test_a_sum_of_features_that_one_filled_cell_breaks_is_set_aside(site, tables, tmp_path):
     tables["small"] = tables.pop("site05").head(12).copy()
     for table in tables.values():
@@ -249,6 +260,7 @@ def test_a_sum_of_features_that_one_filled_cell_breaks_is_set_aside(site, tables
     assert list(run(age_study(**POOLED), tables, tmp_path).results.set_aside) == ["total_thickness"]
 
 
+@pytest.mark.slow
 def test_one_woman_outside_the_reference_class_stops_the_adjustment_for_sex(tmp_path):
     tables = generate([90] * 3, regions=4).tables
     for table in tables.values():

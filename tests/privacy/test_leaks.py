@@ -145,10 +145,12 @@ def guarded(request, watch):
     return seen
 
 
+@pytest.mark.slow
 def test_no_subject_id_or_file_name_leaves(guarded):
     assert guarded.texts() == []
 
 
+@pytest.mark.slow
 def test_no_subject_row_leaves(guarded):
     assert guarded.rows() == []
 
@@ -158,6 +160,7 @@ def test_no_small_sites_second_moments_follow(guarded):
     assert guarded.second_moments() == set()
 
 
+@pytest.mark.slow
 def test_ids_and_file_names_would_be_found(watch, monkeypatch):
     describe = answering.describe
 
@@ -169,6 +172,7 @@ def test_ids_and_file_names_would_be_found(watch, monkeypatch):
     assert {"PersonaQ000", FILE[:-4]} <= set(watch(age_study(methods=["mean"])).texts())
 
 
+@pytest.mark.slow
 def test_a_row_sent_as_a_mean_would_be_found(watch, monkeypatch):
     compute = SiteSums.compute
     monkeypatch.setattr(SiteSums, "compute", lambda self, s: compute(self, s.only(np.arange(1))))
@@ -181,6 +185,7 @@ def nothing_withheld(sample):
     return np.zeros(sample.x.shape[1] + sample.target.width, dtype=bool)
 
 
+@pytest.mark.slow
 def test_a_lone_patient_beside_a_site_of_patients_is_guarded(watch, monkeypatch):
     """The group's sum over patients, less that site's sum, would be the patient's row."""
     tables = generate(dict(zip("abcdef", [75, 70, 70, 65, 65, 60], strict=True))).tables
@@ -193,6 +198,7 @@ def test_a_lone_patient_beside_a_site_of_patients_is_guarded(watch, monkeypatch)
     assert watch(study, tables).rows() == ["d-0000"]
 
 
+@pytest.mark.slow
 def test_a_mislabelled_person_among_separate_classes_is_guarded(watch, monkeypatch):
     """A logistic model errs on that person alone, so its gradient would be their row."""
     tables = generate([80] * 3).tables
@@ -221,10 +227,12 @@ def test_a_mislabelled_person_among_separate_classes_is_guarded(watch, monkeypat
 @pytest.mark.parametrize(
     "policy", [Policy(secure_aggregation=False), OPEN], ids=["no masks", "open"]
 )
+@pytest.mark.slow
 def test_second_moments_would_be_found_without_masks_or_groups(watch, policy):
     assert watch(age_study(methods=["mean"]), policy=policy).second_moments() >= set(SOURCES)
 
 
+@pytest.mark.slow
 def test_second_moments_would_be_found_as_a_difference(watch, monkeypatch):
     async def prying(sources):
         own = [Roster(groups=(p.group,), site="a") for p in sources.parts if p.site == "a"]
@@ -267,6 +275,7 @@ def fail_in(monkeypatch, owner, name, kind):
         (SiteModels, "adapt", ValueError),
     ],
 )
+@pytest.mark.slow
 def test_an_exceptions_text_stays_at_the_site(watch, monkeypatch, owner, name, kind):
     failing = fail_in(monkeypatch, owner, name, kind)
     assert watch(age_study(methods=["site-models"])).texts() == []
@@ -295,6 +304,7 @@ def test_a_default_study_gives_no_row_to_the_benchmarks_fit(study):
     assert max(found.features.max(), found.predictors.max()) < recovery.RECOVERED
 
 
+@pytest.mark.slow
 def test_the_benchmark_guesses_members_of_sites_that_stand_alone():
     members, outsiders = guessing.withhold(generate([40] * 6, regions=40).tables, 0.25, seed=0)
     study = diagnosis_study(methods=["site-models"])

@@ -69,12 +69,14 @@ def test_ordinary_work_asks_nobody(federation):
     ],
     ids=["unlabelled people", "enough people for rule 2", "prefixed IDs", "renumbered IDs"],
 )
+@pytest.mark.slow
 def test_a_change_that_the_rules_allow_asks_nobody(change, federation):
     federation.tables["site00"] = change(federation.tables["site00"])
     assert groups(federation.run()) == groups(federation.first)
 
 
 @pytest.mark.parametrize(("people", "told"), [(1, "ONE PERSON.*exact"), (15, "15 people.*nobody")])
+@pytest.mark.slow
 def test_a_few_more_people_ask_their_own_site_once(people, told, federation):
     federation.tables["site01"] = pd.concat([federation.tables["site01"], newcomers(people)])
     before = federation.ledger("site01").entries()
@@ -87,6 +89,7 @@ def test_a_few_more_people_ask_their_own_site_once(people, told, federation):
 
 
 @pytest.mark.parametrize("column", ["age", "region001_thickness"])
+@pytest.mark.slow
 def test_an_acceptance_holds_for_that_correction_alone(column, federation):
     table = federation.tables["site02"]
     table.loc[5, column] += 0.1
@@ -100,6 +103,7 @@ def test_an_acceptance_holds_for_that_correction_alone(column, federation):
         federation.run()
 
 
+@pytest.mark.slow
 def test_a_dry_run_lists_every_refusal_and_releases_nothing(federation):
     tables = federation.tables
     tables["site00"] = tables["site00"].iloc[1:]
@@ -118,6 +122,7 @@ def test_a_dry_run_lists_every_refusal_and_releases_nothing(federation):
     federation.run()
 
 
+@pytest.mark.slow
 def test_one_site_answers_for_a_small_one_that_has_left(federation):
     del federation.tables["site05"]
     assert list(federation.dry_run().refusals) == mates(federation.first, "site05")[:1]
@@ -127,6 +132,7 @@ def test_one_site_answers_for_a_small_one_that_has_left(federation):
 
 
 @pytest.mark.parametrize("lacking", [["site05"], ["site02", "site05"]], ids=["a site", "a group"])
+@pytest.mark.slow
 def test_sites_that_lack_one_target_keep_their_groups(lacking, federation):
     for name in lacking:
         federation.tables[name]["diagnosis"] = None
@@ -137,6 +143,7 @@ def test_sites_that_lack_one_target_keep_their_groups(lacking, federation):
     assert (groups(again), again.methods) == (groups(federation.first), federation.first.methods)
 
 
+@pytest.mark.slow
 def test_a_small_new_site_waits_until_its_operator_lets_it_join_a_group(tmp_path):
     study, tables = age_study(methods="pooled"), generate([80, 80, 80, 45], regions=20).tables
     federation = Consortium(tmp_path, {site: tables[site] for site in list(tables)[:3]})
@@ -154,12 +161,14 @@ def test_a_small_new_site_waits_until_its_operator_lets_it_join_a_group(tmp_path
     assert (results.sites["site03"].groups, results.components) == ((0,), first.components)
 
 
+@pytest.mark.slow
 def test_enough_later_people_form_a_further_group(federation):
     federation.tables["late"] = newcomers(30)
     results = federation.run()
     assert (results.sites["late"].groups, results.reduction) == ((3,), "none")
 
 
+@pytest.mark.slow
 def test_a_further_group_behind_a_shared_basis_asks_that_site_alone(tmp_path):
     tables = generate([60, 60, 60, 60], regions=30).tables
     federation = Consortium(tmp_path, {site: tables[site] for site in list(tables)[:3]})
@@ -170,6 +179,7 @@ def test_a_further_group_behind_a_shared_basis_asks_that_site_alone(tmp_path):
     assert federation.run().sites["site03"].groups == (3,)
 
 
+@pytest.mark.slow
 def test_regrouping_asks_the_sites_that_it_would_expose(federation):
     federation.tables["late"] = newcomers(12)
     study = AGE.replace(regroup=True)
@@ -223,6 +233,7 @@ def test_every_analysis_is_audited_by_its_terms(analysis, tmp_path):
         federation.run(study)
 
 
+@pytest.mark.slow
 def test_a_protected_label_decides_no_refusal(federation):
     study = DIAGNOSIS.replace(release="protected")
     federation.run(study)
@@ -231,6 +242,7 @@ def test_a_protected_label_decides_no_refusal(federation):
     assert federation.dry_run(study).refusals == {}
 
 
+@pytest.mark.slow
 def test_the_ledger_records_each_release_and_no_subject(federation):
     ledger = federation.ledger("site05")
     entries = ledger.entries()
@@ -245,6 +257,7 @@ def test_the_ledger_records_each_release_and_no_subject(federation):
     assert not any(b"site05-0" in path.read_bytes() for path in files)
 
 
+@pytest.mark.slow
 def test_the_ledger_only_grows_and_survives_an_entry_cut_short(federation):
     path = federation.ledger("site00").path
     before = path.read_bytes()
@@ -255,6 +268,7 @@ def test_the_ledger_only_grows_and_survives_an_entry_cut_short(federation):
 
 
 @pytest.mark.parametrize("file", ["ledger.jsonl", "footprints/*"])
+@pytest.mark.slow
 def test_a_damaged_ledger_stops_the_site(file, federation):
     path = next(federation.ledger("site00").path.parent.glob(file))
     path.write_bytes(path.read_bytes().replace(b'"format"', b'"formt"', 1))

@@ -36,6 +36,7 @@ def ring_of(size, salt="00"):
 
 
 @given(in_range)
+@pytest.mark.slow
 def test_a_number_survives_encoding(number):
     (decoded,) = fixed_point.decode(fixed_point.encode(np.array([number])))
     assert decoded == number if abs(number) > 1e-13 else abs(decoded - number) <= STEP

@@ -89,12 +89,14 @@ def test_a_method_releases_what_the_page_says(method):
     assert set().union(*map(released, studies)) - COMMON == BY_METHOD[method]
 
 
+@pytest.mark.slow
 def test_what_any_study_may_release_is_released_by_some():
     reduced = released(age_study(methods=["mean"], adjust_for=["sex"]), [45] * 6, regions=40)
     sketched = released(diagnosis_study(methods=["mean"]), [45] * 6, regions=100)
     assert reduced | sketched == COMMON
 
 
+@pytest.mark.slow
 def test_a_study_of_images_releases_what_the_page_says(tmp_path):
     study = image_study(methods=["combat"])
     results = run_folders(study, Imaged.of().write(tmp_path / "data")).results

@@ -56,6 +56,7 @@ def renumbered(table):
 
 
 @pytest.mark.parametrize("renamed", [prefixed, renumbered])
+@pytest.mark.slow
 def test_a_person_dropped_while_the_ids_change(renamed, consortium, unguarded):
     table, before = consortium.tables["site00"], raw_products(consortium.record())
     consortium.tables["site00"] = renamed(table.drop(PERSON))
@@ -63,6 +64,7 @@ def test_a_person_dropped_while_the_ids_change(renamed, consortium, unguarded):
     np.testing.assert_allclose((before - after)[-1, :5], features_of(table, PERSON))
 
 
+@pytest.mark.slow
 def test_a_person_dropped_while_ids_and_features_both_change(consortium, unguarded):
     table = consortium.tables["site00"]
     before = raw_products(consortium.record(AGE.replace(features=("region00[01]*",))))
@@ -73,6 +75,7 @@ def test_a_person_dropped_while_ids_and_features_both_change(consortium, unguard
 
 
 @pytest.mark.parametrize(("factor", "offset"), [(1, 0), (12, 0), (-1, 2026)])
+@pytest.mark.slow
 def test_a_corrected_copy_of_the_target(factor, offset, consortium, unguarded):
     before = raw_products(consortium.record())
     for table in consortium.tables.values():
@@ -84,6 +87,7 @@ def test_a_corrected_copy_of_the_target(factor, offset, consortium, unguarded):
     np.testing.assert_allclose(row[:5], features_of(consortium.tables["site00"], PERSON), 1e-6)
 
 
+@pytest.mark.slow
 def test_a_covariate_that_is_a_corrected_sum_of_two_earlier_columns(consortium, unguarded):
     for number, table in enumerate(consortium.tables.values()):
         table["years"] = np.random.default_rng(number).uniform(0, 30, len(table))
@@ -118,6 +122,7 @@ def test_overlapping_features_that_piece_together_a_larger_matrix(tmp_path, monk
 
 
 @pytest.mark.parametrize(("parts", "error"), [([2, 9], np.nan), (range(3, 11), 0.2)])
+@pytest.mark.slow
 def test_a_total_with_one_bad_cell_when_all_sites_are_small(parts, error, tmp_path, monkeypatch):
     tables = generate([23] * 6, regions=12).tables
     for table in tables.values():
@@ -175,6 +180,7 @@ def test_a_dense_score_with_one_bad_cell(regions, matrix, column, error, tmp_pat
     np.testing.assert_allclose(row, truth, atol=0.02)
 
 
+@pytest.mark.slow
 def test_a_bad_cell_in_each_site_group_and_two_scores_that_share_it(tmp_path):
     tables, _ = with_a_score(14, sites=9)
     weights = np.random.default_rng(1).normal(size=14)
@@ -187,6 +193,7 @@ def test_a_bad_cell_in_each_site_group_and_two_scores_that_share_it(tmp_path):
 
 
 @pytest.mark.parametrize(("people", "judged"), [(24, True), (25, False)])
+@pytest.mark.slow
 def test_mixtures_are_asked_of_small_sites_only_and_keep_ordinary_features(
     people, judged, tmp_path
 ):
@@ -195,6 +202,7 @@ def test_mixtures_are_asked_of_small_sites_only_and_keep_ordinary_features(
 
 
 @pytest.mark.parametrize(("people", "error"), [(40, np.nan), (16, 0.2)])
+@pytest.mark.slow
 def test_a_total_in_one_study_and_its_parts_in_another(people, error, tmp_path, unguarded):
     consortium = Consortium(tmp_path, generate([people] * 6, regions=7).tables)
     for table in consortium.tables.values():
@@ -208,6 +216,7 @@ def test_a_total_in_one_study_and_its_parts_in_another(people, error, tmp_path, 
     np.testing.assert_allclose(row[:5] / row[-1], features_of(truth["site00"], PERSON)[2:], 1e-6)
 
 
+@pytest.mark.slow
 def test_weights_that_a_statistic_declares(consortium, monkeypatch):
     """As a new analysis might, one sums people above some age, with no code in the ledger."""
 
@@ -226,6 +235,7 @@ def test_weights_that_a_statistic_declares(consortium, monkeypatch):
             record(16 + 10 * power, power)
 
 
+@pytest.mark.slow
 def test_consent_withdrawn_after_a_freeze(tmp_path, monkeypatch):
     """Were the frozen copy read as it is, the person's row would still be in the totals."""
     cohort = generate([40, 36, 44], regions=5)
@@ -243,6 +253,7 @@ def test_consent_withdrawn_after_a_freeze(tmp_path, monkeypatch):
     np.testing.assert_allclose(row, features_of(cohort.tables["site00"], PERSON), 1e-3)
 
 
+@pytest.mark.slow
 def test_a_site_that_has_lost_its_ledger(consortium, unguarded):
     table, before = consortium.tables["site00"], raw_products(consortium.record())
     rmtree(consortium.ledger("site00").path.parent)

@@ -116,6 +116,7 @@ def test_a_frame_with_any_types():
     st.lists(st.floats(0, 50, exclude_min=True) | st.just(np.nan), min_size=2, max_size=20),
     st.sampled_from([(",", "."), ("\t", "."), (";", "."), (";", ",")]),
 )
+@pytest.mark.slow
 def test_a_frame_and_its_file_read_alike(tmp_path_factory, values, marks):
     frame = pd.DataFrame({"a_thickness": values, "age": 30.5, "subject": range(len(values))})
     path = tmp_path_factory.mktemp("site") / "t.csv"

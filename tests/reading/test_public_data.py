@@ -17,6 +17,7 @@ AUTISM = Study(
 )
 
 
+@pytest.mark.slow
 def test_untouched_abide_equals_the_joined_table(data, write):
     folder = write({"site.toml": ABIDE_SITE_FILE.format(data / "abide")})
     sites = read_split(folder, "site", AUTISM)

@@ -18,6 +18,7 @@ def contents(folder):
     return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
 
 
+@pytest.mark.slow
 def test_scores_are_written_unrounded(ages):
     for row in ages.csv("scores") + ages.csv("scores_by_site"):
         scores = ages.results.methods[row["method"]]
@@ -27,6 +28,7 @@ def test_scores_are_written_unrounded(ages):
     assert len(ages.csv("scores_by_site")) == 2 * 20
 
 
+@pytest.mark.slow
 def test_every_pair_of_methods_has_its_difference(clinics):
     rows, methods = clinics.csv("differences"), clinics.results.methods
     assert len(rows) == 3
@@ -52,6 +54,7 @@ def test_every_effect_is_written(ages):
     assert rows == [dict(effect) for effect in ages.results.effects]
 
 
+@pytest.mark.slow
 def test_site_differences_are_written_for_both_stages(awkward):
     rows, found = awkward.csv("site_differences"), awkward.results.site_differences
     assert len(rows) == 2 * 3
@@ -132,6 +135,7 @@ def test_numbers_keep_three_digits(value, text):
     assert cells.rounded(value) == text
 
 
+@pytest.mark.slow
 def test_results_json_gives_the_same_report_whatever_the_users_matplotlibrc(clinics):
     stored = read_results((clinics.folder / "results.json").read_bytes())
     with matplotlib.rc_context({"text.usetex": True, "lines.linewidth": 9}):
@@ -140,6 +144,7 @@ def test_results_json_gives_the_same_report_whatever_the_users_matplotlibrc(clin
     assert page.encode() == (clinics.folder / "report.html").read_bytes()
 
 
+@pytest.mark.slow
 def test_an_earlier_studys_files_go_and_the_users_own_stay(ages, clinics, tmp_path):
     write_outcome(clinics.outcome, tmp_path)
     own = dict.fromkeys(("figures/a.svg", "tables/b.csv", "models/c.npz", "d.html"), b"mine")
@@ -150,6 +155,7 @@ def test_an_earlier_studys_files_go_and_the_users_own_stay(ages, clinics, tmp_pa
     assert contents(tmp_path) == contents(ages.folder) | own
 
 
+@pytest.mark.slow
 def test_a_failure_to_render_overwrites_nothing(ages, clinics, tmp_path):
     write_outcome(ages.outcome, tmp_path)
     broken = clinics.results.replace(verdict=clinics.results.verdict.replace(method="absent"))

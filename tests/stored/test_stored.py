@@ -37,6 +37,7 @@ def holds(now, stored):
 
 
 @each("models/*.npz")
+@pytest.mark.slow
 def test_a_model_predicts_as_it_did(path, tmp_path):
     study = path.parents[1]
     if study.name == "harmonisation":
@@ -49,6 +50,7 @@ def test_a_model_predicts_as_it_did(path, tmp_path):
 
 
 @each("results.json")
+@pytest.mark.slow
 def test_results_open_whole(path):
     results = read_results(path.read_bytes())
     assert holds(json.loads(results.model_dump_json()), json.loads(path.read_bytes()))

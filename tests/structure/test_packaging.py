@@ -31,6 +31,7 @@ def imported_by(path):
             yield node.module.partition(".")[0]
 
 
+@pytest.mark.slow
 def test_the_wheel_imports_only_itself_and_what_it_declares():
     imported = {
         name for each in PACKAGES for path in each.rglob("*.py") for name in imported_by(path)
@@ -76,6 +77,7 @@ def test_the_command_line_starts_without_the_heavy_libraries():
     assert {"flwr", "pandas", "sklearn"}.isdisjoint(loaded)
 
 
+@pytest.mark.slow
 def test_the_slowest_libraries_are_imported_only_when_they_are_used():
     program = """
 import sys, multibrain.terminal, multibrain_client.daemon.app, multibrain_simulations.simulation

@@ -41,5 +41,6 @@ def test_a_perfect_auc_keeps_some_doubt_and_noise_adds_more():
 
 @pytest.mark.parametrize("kind", ["AUC", "AUC, three classes", "r"])
 @pytest.mark.parametrize("spread", [0, 0.4])
+@pytest.mark.slow
 def test_intervals_cover(kind, spread):
     assert 0.91 <= coverage(kind, [30, 50, 70, 40, 90, 60], 0.6, spread, repeats=200) < 1

@@ -73,6 +73,7 @@ def test_unusual_people_stay():
         assert not (is_blank(values) | unlike_the_rest(values)[0]).any()
 
 
+@pytest.mark.slow
 def test_nobody_is_flagged_among_children_and_people_with_dementia(data):
     assert flagged("antsxnet_lifespan")[:2] == (1170, 0)
     assert flagged("abide_thickness") == (1035, 0, 0)

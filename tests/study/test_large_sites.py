@@ -34,6 +34,7 @@ def test_a_block_of_numbers_is_written_exactly(tmp_path):
         ({"analysis": "normative", "terms": ["age"]}, "deviations.csv"),
     ],
 )
+@pytest.mark.slow
 def test_a_page_stops_where_its_table_goes_on(tmp_path, monkeypatch, settings, table):
     for module in (local_report, normative):
         monkeypatch.setattr(module, "MOST_LINES", 7)

@@ -73,6 +73,7 @@ def test_the_exact_basis_is_the_pooled_principal_components(tmp_path):
     np.testing.assert_allclose(np.abs(peer @ basis), np.eye(len(peer)), atol=1e-7)
 
 
+@pytest.mark.slow
 def test_a_sketch_keeps_nearly_as_much_variance_and_repeats(tmp_path):
     tables = generate([60, 70, 80], regions=500).tables
     basis = prepare(POOLED, tables, tmp_path).space.basis
@@ -120,6 +121,7 @@ def test_two_codings_of_a_covariate_are_an_error(usual, odd, tables, tmp_path):
         run(age_study(methods="pooled", covariates=["sex"]), tables, tmp_path)
 
 
+@pytest.mark.slow
 def test_a_missing_cell_gets_the_sites_mean_and_an_empty_row_is_left_out(tables, tmp_path):
     site, column = tables["site00"], "region001_thickness"
     site.loc[0, site.filter(like="_thickness").columns] = np.nan
@@ -136,6 +138,7 @@ def test_a_missing_cell_gets_the_sites_mean_and_an_empty_row_is_left_out(tables,
 
 
 @pytest.mark.parametrize("coding", [("F", "M"), (0, 1)])
+@pytest.mark.slow
 def test_sex_needs_no_declared_levels_at_small_sites(coding, tmp_path):
     tables = generate([16] * 8, regions=3).tables
     for table in tables.values():

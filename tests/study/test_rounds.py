@@ -62,6 +62,7 @@ def test_a_failed_method_is_reported_and_the_others_finish(broken, tmp_path, mon
     assert done.results.verdict.method == "pooled"
 
 
+@pytest.mark.slow
 def test_a_site_that_keeps_nothing_in_memory_gives_the_same_results(tmp_path):
     """As on a stock SuperNode, which starts a process for each message."""
     study, tables = age_study(methods="pooled"), generate([40] * 4, regions=30).tables
@@ -95,6 +96,7 @@ def test_few_sites_validate_within_sites_and_predict_an_unlabelled_one(sizes, tm
     assert errors["hierarchical"] < errors["mean"]
 
 
+@pytest.mark.slow
 def test_labels_at_held_out_sites_lower_the_error(tmp_path):
     tables = generate([60] * 6, regions=8).tables
     errors = [
@@ -110,6 +112,7 @@ def test_labels_at_held_out_sites_lower_the_error(tmp_path):
         assert errors[1].scores(method).mae < errors[0].scores(method).mae
 
 
+@pytest.mark.slow
 def test_no_one_is_scored_with_their_own_label(tmp_path):
     study = age_study(methods="pooled", validation={"labels": 30})
     tables = generate([40] * 3, regions=4).tables

@@ -40,6 +40,7 @@ def test_group_effects_on_abide_equal_statsmodels(data, tmp_path):
     assert_equals_statsmodels(effects, rows, "autism + age + sex + site", "autism")
 
 
+@pytest.mark.slow
 def test_effects_have_a_term_for_each_scanner_and_use_unreduced_features(tmp_path):
     scanners = generate([40, 50, 60, 70], regions=25).tables
     tables = {site: table.assign(scanner=site) for site, table in scanners.items()}
@@ -52,6 +53,7 @@ def test_effects_have_a_term_for_each_scanner_and_use_unreduced_features(tmp_pat
     assert results.confounding.p == pytest.approx(peer.pvalue, rel=1e-6, abs=0)
 
 
+@pytest.mark.slow
 def test_a_diagnosis_that_the_site_fixes_has_no_effects_and_is_named(tmp_path):
     tables = generate([40] * 6, regions=4).tables
     for index, table in enumerate(tables.values()):
@@ -65,6 +67,7 @@ def test_a_diagnosis_that_the_site_fixes_has_no_effects_and_is_named(tmp_path):
     assert scores.sites["site00"].specificity is not None
 
 
+@pytest.mark.slow
 def test_demographics_are_exact_and_small_counts_are_withheld(tmp_path):
     tables = generate([60, 70, 80, 50, 60, 70], regions=4).tables
     tables["site00"]["sex"] = ["F"] * 4 + ["M"] * 56
@@ -92,6 +95,7 @@ def test_the_interval_over_people_is_the_paired_t_interval(tmp_path):
     assert difference.over_sites[0] < difference.estimate < difference.over_sites[1]
 
 
+@pytest.mark.slow
 def test_the_verdict_says_when_nothing_beats_mean(tmp_path):
     healthy = Disease(severity=(0, 0), years_older=(0, 0), rates={})
     tables = generate([80] * 4, Shifts(), regions=6, disease=healthy).tables

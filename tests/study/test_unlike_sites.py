@@ -31,6 +31,7 @@ def error(finished):
     return finished.results.methods["pooled"].model_dump(exclude={"sha256"})
 
 
+@pytest.mark.slow
 def test_m_and_f_beside_male_and_female_are_one_coding(tables, tmp_path):
     study = age_study(methods="pooled", covariates=["sex"])
     clean = run(study, tables, tmp_path)
@@ -90,6 +91,7 @@ def test_a_copied_site_is_refused_by_its_totals_alone(tmp_path):
         run(STUDY, tables | {"d": tables["a"]}, tmp_path)
 
 
+@pytest.mark.slow
 def test_a_confound_that_the_site_fixes_is_named_or_gets_no_slope(tables, tmp_path):
     for table, field in zip(tables.values(), (1.5, 3, 3), strict=True):
         table["field"] = field
@@ -101,6 +103,7 @@ def test_a_confound_that_the_site_fixes_is_named_or_gets_no_slope(tables, tmp_pa
     np.testing.assert_allclose(*(done.table("c", "pooled") for done in (adjusted, plain)))
 
 
+@pytest.mark.slow
 def test_a_new_site_beyond_the_sources_confounds_is_told(tables, tmp_path):
     new = generate({"new": 30}, regions=4, seed=1).tables["new"].drop(columns="age")
     rng = np.random.default_rng(0)

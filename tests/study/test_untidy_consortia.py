@@ -48,6 +48,7 @@ def test_a_long_tail_does_not_swell_a_protected_correlation():
     np.testing.assert_array_equal(plain, stretched)
 
 
+@pytest.mark.slow
 def test_a_site_without_diagnoses_gets_gaps_and_the_reference_is_the_baseline(tables):
     tables = {site: table.replace({"patient": "autism"}) for site, table in tables.items()}
     tables["site02"] = tables["site02"].drop(columns="diagnosis")
@@ -60,6 +61,7 @@ def test_a_site_without_diagnoses_gets_gaps_and_the_reference_is_the_baseline(ta
 @pytest.mark.parametrize(
     ("analysis", "table"), [("normative", "deviations"), ("harmonisation", "harmonised")]
 )
+@pytest.mark.slow
 def test_a_protected_reference_keeps_a_feature_that_a_site_lacks(tables, analysis, table):
     tables["site02"] = tables["site02"].drop(columns=FEATURE)
     ours, exact = (
@@ -88,6 +90,7 @@ def test_a_feature_that_is_set_aside_gets_no_norm(tables):
 
 
 @pytest.mark.parametrize("release", ["protected", "exact"])
+@pytest.mark.slow
 def test_a_clinic_harmonises_a_diagnosis_that_the_study_never_met(tables, release):
     levels = {"diagnosis": ["patient", "control"]}
     done = run_study(tables, analysis="harmonisation", **CONTROLS, levels=levels, release=release)

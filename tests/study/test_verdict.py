@@ -73,6 +73,7 @@ def test_one_site_does_not_call_a_difference_noise(tmp_path):
     assert "One site cannot show" in done.results.verdict.sentence
 
 
+@pytest.mark.slow
 def test_a_few_labels_hardly_harm_the_baselines_where_rates_are_alike(tmp_path):
     tables, rng = generate([50] * 12, regions=4).tables, np.random.default_rng(0)
     for table in tables.values():
