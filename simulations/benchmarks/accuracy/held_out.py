@@ -1,4 +1,4 @@
-"""How well the default methods predict at held-out sites, on public and generated data."""
+"""How well the methods predict at held-out sites, on public and generated data."""
 
 import sys
 
@@ -8,6 +8,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from benchmarks.accuracy.sets import SETS
 from benchmarks.studies import Tables, public, row, run, study_of
 from multibrain_core.privacy.policy import OPEN
 from multibrain_simulations.cohort import REALISTIC, Shifts, generate
@@ -58,6 +59,15 @@ def labels() -> None:
         row(count, *map(done.loss, PAIR))
 
 
+def pls_stack() -> None:
+    """Print `pls-stack`'s error for age over `pooled`'s, and its coverage, on the five sets."""
+    row("set", "error over pooled's", "coverage")
+    for name, title in SETS.items():
+        done = run(study_of("age", methods=["pooled", "pls-stack"]), public(name))
+        covers = done.outcome.results.methods["pls-stack"].coverage
+        row(title, done.loss("pls-stack") / done.loss("pooled"), covers)
+
+
 def few_sites() -> None:
     """Federations of 3 to 6 generated sites, with ever larger shifts."""
     sizes = [3 + draw % 4 for draw in range(DRAWS)]
@@ -97,6 +107,6 @@ def small_site() -> None:
 
 
 if __name__ == "__main__":
-    for part in (age, exactness, labels, few_sites, small_site):
+    for part in (age, exactness, labels, pls_stack, few_sites, small_site):
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part()

@@ -63,7 +63,10 @@ def peers(study: Study, tables: Tables, results: PredictionResults) -> Iterator[
     frame = pd.concat({site: tables[site] for site in groups})
     names = frame.index.get_level_values(0)
     site, group = pd.factorize(names)[0], names.map(groups).to_numpy()
-    x, y = scale(frame.filter(regex="_thickness$").to_numpy()), frame[study.target].to_numpy()
+    # As in a study, a thickness of 0 is missing, and its site's mean stands in.
+    measured = frame.filter(regex="_thickness$").replace(0, np.nan)
+    x = scale(measured.fillna(measured.groupby(site).transform("mean")).to_numpy())
+    y = frame[study.target].to_numpy()
     if study.classes:
         y = (frame[study.target].astype(str) == study.classes[1]).to_numpy(dtype=int)
     with redirect_stdout(None):

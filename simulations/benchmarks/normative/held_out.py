@@ -44,12 +44,12 @@ def table(name: str) -> pd.DataFrame:
 
 
 def fit(rows: pd.DataFrame, **settings: Any) -> NormativeFile:
-    """The model of a whole simulated study."""
+    """The model of a whole simulated study. It runs in this process, whose time is measured."""
     study = Study(**STUDY, **settings)
     records = [read_frame(own, study, str(site)) for site, own in rows.groupby("site")]
     with TemporaryDirectory() as folder:
         sites = [simulated_site(each, Path(folder)) for each in records]
-        model = federate(study, sites).models["normative"]
+        model = federate(study, sites, fork=False).models["normative"]
     assert isinstance(model, NormativeFile)
     return model
 
