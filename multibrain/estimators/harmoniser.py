@@ -18,7 +18,6 @@ from multibrain.estimators.rows import FEATURES, SiteRows, by_site, column_names
 from multibrain_client.analyses.harmonisation.scans import SiteScans
 from multibrain_client.data.records import Records
 from multibrain_core.analyses.harmonisation import HarmonisationFile, TableStandard
-from multibrain_core.data.design import Design
 from multibrain_core.errors import InputError, listed
 from multibrain_core.numerics.combat_model import FEWEST, ScannerEffect
 from multibrain_core.values import Array, Mask
@@ -182,7 +181,7 @@ class MultiSiteHarmoniser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator)
 
     def _against(self, records: Records) -> tuple[Array, Array, Mask]:
         study, space = self.model_.study, self.model_.space
-        design = Design.of(study.parsed_terms, space, study.target, study.knots)
+        design = study.whole_design(space)
         return SiteScans(records, study, design).against(self._standard)
 
     def _effect(self, records: Records) -> ScannerEffect:

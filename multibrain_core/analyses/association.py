@@ -4,6 +4,7 @@ from multibrain_core.data.design import Factor
 from multibrain_core.statistics.linear import counts, products, sites, voxels
 from multibrain_core.statistics.protected import terms
 from multibrain_core.study.analysis_specs import AnalysisSpec
+from multibrain_core.study.consistency import refuse_unprotected
 from multibrain_core.study.schema import Study
 from multibrain_core.study.terms import parse_term, spelled
 
@@ -13,8 +14,7 @@ def _check(study: Study) -> None:
         raise ValueError('the key \'terms\' is missing; add it, as terms = ["diagnosis", "age"]')
     if not study.test:
         raise ValueError(f"the key 'test' is missing; add it, as test = [\"{study.terms[0]}\"]")
-    columns = {factor.column for term in study.parsed_terms for factor in term}
-    if study.covariates or study.target not in {"", *columns, *study.reference_levels}:
+    if study.covariates or study.target not in {"", *study.in_terms, *study.reference_levels}:
         key = "covariates" if study.covariates else "target"
         raise ValueError(f"{key!r} is not for the analysis 'association'; use 'terms'")
     if study.components:
@@ -26,9 +26,8 @@ def _check(study: Study) -> None:
             raise ValueError(
                 f"'meta' pools single estimates, and {text!r} has several; use 'mixed'"
             )
-    tested = {factor.column for text in study.test for factor in parse_term(text)}
     for name, levels in study.reference_levels.items():
-        if name in tested and len(levels) == 1:
+        if name in study.in_tests and len(levels) == 1:
             raise ValueError(
                 f"'reference' fits the model on {levels[0]!r} alone, so {name!r} cannot be tested; "
                 f"take it out, and list {levels[0]!r} first under [levels] to compare with it"
@@ -48,7 +47,7 @@ def _check_protected(study: Study) -> None:
         'visit = "all"': study.every_visit,
         "a 'reference'": study.reference,
     }
-    study.refuse_unprotected(needs_exact)
+    refuse_unprotected(study, needs_exact)
 
 
 SPEC = AnalysisSpec(

@@ -16,7 +16,8 @@ from multibrain_core.statistics.preparation.voxels import OverBlock
 from multibrain_core.statistics.protected.target import ClippingGain, TargetProducts, TargetTotal
 from multibrain_core.statistics.sums.moments import SecondMoments
 from multibrain_core.study.analysis_specs import AnalysisSpec
-from multibrain_core.study.schema import EXACT, Study
+from multibrain_core.study.consistency import EXACT
+from multibrain_core.study.schema import Study
 from multibrain_core.study.terms import parse_term
 from multibrain_core.values import Array, Value
 

@@ -11,6 +11,7 @@ from multibrain_core.numerics.combat_model import Reference
 from multibrain_core.statistics.linear import counts, products, sites, voxels
 from multibrain_core.statistics.protected import terms
 from multibrain_core.study.analysis_specs import AnalysisSpec
+from multibrain_core.study.consistency import refuse_unprotected
 from multibrain_core.study.schema import Study
 from multibrain_core.study.terms import spelled
 from multibrain_core.values import Array, Value
@@ -71,7 +72,7 @@ def _check(study: Study) -> None:
         **{f"the term {spelled(term)!r}": term != (Factor(study.target),) for term in own},
         "a slope at every voxel" if study.voxelwise else 'a slope with visit = "all"': number,
     }
-    study.refuse_unprotected(needs_exact)
+    refuse_unprotected(study, needs_exact)
 
 
 SPEC = AnalysisSpec(

@@ -8,7 +8,8 @@ from multibrain_core.numerics.normative.norm import Norm
 from multibrain_core.statistics.linear import counts, products, shape, sites, voxels
 from multibrain_core.statistics.protected import terms
 from multibrain_core.study.analysis_specs import AnalysisSpec
-from multibrain_core.study.schema import EXACT, Study
+from multibrain_core.study.consistency import EXACT
+from multibrain_core.study.schema import Study
 from multibrain_core.values import Value, VoxelArray
 
 
@@ -44,17 +45,15 @@ class NormativeFile(StoredModel):
 def _check(study: Study) -> None:
     if not study.terms:
         raise ValueError('the key \'terms\' is missing; add it, as terms = ["spline(age)", "sex"]')
-    stray_target = study.target and study.reference_class is None
     for key, given in {"covariates": study.covariates, "components": study.components}.items():
         if given:
             raise ValueError(f"{key!r} is not for the analysis 'normative'; take it out")
-    in_terms = {factor.column for term in study.parsed_terms for factor in term}
-    if study.protected and study.target in in_terms:
+    if study.protected and study.target in study.in_terms:
         raise ValueError(
             f"{study.target!r} is clinical, and a norm cannot protect it as a term; "
             f"take it out of 'terms', or {EXACT}"
         )
-    if stray_target:
+    if study.target and study.reference_class is None:
         raise ValueError("'target' is not for the analysis 'normative'; use 'reference'")
     if study.protected and study.voxelwise:
         raise ValueError(

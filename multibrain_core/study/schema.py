@@ -1,7 +1,6 @@
 """The study file: what every site is asked to take part in. It holds no site's paths."""
 
 from collections import Counter
-from collections.abc import Mapping
 from typing import Annotated, Literal, Self
 
 from pydantic import (
@@ -23,6 +22,7 @@ from multibrain_core.images.mask_atlas import Template
 from multibrain_core.privacy.policy import DEMOGRAPHIC, Epsilon
 from multibrain_core.study.analysis_specs import ANALYSES
 from multibrain_core.study.column_names import canonical_column, canonical_level, matches
+from multibrain_core.study.consistency import EXACT, check_as_adopted, check_as_written
 from multibrain_core.study.method_specs import DEFAULT_METHODS, METHODS, PROTECTED_METHODS
 from multibrain_core.study.terms import check_terms, parse_term
 from multibrain_core.values import Value
@@ -31,7 +31,6 @@ METHOD_NAMES = tuple(METHODS)
 IMAGES = "images"
 OTHER = "other"
 """The class of everyone outside a protected reference, if the study lists no levels."""
-EXACT = 'set release = "exact", to which each site must consent'
 
 
 def _one_or_more(given: object) -> object:
@@ -154,6 +153,13 @@ class Study(Value):
     title: str = ""
     seed: int = Field(default=0, ge=0, strict=True)
 
+    @field_validator("features")
+    @classmethod
+    def _of_one_kind(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        if len(names) > 1 and IMAGES in map(str.casefold, names):
+            raise ValueError("has images and columns; list those under 'covariates'")
+        return names
+
     @field_validator("classes", "covariates", "adjust_for")
     @classmethod
     def _distinct(cls, names: tuple[str, ...]) -> tuple[str, ...]:
@@ -184,28 +190,9 @@ class Study(Value):
             # Stored studies have every key. This one is from 0.1.0, whose releases were exact.
             self = self.replace(release="exact")
         vars(self).update(ANALYSES[self.analysis].arrange(self))
-        if len(self.classes) == 1:
-            raise ValueError("'classes' needs two or more levels; leave it out for regression")
-        for key in ("covariates", "adjust_for"):
-            if self.target.casefold() in map(str.casefold, getattr(self, key)):
-                raise ValueError(f"{key!r} holds the target {self.target!r}; take it out")
-        if self.classes and not self.target:
-            raise ValueError("'classes' are a target's; list a term's levels under [levels]")
-        if self.predict_only and not self.classes:
-            raise ValueError("'predict_only' needs 'classes'; add them, or leave it out")
-        if both := set(map(str.casefold, self.predict_only)) & set(map(str.casefold, self.classes)):
-            raise ValueError(f"'predict_only' and 'classes' both hold {listed(both)}; choose one")
-        if strays := [name for name in self.levels if name not in self.extras]:
-            if self.target in strays:
-                raise ValueError(f"'levels' names the target {self.target!r}; use 'classes'")
-            key = "terms" if self.terms else "covariates"
-            raise ValueError(f"'levels' names {listed(strays)}; add it to {key!r} too")
-        self._check_terms()
+        check_as_written(self)
         self._adopt_clinical_term()
-        self._check_reference()
-        self._check_images()
-        self._check_protection()
-        self._check_analysis()
+        check_as_adopted(self)
         return self
 
     def _adopt_clinical_term(self) -> None:
@@ -216,97 +203,6 @@ class Study(Value):
             levels = ({name: (*inside, OTHER)} if inside else {}) | self.levels
             # A validator of a frozen model can change it in no other way.
             vars(self).update(target=name, classes=levels.pop(name, ()), levels=levels)
-
-    def _check_terms(self) -> None:
-        terms = self.parsed_terms
-        for text in self.test:
-            if set(parse_term(text)) not in map(set, terms):
-                own = f"name one of {listed(self.terms)}, or " if terms else ""
-                raise ValueError(f"'test' holds {text!r}; {own}add it to 'terms'")
-        smooth = {factor.column for term in terms for factor in term if factor.spline}
-        if both := smooth & self.levels.keys():
-            raise ValueError(f"'terms' has a spline of {listed(both)}, which has levels; drop one")
-        for name, knots in self.knots.items():
-            if name not in smooth:
-                raise ValueError(f"'knots' names {name!r}; add spline({name}) to 'terms'")
-            if list(knots) != sorted(set(knots)):
-                raise ValueError(f"'knots' of {name!r} do not rise; list each once, in order")
-
-    def _check_reference(self) -> None:
-        if isinstance(self.reference, str) and not self.classes and self.terms:
-            example = f'{{ diagnosis = "{self.reference}" }}'
-            raise ValueError(f"'reference' needs its column; write it as {example}")
-        for name, levels in self.reference_levels.items():
-            if name == self.target:
-                if self.terms and len(levels) > 1:
-                    raise ValueError(
-                        f"a protected 'reference' is one level; have sites merge {listed(levels)} "
-                        f"under [values.{name}], or {EXACT}"
-                    )
-                if self.terms and self.reference_class is None:
-                    raise ValueError(f"'reference' has {listed(levels)}; add it under [levels]")
-                if len(levels) > 1 or self.reference_class is None:
-                    raise ValueError(
-                        f"'reference' is {listed(levels)}; choose one of the 'classes'"
-                    )
-            elif not self.terms:
-                raise ValueError(f"'reference' names {name!r}; name one of the target's 'classes'")
-            elif name in self.levels:
-                known = set(map(canonical_level, self.levels[name]))
-                if strays := [each for each in levels if canonical_level(each) not in known]:
-                    raise ValueError(f"'reference' has {listed(strays)}; add it under [levels]")
-
-    def _check_analysis(self) -> None:
-        own = ANALYSES[self.analysis]
-        if self.every_visit and not own.repeated_scans:
-            raise ValueError(
-                f"'visit' is \"all\", but {self.analysis} takes one scan a person; "
-                'choose "first", "last" or a session'
-            )
-        for key in (key for spec in ANALYSES.values() for key in spec.keys if key not in own.keys):
-            if getattr(self, key) != Study.model_fields[key].get_default(call_default_factory=True):
-                takers = listed([name for name, spec in ANALYSES.items() if key in spec.keys])
-                raise ValueError(
-                    f"{key!r} is not for the analysis {self.analysis!r}; take it out, or choose "
-                    f"an 'analysis' that has it: {takers}"
-                )
-        own.check(self)
-
-    def _check_protection(self) -> None:
-        others = [name for name in self.clinical if name != self.target]
-        if others and self.release == "protected":
-            covered = repr(self.target) if self.protected else "the target"
-            raise ValueError(
-                f"protected release covers {covered} alone, and {listed(others)} is clinical too"
-                f"; take that out, list it under 'demographic' if all sites do, or {EXACT}"
-            )
-        exact_only = {
-            "'labels' under [validation]": self.validation.labels,
-            "'own_features'": self.own_features,
-            "the export harmonised-with-target": "harmonised-with-target" in self.export,
-        }
-        for what in filter(exact_only.__getitem__, exact_only if self.protected else ()):
-            raise ValueError(f"{what} cannot be protected; take it out, or {EXACT}")
-
-    def _check_images(self) -> None:
-        if not self.has_images and IMAGES in map(str.casefold, self.features):
-            raise ValueError("'features' has images and columns; list those under 'covariates'")
-        if (self.mask or self.atlas) and not self.has_images:
-            raise ValueError("'mask' and 'atlas' are for images; set 'features' to \"images\"")
-        if self.has_images and self.own_features:
-            raise ValueError("images must be in one space at all sites; leave out 'own_features'")
-        if self.voxelwise and self.every_visit:
-            raise ValueError("voxels take one scan a person; give an 'atlas', or another 'visit'")
-        if self.voxelwise and "harmonised-with-target" in self.export:
-            raise ValueError("'export' has no harmonised-with-target for voxels; take it out")
-
-    def refuse_unprotected(self, needs_exact: Mapping[str, object]) -> None:
-        """Raise ValueError that names all those parts of the study whose value here is true."""
-        if found := [what for what, present in needs_exact.items() if present]:
-            raise ValueError(
-                f"{self.target!r} is clinical, and {' and '.join(found)} cannot protect it; "
-                f"change that, or {EXACT}"
-            )
 
     def unsuited(self, method: str) -> str | None:
         """Why a method cannot take part in this study, if it cannot."""
@@ -370,6 +266,20 @@ class Study(Value):
     @property
     def parsed_terms(self) -> tuple[Term, ...]:
         return tuple(map(parse_term, self.terms))
+
+    @property
+    def in_terms(self) -> set[str]:
+        """The columns that the terms name."""
+        return {factor.column for term in self.parsed_terms for factor in term}
+
+    @property
+    def in_tests(self) -> tuple[str, ...]:
+        """The columns of the tested terms, each once."""
+        return tuple(dict.fromkeys(f.column for text in self.test for f in parse_term(text)))
+
+    def whole_design(self, space: Space) -> Design:
+        """The design of all the terms, a protected one included."""
+        return Design.of(self.parsed_terms, space, self.target, self.knots)
 
     def design(self, space: Space) -> Design:
         """The design of the terms. Without any, it has the target and then each covariate.

@@ -7,7 +7,8 @@ from multibrain_core.errors import InputError
 from multibrain_core.federation.plan import Plan
 from multibrain_core.federation.protected.budget import Budget, ask_noisy
 from multibrain_core.statistics.protected.target import TargetHistogram
-from multibrain_core.study.schema import EXACT, Study
+from multibrain_core.study.consistency import EXACT
+from multibrain_core.study.schema import Study
 from multibrain_core.values import Array
 
 _MAGNITUDES = np.logspace(-10, 15, 26, base=4)

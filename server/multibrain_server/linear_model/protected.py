@@ -28,7 +28,7 @@ from multibrain_core.statistics.protected.terms import (
     Residuals,
     ScannerTotals,
 )
-from multibrain_core.study.schema import EXACT
+from multibrain_core.study.consistency import EXACT
 from multibrain_core.values import Array
 from multibrain_server.linear_model.tables import TableTotals, site_rosters
 from multibrain_server.prepared import Prepared

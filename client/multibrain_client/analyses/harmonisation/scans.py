@@ -34,7 +34,7 @@ class SiteScans:
     def of(cls, records: Records, study: Study, space: Space) -> Self:
         """Raises `InputError` if no scanner has enough people to show its effect."""
         scans = on_grid(records.visits or records.every_scan or records, space.layout)
-        own = cls(scans, study, Design.of(study.parsed_terms, space, study.target, study.knots))
+        own = cls(scans, study, study.whole_design(space))
         if max(own._guiding_people) < FEWEST:
             raise InputError(
                 f"Site {records.site!r}: nothing was harmonised, as no scanner has {own._needed}; "

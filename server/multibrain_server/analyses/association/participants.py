@@ -5,7 +5,6 @@ import numpy as np
 from multibrain_core.data.design import Design
 from multibrain_core.federation.rounds import Question, ask
 from multibrain_core.statistics.linear.counts import LevelProfiles
-from multibrain_core.study.terms import parse_term
 from multibrain_core.values import Array
 from multibrain_server.analyses.association.results import Participants
 from multibrain_server.prepared import Prepared
@@ -16,7 +15,7 @@ EVERYONE = "All"
 
 async def describe_participants(prepared: Prepared, design: Design) -> Participants:
     """One round, once the design's cells have passed the count rule."""
-    tested = (factor.column for text in prepared.study.test for factor in parse_term(text))
+    tested = prepared.study.in_tests
     by = next((n for n in tested if n in design.codings and design.codings[n].levels), None)
     levels = design.codings[by].levels if by else ()
     cells = tuple(design.cell_names.index({str(by): level}) for level in levels)

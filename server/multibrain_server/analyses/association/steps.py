@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from multibrain_core.brain.placing import is_volume
-from multibrain_core.data.design import Design
 from multibrain_core.errors import InputError
 from multibrain_core.federation.rounds import Question, ask, together
 from multibrain_core.numerics.linear.least_squares import LinearFit
@@ -38,8 +37,7 @@ async def run(prepared: Prepared, whole: Prepared | None = None) -> Outcome[Asso
     prepared.aggregator.step = "Fitting"
     setup = await ModelSetup.settle(prepared)
     prepared = replace(prepared, set_aside=prepared.set_aside | setup.set_aside)
-    # The setup's design lacks any protected term.
-    design = Design.of(study.parsed_terms, prepared.space, study.target, study.knots)
+    design = study.whole_design(prepared.space)
     wanted, mixed = tested(study, design), "mixed" in study.model
     steps: list[Coroutine[Any, Any, Any]] = [
         (whole or prepared).describe(),

@@ -7,7 +7,6 @@ import numpy as np
 
 from multibrain_core.analyses import brain_age
 from multibrain_core.analyses.brain_age import AgeModels, BrainAgeFile, HeldOutAges
-from multibrain_core.data.design import Design
 from multibrain_core.data.feature_space import Space, total_variance
 from multibrain_core.errors import InputError
 from multibrain_core.federation.protected.gathering import gather_target
@@ -101,7 +100,7 @@ async def run(prepared: Prepared) -> Outcome[BrainAgeResults]:
 def _vectors(prepared: Prepared) -> int:
     """What the test of the gap will draw from the allowance that it shares with the basis."""
     study, plan, space = prepared.study, prepared.plan, prepared.space
-    design = Design.of(study.parsed_terms, space, study.target, study.knots)
+    design = study.whole_design(space)
     width = len(brain_age.age_design(study, space).names) + 2
     vectors = len(design.names) + 1 + width * (width + 1) + space.target.width * 2
     single = sum(not hypothesis.joint for hypothesis in tested(study, design))

@@ -54,8 +54,7 @@ async def fit_only(prepared: Prepared) -> Outcome[HarmonisationResults]:
         TableTotals.gather(setup, plan, means=True, every_scanner=False),
     ]
     common, totals = await together(steps)
-    # The setup's design lacks any protected term.
-    known, design = setup.design, Design.of(study.parsed_terms, space, study.target, study.knots)
+    known, design = setup.design, study.whole_design(space)
     _check(prepared, known, totals.fullest)
     scanners = scanners_of(prepared)
 

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from multibrain_core.study.terms import parse_term
 from multibrain_server.analyses.association.regions import strongest
 from multibrain_server.analyses.association.report import figures, tables, wording
 from multibrain_server.analyses.association.results import AssociationResults
@@ -11,11 +10,9 @@ from multibrain_server.report import ReportContents, cells
 
 
 def _helpers(results: AssociationResults) -> dict[str, Any]:
-    tests = results.study.test
     return {
         "wording": wording,
         "in_words": wording.in_words,
-        "tested_columns": dict.fromkeys(f.column for text in tests for f in parse_term(text)),
         "strongest": strongest,
         "shown": figures.SHOWN,
         "leading": figures.leading(results),
