@@ -85,6 +85,11 @@ class Sources:
         return tuple(sorted({part.group for part in self.parts if part.group is not None}))
 
     @property
+    def each_part(self) -> list[Roster]:
+        """A roster a site, or a part of one if it is split. Each is the same in every fold."""
+        return [Roster(groups=(p.group,), site=p.site) for p in self.parts if p.group is not None]
+
+    @property
     def sites(self) -> dict[str, int]:
         """The number of people at each site."""
         return {name: people for name, (_, people) in self._units().items()}

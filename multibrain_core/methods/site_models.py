@@ -183,8 +183,8 @@ async def fit(sources: Sources) -> SiteModels:
 
 async def _own(sources: Sources) -> tuple[Array, Array, tuple[Part, ...]]:
     """Each site's model and mean. Asked by group, a split site gives the same for every fold."""
-    rosters = [Roster(groups=(p.group,), site=p.site) for p in sources.parts if p.group is not None]
-    slopes, means = map(np.array, zip(*await sources.ask(SiteModel(), rosters), strict=True))
+    answers = await sources.ask(SiteModel(), sources.each_part)
+    slopes, means = map(np.array, zip(*answers, strict=True))
     return slopes, means, sources.parts
 
 

@@ -8,6 +8,8 @@ from multibrain_core.data.sample import Target
 from multibrain_core.federation.plan import Plan
 from multibrain_core.federation.protected.budget import SCALE_SHARE, Budget
 from multibrain_core.federation.protected.scale import target_scale
+from multibrain_core.federation.protected.target import NoisyTarget
+from multibrain_core.federation.sources import Sources
 from multibrain_core.privacy.policy import Policy
 from multibrain_core.protocol.census import Census
 from multibrain_core.protocol.messages import Scaled
@@ -47,6 +49,25 @@ class Prepared:
         """What the preparation has left for the analysis, under protected release."""
         left = 1 - SCALE_SHARE if self.space.target.numeric else 1
         return Budget(self.policy.mu).share(left * (1 - self.spent))
+
+    def sources(self, held_out: int | None, noisy: NoisyTarget | None) -> Sources:
+        """The sources of a fit without one site group, or with all."""
+        plan, space = self.plan, self.space
+        return Sources(
+            target=space.target,
+            dimensions=space.dimensions,
+            covariates=space.layout.covariate_width,
+            parts=tuple(part for part in plan.parts if part.group not in (None, held_out)),
+            target_sites=tuple(part for part in plan.parts if part.group == held_out),
+            policy=self.policy,
+            fits=len(plan.groups),
+            methods=self.study.all_methods,
+            coordinator=plan.coordinator,
+            study=self.study,
+            space=space,
+            noisy=noisy,
+            budget=self.budget,
+        )
 
     async def reduced(self, reserved_vectors: int = 0) -> Self:
         """The study with features or images reduced to as many components as rule 2 allows.

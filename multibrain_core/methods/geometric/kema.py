@@ -24,7 +24,6 @@ from multibrain_core.errors import FitError
 from multibrain_core.federation.sources import Sources
 from multibrain_core.methods.baselines import mean
 from multibrain_core.methods.geometric.alignment import align, axes, prior_variances, smoothness
-from multibrain_core.methods.geometric.prototypes import each_part
 from multibrain_core.models.base import COVERAGE, Model
 from multibrain_core.numerics.moments import Moments
 from multibrain_core.numerics.temperature import DEVIATES, RATES_WEIGHT, sharpness, site_rates
@@ -220,7 +219,7 @@ class KemaRegression(_Kema):
 async def fit(sources: Sources) -> KemaClasses | KemaRegression:
     """Gather each site's sums in its private basis, and place the labels in the latent space."""
     baseline = (await mean.fit(sources)).predict(np.zeros((1, sources.dimensions)))[0]
-    answers = await sources.ask(KernelMoments(), each_part(sources))
+    answers = await sources.ask(KernelMoments(), sources.each_part)
     sites = [site for site in answers if len(site.people)]
     if sources.target.classes:
         return _classes(sites, baseline)

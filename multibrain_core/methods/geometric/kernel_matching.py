@@ -32,7 +32,7 @@ from multibrain_core.data.kernels import (
 from multibrain_core.data.sample import Sample
 from multibrain_core.federation.sources import Sources
 from multibrain_core.methods.baselines import mean
-from multibrain_core.methods.geometric.prototypes import Points, each_part
+from multibrain_core.methods.geometric.prototypes import Points
 from multibrain_core.methods.geometric.soft_matching import SoftKernel
 from multibrain_core.models.base import Model
 from multibrain_core.numerics.temperature import sharpness, site_rates
@@ -183,7 +183,7 @@ async def fit(sources: Sources) -> KernelMatching:
 
     # Distances between sites with different features do not exist, so each is a source apart.
     identity = np.eye(len(rates))
-    sites = await sources.ask(PrototypeDistances(), each_part(sources))
+    sites = await sources.ask(PrototypeDistances(), sources.each_part)
     complete = [site for site in sites if len(np.unique(site.labels)) == len(rates)]
     each = tuple(
         SourceKernel.of(distances, identity[labels.astype(int)], np.ones(len(labels)))

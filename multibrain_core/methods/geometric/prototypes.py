@@ -4,18 +4,12 @@ from typing import Self
 
 import numpy as np
 
-from multibrain_core.federation.roster import Roster
 from multibrain_core.federation.rounds import Question, ask
 from multibrain_core.federation.sources import Sources
 from multibrain_core.numerics.moments import Moments
 from multibrain_core.statistics.sums.moments import SecondMoments
 from multibrain_core.statistics.sums.prototypes import Prototypes
 from multibrain_core.values import Array, Value
-
-
-def each_part(sources: Sources) -> list[Roster]:
-    """A roster a site, or a part of one if it is split. Each is the same in every fold."""
-    return [Roster(groups=(p.group,), site=p.site) for p in sources.parts if p.group is not None]
 
 
 class Points(Value):
@@ -33,7 +27,7 @@ class Points(Value):
     async def of(cls, sources: Sources) -> Self:
         """The sites' prototypes, and for each site group and class the mean of everyone else."""
         groups = await sources.by_group(SecondMoments())
-        rosters = each_part(sources)
+        rosters = sources.each_part
         # Adjusting for confounds is linear. Done here, it lets one release serve all folds.
         answers = await ask([Question(Prototypes(), roster) for roster in rosters])
         people, labels, means = map(np.concatenate, zip(*answers, strict=True))

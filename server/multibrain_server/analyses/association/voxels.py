@@ -16,13 +16,13 @@ from multibrain_core.brain.peaks import find_peaks
 from multibrain_core.brain.pictures import draw_map
 from multibrain_core.errors import InputError
 from multibrain_core.federation.rounds import Question
-from multibrain_core.images.write import MapFile, file_names
+from multibrain_core.images.write import MapFile
 from multibrain_core.numerics.linear.false_discovery import QValues
 from multibrain_core.numerics.linear.meta_analysis import meta_analyse
 from multibrain_core.numerics.linear.random_intercepts import fit_linear
 from multibrain_core.statistics.linear.voxels import VoxelSiteEstimates
 from multibrain_core.study.terms import spelled
-from multibrain_core.system.files import write_whole, writing
+from multibrain_core.system.files import writing
 from multibrain_core.system.threads import in_parallel
 from multibrain_core.values import VoxelArray
 from multibrain_server.analyses.association.regions import pooled_inference
@@ -32,10 +32,10 @@ from multibrain_server.analyses.association.results import AssociationResults, T
 from multibrain_server.linear_model.hypotheses import Hypothesis
 from multibrain_server.linear_model.inference import FALSE_DISCOVERY_RATE, Inference, tail
 from multibrain_server.linear_model.tables import estimating_sites
-from multibrain_server.linear_model.voxels import BlockTotals, VoxelPass
+from multibrain_server.linear_model.voxels import NO_VOXELS, BlockTotals, VoxelPass
+from multibrain_server.maps.listing import MAPS, listed_map, with_picture
 from multibrain_server.results import BrainMap
 
-MAPS = "maps"
 MOST_PEAKS = 200
 AT_ONCE = 2**20
 
@@ -62,10 +62,7 @@ class VoxelTests:
                     for name, values in self._maps(block):
                         self._append(name, values)
             if not self._kept:
-                raise InputError(
-                    "Every voxel was set aside, as outside the mask, constant or wild at some "
-                    "site; check that the sites' images cover the same part of the brain."
-                )
+                raise InputError(NO_VOXELS)
             self.voxels.prepared.aggregator.announce("Making maps")
             found = [self._finding(each) for each in self._tested]
             (self.folder / MAPS).mkdir(exist_ok=True)
@@ -77,7 +74,10 @@ class VoxelTests:
             voxels_set_aside=self.voxels.set_aside,
             findings=tuple(finding for finding, _ in found),
             peaks=tuple(peak for _, peaks in found for peak in peaks),
-            maps=tuple(self._drawn.get(name) or self._described(name) for name in self._files),
+            maps=tuple(
+                self._drawn.get(name) or listed_map(name, self.voxels.geometry)
+                for name in self._files
+            ),
         )
 
     @property
@@ -172,21 +172,11 @@ class VoxelTests:
         return finding.replace(drawing=drawn.picture or drawn.files[0]), peaks
 
     def _draw(self, name: str, quantity: str, threshold: float) -> BrainMap:
-        values, mean, study = (
-            self._files[name].read(),
-            self._files["mean"].read(),
-            self.voxels.prepared.study,
-        )
-        drawing = draw_map(values, self.voxels.geometry, study, quantity, threshold, mean)
-        described = self._described(name).replace(note=drawing.note, threshold=float(threshold))
-        for picture in drawing.pictures:
-            write_whole(self.folder / MAPS / f"{name}.png", picture.png)
-            described = described.replace(picture=f"{MAPS}/{name}.png")
-        return self._drawn.setdefault(name, described)
-
-    def _described(self, name: str) -> BrainMap:
-        files = file_names(name, self.voxels.geometry)
-        return BrainMap(kind=name, files=tuple(f"{MAPS}/{file}" for file in files))
+        values, mean = self._files[name].read(), self._files["mean"].read()
+        geometry, study = self.voxels.geometry, self.voxels.prepared.study
+        drawing = draw_map(values, geometry, study, quantity, threshold, mean)
+        entry = with_picture(listed_map(name, geometry), self.folder, name, drawing, threshold)
+        return self._drawn.setdefault(name, entry)
 
 
 def file_stem(term: str) -> str:

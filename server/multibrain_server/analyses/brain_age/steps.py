@@ -7,23 +7,20 @@ import numpy as np
 
 from multibrain_core.analyses import brain_age
 from multibrain_core.analyses.brain_age import AgeModels, BrainAgeFile, HeldOutAges
-from multibrain_core.data.feature_space import Space, total_variance
+from multibrain_core.data.feature_space import Space
 from multibrain_core.errors import InputError
 from multibrain_core.federation.protected.gathering import gather_target
-from multibrain_core.federation.protected.target import NoisyTarget
 from multibrain_core.federation.rounds import Question, ask, together
-from multibrain_core.federation.sources import Sources
 from multibrain_core.protocol.messages import AnalysisStep
 from multibrain_core.statistics.gradients.age import AgeErrors, ErrorSums
 from multibrain_core.values import Array
 from multibrain_server.analyses.association import steps as association
 from multibrain_server.analyses.association.participants import EVERYONE
-from multibrain_server.analyses.brain_age.fitting import AgeFit, fit_age
+from multibrain_server.analyses.brain_age.fitting import fit_age
 from multibrain_server.analyses.brain_age.results import Accuracy, BrainAgeResults
-from multibrain_server.analyses.prediction.maps.readings import ComponentMap
-from multibrain_server.analyses.prediction.maps.write import write_maps
 from multibrain_server.linear_model.hypotheses import tested
 from multibrain_server.linear_model.tables import estimating_sites
+from multibrain_server.maps.components import ComponentMap, pattern_of, write_maps
 from multibrain_server.prepared import Prepared
 from multibrain_server.results import Outcome
 
@@ -47,7 +44,7 @@ async def run(prepared: Prepared) -> Outcome[BrainAgeResults]:
     if study.protected and study.target in study.reference_levels:
         noisy = await gather_target(plan, space, prepared.budget.share(FIT_SHARE))
         prepared = replace(prepared, spent=FIT_SHARE)
-    folds = (_sources(prepared, group, noisy) for group in (None, *plan.groups))
+    folds = (prepared.sources(group, noisy) for group in (None, *plan.groups))
     final, *fits = await together(fit_age(sources, study, space) for sources in folds)
     without = {group: fit.model for group, fit in zip(plan.groups, fits, strict=True)}
 
@@ -85,13 +82,14 @@ async def run(prepared: Prepared) -> Outcome[BrainAgeResults]:
         reference_only=all(fit.model.converged for fit in (final, *fits)),
     )
     file = BrainAgeFile(study=study, space=space, sources=tuple(sources), models=models)
-    pattern = _pattern(final, space)
+    weights, moments = final.model.weights[:, 0], final.moments
+    pattern = pattern_of(weights, moments.scatter[:-1, :-1] / moments.people, space)
     if not (images := prepared.images):
         pattern = pattern if space.basis is None else space.basis @ pattern
         results = results.replace(pattern=dict(zip(space.layout.features, pattern, strict=True)))
         return Outcome(results, {brain_age.NAME: file})
     aggregator.announce("Making maps")
-    kinds = {"pattern": pattern, "weights": final.model.weights[:, 0]}
+    kinds = {"pattern": pattern, "weights": weights}
     maps = [ComponentMap(brain_age.NAME, kind, "", rows) for kind, rows in kinds.items()]
     results = results.replace(maps=write_maps(maps, images, study))
     return Outcome(results, {brain_age.NAME: file}, images.files)
@@ -108,22 +106,6 @@ def _vectors(prepared: Prepared) -> int:
     if sizes[1:] and not study.protected:
         vectors += ceil(single * plan.people(plan.everyone) / min(sizes))
     return vectors
-
-
-def _sources(prepared: Prepared, held_out: int | None, noisy: NoisyTarget | None) -> Sources:
-    plan, space = prepared.plan, prepared.space
-    return Sources(
-        target=space.target,
-        dimensions=space.dimensions,
-        covariates=space.layout.covariate_width,
-        parts=tuple(part for part in plan.parts if part.group not in (None, held_out)),
-        target_sites=(),
-        policy=prepared.policy,
-        fits=len(plan.groups),
-        coordinator=plan.coordinator,
-        space=space,
-        noisy=noisy,
-    )
 
 
 def _of_the_gap(prepared: Prepared) -> Prepared:
@@ -154,13 +136,3 @@ def _accuracy(errors: ErrorSums, curve: Array, unit: float, of_reference: bool) 
         r=(ages + both) / np.sqrt(max(ages * (ages + 2 * both + own), 1e-12)),
         gap_sd=unit * np.sqrt(gap @ errors.within @ gap / errors.people),
     )
-
-
-def _pattern(fit: AgeFit, space: Space) -> Array:
-    """Each component's covariance with the standardised prediction (Haufe et al. 2014)."""
-    covariance, weights = (
-        fit.moments.scatter[:-1, :-1] / fit.moments.people,
-        fit.model.weights[:, 0],
-    )
-    back = space.measures / total_variance(space.measures)
-    return np.asarray(back * covariance @ weights / np.sqrt(weights @ covariance @ weights))

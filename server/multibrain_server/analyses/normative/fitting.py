@@ -21,7 +21,7 @@ from multibrain_core.values import Array, Indices, Mask
 from multibrain_server.linear_model.protected import fit_reference
 from multibrain_server.linear_model.setup import ModelSetup
 from multibrain_server.linear_model.tables import TableTotals
-from multibrain_server.linear_model.voxels import VoxelPass
+from multibrain_server.linear_model.voxels import NO_VOXELS, VoxelPass
 from multibrain_server.prepared import Prepared
 
 MIXED_SHAPE = (0.5, 0.8)
@@ -106,10 +106,7 @@ async def fit_voxels(prepared: Prepared, setup: ModelSetup, totals: TableTotals)
         if used.sum() > (most := MOST_BYTES // (8 * (2 * terms + 5))):
             raise InputError(f"A norm can hold {most:,} voxels; give a 'mask', or an 'atlas'.")
     if not used.any():
-        raise InputError(
-            "Every voxel was set aside, as outside the mask, constant or wild at some site; "
-            "check that the sites' images cover the same part of the brain."
-        )
+        raise InputError(NO_VOXELS)
     rows = np.hstack(shapes).astype(float)
     means = replace(
         fits[0],

@@ -13,13 +13,12 @@ from multibrain_core.analyses.normative import FittedNorm, NormativeFile
 from multibrain_core.brain.pictures import draw_map
 from multibrain_core.federation.rounds import together
 from multibrain_core.images.geometry import Geometry
-from multibrain_core.images.write import file_names, save_map
+from multibrain_core.images.write import save_map
 from multibrain_core.numerics.linear.least_squares import CrossProducts
 from multibrain_core.numerics.normative.norm import Norm
 from multibrain_core.numerics.normative.skew import skewness
 from multibrain_core.protocol.messages import AnalysisStep
 from multibrain_core.study.schema import Study
-from multibrain_core.system.files import write_whole
 from multibrain_core.values import Array
 from multibrain_server.analyses.normative import fitting
 from multibrain_server.analyses.normative.chart import centile_chart, ranges_of
@@ -28,6 +27,7 @@ from multibrain_server.analyses.normative.results import FeatureNorm, NormativeR
 from multibrain_server.linear_model.hypotheses import check_estimable
 from multibrain_server.linear_model.setup import ModelSetup
 from multibrain_server.linear_model.tables import TableTotals
+from multibrain_server.maps.listing import MAPS, listed_map, with_picture
 from multibrain_server.prepared import Prepared
 from multibrain_server.results import BrainMap, Outcome
 
@@ -101,23 +101,13 @@ def _maps(
     fit: NormFit, explained: Array, geometry: Geometry, study: Study, folder: Path
 ) -> Iterator[BrainMap]:
     mean = fit.norm.mean + fit.norm.origin @ fit.norm.slopes
-    maps = {}
-    for name, values in {
-        "mask": np.ones(1),
-        "mean": mean,
-        "sd": fit.norm.spread,
-        "explained": explained,
-    }.items():
-        maps[name] = np.zeros(geometry.size, np.float32)
-        maps[name][fit.used] = values
-        save_map(maps[name], geometry, folder / "maps", name)
-        described = BrainMap(
-            kind=name, files=tuple(f"maps/{f}" for f in file_names(name, geometry))
-        )
+    kinds = {"mask": np.ones(1), "mean": mean, "sd": fit.norm.spread, "explained": explained}
+    maps = {name: np.zeros(geometry.size, np.float32) for name in kinds}
+    for name, values in maps.items():
+        values[fit.used] = kinds[name]
+        save_map(values, geometry, folder / MAPS, name)
+        entry = listed_map(name, geometry)
         if name == "explained":
-            drawing = draw_map(maps[name], geometry, study, "explained", DRAWN_FROM, maps["mean"])
-            described = described.replace(note=drawing.note, threshold=DRAWN_FROM)
-            for picture in drawing.pictures:
-                described = described.replace(picture="maps/explained.png")
-                write_whole(folder / "maps/explained.png", picture.png)
-        yield described
+            drawing = draw_map(values, geometry, study, name, DRAWN_FROM, maps["mean"])
+            entry = with_picture(entry, folder, name, drawing, DRAWN_FROM)
+        yield entry

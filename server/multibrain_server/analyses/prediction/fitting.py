@@ -9,18 +9,15 @@ from scipy.linalg import pinvh
 from multibrain_core.data.confounds import Adjustment
 from multibrain_core.data.feature_space import Space
 from multibrain_core.errors import FitError, InputError
-from multibrain_core.federation.plan import Plan
-from multibrain_core.federation.protected.budget import Budget
 from multibrain_core.federation.protected.target import NoisyTarget
 from multibrain_core.federation.rounds import together
 from multibrain_core.federation.sources import Sources
 from multibrain_core.methods.fitted import Fitted
-from multibrain_core.privacy.policy import Policy
-from multibrain_core.protocol.census import Census
 from multibrain_core.statistics.sums.confounds import BETWEEN, ConfoundProducts
 from multibrain_core.study.method_specs import METHODS
 from multibrain_core.study.schema import Study
 from multibrain_core.values import Mask
+from multibrain_server.prepared import Prepared
 
 
 @dataclass(frozen=True)
@@ -34,19 +31,11 @@ class Fits:
     """A method that fails in any fold is left out of all, with the reason."""
 
 
-async def fit_all(
-    study: Study,
-    plan: Plan,
-    space: Space,
-    policy: Policy,
-    censuses: list[Census],
-    noisy: NoisyTarget | None,
-    budget: Budget,
-    validated: bool = True,
-) -> Fits:
+async def fit_all(prepared: Prepared, noisy: NoisyTarget | None, validated: bool = True) -> Fits:
     """Fit the study's methods on all sources and, to be `validated`, without each group."""
+    study, plan, space = prepared.study, prepared.plan, prepared.space
     groups = plan.groups if validated else ()
-    classes = {c.site: c.contribution.classes for c in censuses if c.contribution}
+    classes = {c.site: c.contribution.classes for c in prepared.censuses if c.contribution}
 
     def sources(held_out: int | None) -> Sources:
         outside = {part.site for part in plan.parts if part.group in (None, held_out)}
@@ -54,22 +43,7 @@ async def fit_all(
         if noisy and study.classes:
             cells = noisy.means(tuple(group for group in plan.groups if group != held_out))
             counts = [tuple(map(round, cell.people * rates)) for cell, rates in cells]
-        return Sources(
-            target=space.target,
-            dimensions=space.dimensions,
-            covariates=space.layout.covariate_width,
-            parts=tuple(part for part in plan.parts if part.group not in (None, held_out)),
-            target_sites=tuple(part for part in plan.parts if part.group == held_out),
-            policy=policy,
-            fits=len(plan.groups),
-            methods=study.all_methods,
-            class_counts=tuple(counts),
-            coordinator=plan.coordinator,
-            study=study,
-            space=space,
-            noisy=noisy,
-            budget=budget,
-        )
+        return replace(prepared.sources(held_out, noisy), class_counts=tuple(counts))
 
     folds = {fold: sources(fold) for fold in (*groups, None)}
     people = folds[None].people

@@ -21,12 +21,12 @@ from multibrain_server.analyses.prediction.effects import effect_terms, effects
 from multibrain_server.analyses.prediction.fitting import fit_all
 from multibrain_server.analyses.prediction.maps.choice import informative
 from multibrain_server.analyses.prediction.maps.readings import readings
-from multibrain_server.analyses.prediction.maps.write import write_maps
 from multibrain_server.analyses.prediction.protected.effects import class_counts, noisy_effects
 from multibrain_server.analyses.prediction.protected.scores import SCORES_SHARE, noisy_scores
 from multibrain_server.analyses.prediction.results import MethodResult, PredictionResults
 from multibrain_server.analyses.prediction.scoring import score
 from multibrain_server.analyses.prediction.verdict import judge
+from multibrain_server.maps.components import write_maps
 from multibrain_server.prepared import Prepared
 from multibrain_server.results import Outcome, StudyResults
 
@@ -40,7 +40,7 @@ async def run(prepared: Prepared) -> Outcome[PredictionResults]:
     aggregator.step = "Fitting"
     noisy = await _noisy_target(prepared)
     steps: list[Coroutine[Any, Any, Any]] = [
-        fit_all(study, plan, space, policy, censuses, noisy, prepared.budget),
+        fit_all(prepared, noisy),
         prepared.describe(),
         noisy_effects(study.target, space, noisy) if noisy else effects(study, plan, space),
         site_differences.embed(study, plan, space),
@@ -101,8 +101,7 @@ async def run(prepared: Prepared) -> Outcome[PredictionResults]:
 async def fit_only(prepared: Prepared) -> Outcome[StudyResults]:
     """The models that `run` would give, with no validation and no output at the sites."""
     prepared = await prepared.reduced(reserved_vectors=effect_terms(prepared.space))
-    given = prepared.study, prepared.plan, prepared.space, prepared.policy, prepared.censuses
-    fits = await fit_all(*given, await _noisy_target(prepared), prepared.budget, validated=False)
+    fits = await fit_all(prepared, await _noisy_target(prepared), validated=False)
     for method, failure in fits.failures.items():
         raise FitError(f"{method} failed: {failure}")
     return Outcome(await prepared.describe(), _files(prepared, fits.final))

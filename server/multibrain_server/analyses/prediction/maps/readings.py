@@ -1,15 +1,15 @@
 """What the models say about the brain, as combinations of the components."""
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
 import numpy as np
 
-from multibrain_core.data.feature_space import Space, VoxelBasis, total_variance
+from multibrain_core.data.feature_space import Space, VoxelBasis
 from multibrain_core.methods.fitted import Fitted
 from multibrain_core.numerics.moments import Moments
 from multibrain_core.study.method_specs import METHODS
 from multibrain_core.values import Array
+from multibrain_server.maps.components import ComponentMap, pattern_of, to_voxels
 
 NUDGE = 1e-3
 """Of a component's standard deviation."""
@@ -18,25 +18,13 @@ NEGLIGIBLE = 1e-6
 """In standard deviations, or in log odds. A smaller map is rounding error."""
 
 
-class ComponentMap(NamedTuple):
-    """One map of a model, in terms of the components and not yet of voxels."""
-
-    method: str
-    kind: str
-    level: str
-    """With three classes or more, the one that is set against the first."""
-    rows: Array
-    """(components,) for a signed map, or (any, components) for the root of their squares' sum."""
-
-
 def readings(
     models: Mapping[str, Fitted], space: Space, basis: VoxelBasis, moments: Moments
 ) -> Iterator[ComponentMap]:
     """The maps of each method that uses the shared components."""
     classes = space.target.classes
     levels = classes[1:] if len(classes) > 2 else ("",)
-    # A voxel is the basis times the components, if the basis is scaled back to unit length.
-    back = space.measures / total_variance(space.measures)
+    back = to_voxels(space)
     for method, fitted in models.items():
         if METHODS[method].own_features:
             continue
@@ -44,7 +32,7 @@ def readings(
         for level, weights in zip(levels, slopes(fitted, space, basis), strict=True):
             spread = np.sqrt(max(weights @ covariance @ weights, 0))
             if spread > NEGLIGIBLE * (1 if classes else space.target.scale):
-                yield ComponentMap(method, "pattern", level, back * covariance @ weights / spread)
+                yield ComponentMap(method, "pattern", level, pattern_of(weights, covariance, space))
                 yield ComponentMap(method, "weights", level, weights)
         for own in fitted.model.maps():
             rows = back * own.rows[:, : space.components]

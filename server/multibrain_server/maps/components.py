@@ -1,29 +1,53 @@
-"""Take readings of the models back to the brain, in one pass over the basis."""
+"""Take maps of the components back to the voxels, in one pass over the basis."""
 
 from collections.abc import Iterable
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from multibrain_core.brain.pictures import draw_map
+from multibrain_core.data.feature_space import Space, total_variance
 from multibrain_core.images.basis_file import basis_name, read_basis
 from multibrain_core.images.blocks import BasisBlock
 from multibrain_core.images.geometry import Geometry
-from multibrain_core.images.write import MapFile, file_names
+from multibrain_core.images.write import MapFile
 from multibrain_core.study.schema import Study
-from multibrain_core.system.files import folder_name, write_whole, writing
+from multibrain_core.system.files import folder_name, writing
 from multibrain_core.system.threads import in_parallel, one_behind
-from multibrain_core.values import VoxelArray
-from multibrain_server.analyses.prediction.maps.readings import ComponentMap
+from multibrain_core.values import Array, VoxelArray
+from multibrain_server.maps.listing import MAPS, listed_map, with_picture
 from multibrain_server.planning.voxel_basis import ReducedImages
 from multibrain_server.results import BrainMap
 
-MAPS = "maps"
 QUANTITY = "Correlation with the model's score"
 SHOWN = 0.5
 """The share of a pattern's peak from which it is coloured."""
+
+
+class ComponentMap(NamedTuple):
+    """One map of a model, in terms of the components and not yet of voxels."""
+
+    method: str
+    kind: str
+    level: str
+    """With three classes or more, the one that is set against the first."""
+    rows: Array
+    """(components,) for a signed map, or (any, components) for the root of their squares' sum."""
+
+
+def pattern_of(weights: Array, covariance: Array, space: Space) -> Array:
+    """Each component's covariance with a model's standardised score (Haufe et al. 2014)."""
+    return np.asarray(
+        to_voxels(space) * covariance @ weights / np.sqrt(weights @ covariance @ weights)
+    )
+
+
+def to_voxels(space: Space) -> float:
+    """The gain that undoes the basis's scaling, so that a voxel is the basis times components."""
+    return space.measures / total_variance(space.measures)
 
 
 def write_maps(
@@ -52,11 +76,13 @@ def write_maps(
         for name in drawn:
             values, mean = files[name].read(), files["mean"].read()
             threshold = SHOWN * float(max(values.max(), -values.min()))
-            drawing = draw_map(values, geometry, study, QUANTITY, threshold, mean)
-            maps[name] = maps[name].replace(note=drawing.note)
-            for picture in drawing.pictures:
-                write_whole(folder / (path := f"{MAPS}/{name}.png"), picture.png)
-                maps[name] = maps[name].replace(picture=path, threshold=threshold)
+            maps[name] = with_picture(
+                maps[name],
+                folder,
+                name,
+                draw_map(values, geometry, study, QUANTITY, threshold, mean),
+                threshold,
+            )
         in_parallel(lambda name: files[name].finish(folder / MAPS, name), files)
     return tuple(maps.values())
 
@@ -77,10 +103,7 @@ def _block(basis_block: BasisBlock, rows: list[VoxelArray]) -> Iterable[VoxelArr
 
 
 def _described(name: str, reading: ComponentMap | None, geometry: Geometry) -> BrainMap:
-    return BrainMap.model_validate(
-        {
-            "kind": name,
-            "files": [f"{MAPS}/{file}" for file in file_names(name, geometry)],
-            **({key: getattr(reading, key) for key in reading._fields[:3]} if reading else {}),
-        }
-    )
+    entry = listed_map(name, geometry)
+    if not reading:
+        return entry
+    return entry.replace(kind=reading.kind, method=reading.method, level=reading.level)

@@ -1,0 +1,1 @@
+"""The maps of any analysis of images, and their pictures."""
