@@ -56,6 +56,14 @@ def guiding_class(study: Study) -> int | None:
     return study.reference_class
 
 
+def guiding_levels(study: Study) -> dict[str, tuple[str, ...]]:
+    """For each column, the levels of those who show their scanner's effect. Empty if all do."""
+    level = guiding_class(study)
+    return study.reference_levels | (
+        {} if level is None else {study.target: (study.classes[level],)}
+    )
+
+
 def _check(study: Study) -> None:
     if study.covariates or (study.target and not study.protected):
         key = "covariates" if study.covariates else "target"

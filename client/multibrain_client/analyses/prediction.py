@@ -9,7 +9,7 @@ import numpy as np
 
 from multibrain_client.prediction.exports import lost_effect
 from multibrain_client.prediction.offline import evaluate_folder, export_folder, predict_folder
-from multibrain_client.prediction.outputs import write_results
+from multibrain_client.prediction.outputs import write_notes, write_results
 from multibrain_client.prediction.predicting import PredictionRows, blank_predictions
 from multibrain_client.prediction.validating import Turns
 from multibrain_client.preparation.scaled import ScaledState
@@ -17,7 +17,6 @@ from multibrain_core.analyses.prediction import FinalModels, HeldOut
 from multibrain_core.errors import FitError
 from multibrain_core.methods.model_file import ModelFile
 from multibrain_core.privacy.refusal import Refusal, require
-from multibrain_core.system.files import write_whole
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +35,7 @@ def take(step: HeldOut | FinalModels, state: ScaledState, folder: Path) -> None:
         except (ArithmeticError, FitError, LookupError, ValueError):
             # Adapting reads the labels, so a refusal could tell the coordinator of them.
             log.exception("Site %r could not apply the final models.", state.records.site)
-            write_whole(folder / "notes.txt", b"The final models failed here; see the log.\n")
+            write_notes(folder, ["The final models failed here; see the log."])
 
 
 def _validate(step: HeldOut, state: ScaledState) -> None:

@@ -1,14 +1,9 @@
-"""Use a saved model at a site with no coordinator."""
+"""Use a saved model of prediction at a site, with no coordinator."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
-from glob import escape
 from hashlib import sha256
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Self, get_args
+from typing import get_args
 
 import numpy as np
 
@@ -16,81 +11,21 @@ from multibrain_client.data.columns import check_units, usable
 from multibrain_client.data.records import Records
 from multibrain_client.prediction.exports import lost_effect, write_exports
 from multibrain_client.prediction.outputs import reading_notes, tabulate
+from multibrain_client.prediction.places import PredictionFiles, export_destination
 from multibrain_client.prediction.predicting import (
     Predicted,
     PredictionRows,
     predict_scans,
     predict_site,
 )
-from multibrain_client.reading import read_site, site_files, site_images
-from multibrain_client.voxels.harmonised import FOLDER
+from multibrain_client.reading import read_site
 from multibrain_client.voxels.reducer import Reducer
 from multibrain_core.data.sample import HeldOutSample
 from multibrain_core.errors import InputError
-from multibrain_core.methods.model_file import ModelFile, StoredModel
+from multibrain_core.methods.model_file import ModelFile
 from multibrain_core.models.metrics import Scores
 from multibrain_core.statistics.reporting.validation import ClassScores, Losses, RegressionScores
-from multibrain_core.study.schema import Export, Study
-from multibrain_core.system import unlisted
-from multibrain_core.system.files import files_in, folder_name, write_table, writing
-from multibrain_core.system.manifest import Destination
-
-
-@dataclass(frozen=True)
-class PredictionFiles:
-    """Where `predict` writes its table and any adapted model. Both places are known to be free."""
-
-    table: tuple[Destination, str]
-    model: tuple[Destination, str] | None
-
-    @classmethod
-    def claim(
-        cls, study: Study, model: Path, folder: Path, out: Path, save_adapted: Path | None
-    ) -> Self:
-        """Refuse a place that holds an input, or any file that this command did not write."""
-        images = site_images(folder) if study.has_images else []
-        inputs = {path.resolve() for path in (model, *site_files(folder), *images)}
-        if save_adapted and save_adapted.resolve() == out.resolve():
-            raise InputError(f"{out} cannot hold both predictions and a model; name two files.")
-
-        def free(path: Path, writer: str, old: unlisted.Finder) -> tuple[Destination, str]:
-            if path.resolve() in inputs or path.is_dir():
-                raise InputError(f"{path} is a folder or one of the inputs; name a new file.")
-            destination = Destination(path.parent, f"{writer}-{path.name}", old)
-            destination.check([escape(path.name)])
-            return destination, path.name
-
-        return cls(
-            free(out, "predictions", unlisted.prediction_table(out)),
-            free(save_adapted, "model", partial(_old_model, save_adapted))
-            if save_adapted
-            else None,
-        )
-
-    def write(
-        self,
-        header: Iterable[str],
-        lines: Iterable[Iterable[object]],
-        adapted: StoredModel,
-        basis: Path | None = None,
-    ) -> None:
-        """Put the table in place, and if asked the model, with the basis of any images."""
-        with self.staging(adapted, basis) as table:
-            write_table(table, header, lines)
-
-    @contextmanager
-    def staging(self, adapted: StoredModel, basis: Path | None = None) -> Iterator[Path]:
-        """Where to write the table. Whatever is written beside it is put in place with it."""
-        destination, name = self.table
-        with destination.staging() as stage:
-            yield stage / name
-        if self.model:
-            destination, name = self.model
-            with writing(destination.folder / name), TemporaryDirectory() as temporary:
-                adapted.save(Path(temporary, name))
-                files = files_in(Path(temporary)) | ({Path(basis.name): basis} if basis else {})
-                # Another model there may need an earlier basis.
-                destination.publish(files, move=False, spare=["*"])
+from multibrain_core.study.schema import Export
 
 
 def predict_folder(model: Path, folder: Path, out: Path, save_adapted: Path | None) -> list[str]:
@@ -123,19 +58,6 @@ def export_folder(model: Path, folder: Path, out: Path) -> list[str]:
         return [*reading_notes(records), *_export(model, file, records, stage)]
 
 
-def export_destination(study: Study, folder: Path, out: Path, method: str) -> Destination:
-    """The place for what a model exports of a site, once it is known to hold none of its data."""
-    inputs = {path.resolve() for path in (folder, *_inputs(study, folder))}
-    if out.resolve() in inputs:
-        raise InputError(f"Tables in {out} would be read as the site's data; name another folder.")
-    if study.voxelwise and (out / FOLDER).resolve() in {path.parent for path in inputs}:
-        raise InputError(f"{out / FOLDER} holds the site's data; name another folder.")
-    old = partial(unlisted.exported_files, method=method)
-    destination = Destination(out, f"export-{folder_name(method)}", old)
-    destination.check()
-    return destination
-
-
 def _export(model: Path, file: ModelFile, records: Records, folder: Path) -> list[str]:
     if file.space.images:
         reducer = Reducer.of(model, file, records)
@@ -149,12 +71,6 @@ def _export(model: Path, file: ModelFile, records: Records, folder: Path) -> lis
             "use the model of combat or bayesian-cca."
         )
     return [*written, *(remark for remark in result.remarks if remark.startswith(file.method))]
-
-
-def _old_model(path: Path, folder: Path) -> Iterator[Path]:
-    with suppress(InputError):
-        if ModelFile.load(path).adaptation:
-            yield path
 
 
 @dataclass(frozen=True)
@@ -210,10 +126,6 @@ def _open(model: Path, folder: Path) -> tuple[ModelFile, Records]:
     records = read_site(folder, study, everyone=True)
     check_units(records, file.study, file.space.layout)
     return file, records
-
-
-def _inputs(study: Study, folder: Path) -> list[Path]:
-    return site_files(folder) + (site_images(folder) if study.has_images else [])
 
 
 def _how(file: ModelFile, result: Predicted) -> str:

@@ -1,6 +1,6 @@
 """The results that a site writes for itself."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -91,10 +91,15 @@ def write_results(
         )
     notes = [*reading_notes(records), *notes, *(line for r in results for line in r.remarks)]
     notes = list(dict.fromkeys(notes))
-    write_whole(folder / "notes.txt", "".join(f"{note}\n" for note in notes).encode())
+    write_notes(folder, notes)
     shown = list(adapted).index(method)
     page = local_report(files[0].study, records, predictions[shown], validation[shown], notes)
     write_whole(folder / "report.html", page.encode())
+
+
+def write_notes(folder: Path, notes: Iterable[str]) -> None:
+    """Write notes.txt, with a line for each thing that the operator should know."""
+    write_whole(folder / "notes.txt", "".join(f"{note}\n" for note in notes).encode())
 
 
 def reading_notes(records: Records) -> Iterator[str]:

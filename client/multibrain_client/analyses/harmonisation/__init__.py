@@ -8,14 +8,14 @@ from multibrain_client.analyses.harmonisation.writing import write_features, wri
 from multibrain_client.data.columns import check_units
 from multibrain_client.data.observations import of_any_diagnosis
 from multibrain_client.data.records import Records
-from multibrain_client.prediction.offline import export_destination
+from multibrain_client.prediction.outputs import write_notes
+from multibrain_client.prediction.places import export_destination
 from multibrain_client.preparation.scaled import ScaledState
 from multibrain_client.reading import read_site
 from multibrain_core.analyses.harmonisation import HarmonisationFile, ImageStandard, TableStandard
 from multibrain_core.data.feature_space import Space
 from multibrain_core.errors import InputError
 from multibrain_core.study.schema import Study
-from multibrain_core.system.files import write_whole
 
 log = logging.getLogger(__name__)
 
@@ -30,8 +30,7 @@ def take(step: Standard, state: ScaledState, folder: Path) -> None:
         # Who guides depends on clinical values, so a refusal could tell the coordinator of them.
         log.warning("%s", error)
         notes = [str(error)]
-    lines = (f"{note}\n" for note in (*state.records.notes, *notes))
-    write_whole(folder / "notes.txt", "".join(lines).encode())
+    write_notes(folder, (*state.records.notes, *notes))
 
 
 def export_folder(model: Path, folder: Path, out: Path) -> list[str]:

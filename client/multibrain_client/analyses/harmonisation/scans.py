@@ -12,7 +12,7 @@ from multibrain_client.data.columns import filled, on_grid
 from multibrain_client.data.observations import in_reference, term_values
 from multibrain_client.data.outliers import EDGE, OUTLIER
 from multibrain_client.data.records import Records
-from multibrain_core.analyses.harmonisation import TableStandard, guiding_class
+from multibrain_core.analyses.harmonisation import TableStandard, guiding_class, guiding_levels
 from multibrain_core.data.design import Design, Values
 from multibrain_core.data.feature_space import Space
 from multibrain_core.errors import InputError, listed
@@ -148,11 +148,9 @@ class SiteScans:
 
     @property
     def _who(self) -> str:
-        study, levels = self.study, self.study.reference_levels
         if self.records.reference:
             return "people under 'reference' in site.toml"
-        if (level := guiding_class(study)) is not None:
-            levels = levels | {study.target: (study.classes[level],)}
+        levels = guiding_levels(self.study)
         rules = " and ".join(f"{name} {listed(own)}" for name, own in levels.items())
         return f"people with {rules}" if rules else "people"
 

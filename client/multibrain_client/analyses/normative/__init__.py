@@ -11,7 +11,7 @@ from multibrain_client.analyses.normative.scoring import Scorer
 from multibrain_client.data.columns import check_units
 from multibrain_client.data.observations import in_reference, of_any_diagnosis
 from multibrain_client.pages import MOST_LINES, render
-from multibrain_client.prediction.offline import PredictionFiles
+from multibrain_client.prediction.places import PredictionFiles
 from multibrain_client.preparation.scaled import ScaledState
 from multibrain_client.reading import read_site
 from multibrain_core.analyses.normative import FittedNorm, NormativeFile

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from multibrain_core.analyses.harmonisation import fits_with_noise, guiding_class
+from multibrain_core.analyses.harmonisation import fits_with_noise, guiding_levels
 from multibrain_core.brain.pictures import Drawing, draw_regions
 from multibrain_server.analyses.harmonisation.results import (
     QUANTILES,
@@ -91,9 +91,7 @@ def _name(scanner: ScannerOffsets) -> str:
 
 def _guides(results: HarmonisationResults) -> str:
     """Those who show their scanner's effect, if not everyone."""
-    study, levels = results.study, results.study.reference_levels
-    if (level := guiding_class(study)) is not None:
-        levels = levels | {study.target: (study.classes[level],)}
+    levels = guiding_levels(results.study)
     return " and ".join(f"{name} {' or '.join(own)}" for name, own in levels.items())
 
 

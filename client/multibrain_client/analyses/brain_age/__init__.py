@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
+from multibrain_client.analyses.brain_age.gaps import Gaps, PredictedAges
 from multibrain_client.data.columns import check_units, usable
 from multibrain_client.data.observations import in_reference
 from multibrain_client.data.records import Records
-from multibrain_client.prediction.gaps import Gaps, PredictedAges
-from multibrain_client.prediction.offline import PredictionFiles
-from multibrain_client.prediction.outputs import reading_notes
+from multibrain_client.prediction.outputs import reading_notes, write_notes
+from multibrain_client.prediction.places import PredictionFiles
 from multibrain_client.preparation.scaled import ScaledState
 from multibrain_client.reading import read_site
 from multibrain_client.voxels.reducer import Reducer
@@ -18,7 +18,7 @@ from multibrain_core.analyses.brain_age import NAME, AgeModels, BrainAgeFile, He
 from multibrain_core.data.observations import Observations, means, within_scanners
 from multibrain_core.models.linear import Linear
 from multibrain_core.privacy.refusal import Refusal, require
-from multibrain_core.system.files import write_table, write_whole
+from multibrain_core.system.files import write_table
 from multibrain_core.values import Array
 
 
@@ -71,8 +71,7 @@ def _write(models: AgeModels, state: ScaledState, folder: Path) -> None:
     # A model of images needs the basis, which only the coordinator keeps.
     if not records.scans:
         gaps.file.save(folder / "adapted" / f"{NAME}.npz")
-    notes = _notes(records, gaps)
-    write_whole(folder / "notes.txt", "".join(f"{note}\n" for note in notes).encode())
+    write_notes(folder, _notes(records, gaps))
 
 
 def predict_folder(model: Path, folder: Path, out: Path, save_adapted: Path | None) -> list[str]:
