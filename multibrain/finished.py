@@ -9,9 +9,9 @@ from typing import Any, Self
 from urllib.parse import unquote
 
 import pandas as pd
-from rich.console import Console
 
 from multibrain.offline import predict, read_output
+from multibrain.terminal import plain_console
 from multibrain_core.errors import InputError, listed
 from multibrain_core.methods.model_file import StoredModel
 from multibrain_server.analyses import analysis_named
@@ -58,10 +58,8 @@ class FinishedStudy:
 
     def _repr_html_(self) -> str:
         """What the terminal shows of the study, for a notebook."""
-        analysis = analysis_named(self.results.study.analysis)
-        plain = {"markup": False, "highlight": False, "emoji": False, "force_jupyter": False}
-        console = Console(record=True, file=StringIO(), width=100, **plain)  # type: ignore[arg-type]
-        for shown in (*analysis.summary(self.results), *analysis.report.all_caveats(self.results)):
+        console = plain_console(record=True, file=StringIO(), width=100, force_jupyter=False)
+        for shown in analysis_named(self.results.study.analysis).in_brief(self.results):
             console.print(shown)
         console.print(f"\nTables: {', '.join(self.tables)}")
         return console.export_html(code_format=HTML, inline_styles=True)

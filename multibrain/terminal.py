@@ -1,6 +1,7 @@
 """What a study shows in the terminal."""
 
 from pathlib import Path
+from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -13,21 +14,25 @@ from multibrain_server.planning.rehearsal import Forecast
 from multibrain_server.results import StudyResults
 
 
+def plain_console(**options: Any) -> Console:
+    """A console that takes no user's text for markup."""
+    return Console(markup=False, highlight=False, emoji=False, **options)
+
+
 def show_results(results: StudyResults, folder: Path) -> None:
     """Print a study's scores, verdict and caveats, and where its report is."""
-    console = Console(markup=False, highlight=False, emoji=False)
+    console = plain_console()
     study = results.study
-    analysis = analysis_named(study.analysis)
     if study.title:
         console.print(study.title, style="bold")
-    for shown in (*analysis.summary(results), *analysis.report.all_caveats(results)):
+    for shown in analysis_named(study.analysis).in_brief(results):
         console.print(shown)
     console.print(f"Report: {folder / 'report.html'}", soft_wrap=True)
 
 
 def show_evaluation(evaluation: Evaluation) -> None:
     """Print a saved model's scores at one site."""
-    console = Console(markup=False, highlight=False, emoji=False)
+    console = plain_console()
     console.print(f"{evaluation.method}, SHA-256 {evaluation.sha256}", soft_wrap=True)
     table = Table("score", "value", box=box.SIMPLE_HEAD)
     for key, value in evaluation.scores:
@@ -40,6 +45,6 @@ def show_evaluation(evaluation: Evaluation) -> None:
 
 def show_forecast(forecast: Forecast) -> None:
     """Print what a dry run found, when no site would refuse."""
-    console = Console(markup=False, highlight=False, emoji=False)
+    console = plain_console()
     for line in ("No site would refuse. Nothing was released.", *forecast.lines()):
         console.print(line, soft_wrap=True)

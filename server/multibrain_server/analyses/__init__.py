@@ -29,6 +29,10 @@ class Analysis(Generic[AnyResults]):
     summary: Callable[[AnyResults], Iterable[RenderableType]]
     """The lines and tables for the terminal."""
 
+    def in_brief(self, results: AnyResults) -> list[RenderableType]:
+        """The summary and then the caveats, as a terminal or a notebook shows them."""
+        return [*self.summary(results), *self.report.all_caveats(results)]
+
 
 def analysis_named(name: str) -> Analysis[Any]:
     """The analysis that a study names."""

@@ -12,6 +12,9 @@ from collections.abc import Callable, Sequence
 from io import StringIO
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
+import numpy as np
+
+from multibrain_server.linear_model.inference import FALSE_DISCOVERY_RATE
 from multibrain_server.results import AnyResults
 
 if TYPE_CHECKING:
@@ -126,6 +129,21 @@ def rows(names: Sequence[str], quantity: str, entries: int = 2, row: float = ROW
     for y, name in enumerate(names):
         axes.text(-0.02, y, name, transform=beside, ha="right", va="center_baseline")
     return axes
+
+
+def effects(
+    names: Sequence[str], quantity: str, ends: Sequence[Sequence[float | None]], q: Sequence[float]
+) -> Figure:
+    """A row for each effect's (lower end, size, upper end), filled if its q passes."""
+    axes, passing = rows(names, quantity), np.array(q) < FALSE_DISCOVERY_RATE
+    axes.axvline(0, color=GREY, linewidth=0.8)
+    for passed, sign, colour, fill in (True, "<", BLUE, BLUE), (False, "≥", GREY, "white"):
+        if len(y := np.flatnonzero(passing == passed)):
+            lower, size, upper = np.array(ends)[y].T
+            axes.hlines(y, lower, upper, color=colour, linewidth=1.2)
+            name = f"q {sign} {FALSE_DISCOVERY_RATE}"
+            axes.plot(size, y, "o", color=colour, mfc=fill, label=name)
+    return with_legend(axes)
 
 
 def blank(width: float, height: float) -> Figure:

@@ -8,7 +8,7 @@ from multibrain_core.study.terms import parse_term
 from multibrain_server.analyses.association.report import wording
 from multibrain_server.analyses.association.results import Association, TermFinding
 from multibrain_server.analyses.brain_age.results import BrainAgeResults
-from multibrain_server.report.cells import counted, decimals, fixed, probability, prose, span
+from multibrain_server.report.cells import counted, decimals, fixed, probability, span
 from multibrain_server.results import CONFIDENCE, Interval
 
 LEVEL = 1 - CONFIDENCE
@@ -76,12 +76,9 @@ def accuracy(results: BrainAgeResults) -> str:
 
 def adjustment(results: BrainAgeResults) -> str:
     """What the findings allow for."""
-    study = results.study
-    others = [wording.in_words(term) for term in study.terms if study.test != (term,)]
-    each = "Adjusted for" if len(study.test) == 1 else "From one model of"
-    slopes = f"each scanner's slope in {study.predicted}"
+    slopes = f"each scanner's slope in {results.study.predicted}"
     several = " The p-values are not corrected for their number." if results.findings[1:] else ""
-    return f"{each} {prose([*others, 'scanner', slopes])}.{several}"
+    return f"{wording.adjusted_for(results.study, slopes)}.{several}"
 
 
 def summary(results: BrainAgeResults) -> Iterator[str]:

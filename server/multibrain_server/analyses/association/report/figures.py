@@ -54,16 +54,8 @@ def effect_sizes(results: AssociationResults) -> Figure | None:
     if not (finding := leading(results)):
         return None
     shown = strongest(rows_of(finding, results), SHOWN)
-    axes = drawing.rows([row.feature for row in shown], MEASURES[finding.measure])
-    axes.axvline(0, color=GREY, linewidth=0.8)
-    for passed, sign, colour, fill in (True, "<", BLUE, BLUE), (False, "≥", GREY, "white"):
-        rows = {y: r for y, r in enumerate(shown) if (r.q < FALSE_DISCOVERY_RATE) == passed}
-        if rows:
-            ends = np.array([(r.size_lower, r.size, r.size_upper) for r in rows.values()]).T
-            axes.hlines(list(rows), ends[0], ends[2], color=colour, linewidth=1.2)
-            name = f"q {sign} {FALSE_DISCOVERY_RATE}"
-            axes.plot(ends[1], list(rows), "o", color=colour, mfc=fill, label=name)
-    return with_legend(axes)
+    names, ends = [r.feature for r in shown], [(r.size_lower, r.size, r.size_upper) for r in shown]
+    return drawing.effects(names, MEASURES[finding.measure], ends, [row.q for row in shown])
 
 
 def forested(results: AssociationResults) -> list[Association]:

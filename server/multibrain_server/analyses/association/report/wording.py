@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from statistics import median
 
 from multibrain_core.brain.peaks import Peak
+from multibrain_core.study.schema import Study
 from multibrain_core.study.terms import parse_term
 from multibrain_server.analyses.association.regions import strongest
 from multibrain_server.analyses.association.results import (
@@ -146,13 +147,17 @@ def size_text(row: Association) -> str:
     return f"{fixed(row.size, 2)} ({span((row.size_lower, row.size_upper), 2)})"
 
 
-def adjustment(results: AssociationResults) -> str:
-    """What the findings allow for, and the rate at which they hold."""
-    study = results.study
+def adjusted_for(study: Study, *further: str) -> str:
+    """What the findings allow for: the other terms, the scanner, and anything further."""
     others = [in_words(term) for term in study.terms if study.test != (term,)]
     each = "Adjusted for" if len(study.test) == 1 else "From one model of"
+    return f"{each} {prose([*others, 'scanner', *further])}"
+
+
+def adjustment(results: AssociationResults) -> str:
+    """What the findings allow for, and the rate at which they hold."""
     return (
-        f"{each} {prose([*others, 'scanner'])}, at a false discovery rate of "
+        f"{adjusted_for(results.study)}, at a false discovery rate of "
         f"{percent(FALSE_DISCOVERY_RATE)}{' for each finding' if results.findings[1:] else ''}."
     )
 

@@ -4,10 +4,10 @@ from heapq import nsmallest
 
 from multibrain_core.brain.pictures import Drawing, draw_regions
 from multibrain_server.analyses.prediction.results import Effect, PredictionResults
-from multibrain_server.results import Interval
+from multibrain_server.linear_model.inference import FALSE_DISCOVERY_RATE
 
 SHOWN = 20
-FALSE_DISCOVERY_RATE = 0.05
+SIZE = "Effect, in residual standard deviations"
 
 
 def strongest(results: PredictionResults) -> list[Effect]:
@@ -32,13 +32,12 @@ def discoveries(results: PredictionResults) -> dict[str, tuple[int, int]]:
 
 def regions(results: PredictionResults) -> dict[str, Drawing]:
     """For each term with a discovery, the sizes of those on the brain."""
-    quantity = "Effect, in residual standard deviations"
     drawings = {}
     for term in (term for term, (found, _) in discoveries(results).items() if found):
         own = [effect for effect in results.effects if effect.term == term]
         sizes = {effect.feature: effect.size if discovered(effect) else 0 for effect in own}
         least = min(abs(effect.size) for effect in own if discovered(effect))
-        drawings[term] = draw_regions(sizes, results.study, quantity, least)
+        drawings[term] = draw_regions(sizes, results.study, SIZE, least)
     return drawings
 
 
@@ -47,7 +46,7 @@ def class_of(effect: Effect, results: PredictionResults) -> str:
     return effect.term.removesuffix(f" − {results.study.classes[0]}")
 
 
-def size_interval(effect: Effect) -> Interval:
-    """The estimate's interval on the scale of the size."""
+def size_with_ends(effect: Effect) -> tuple[float, float, float]:
+    """The size, between the ends of its interval."""
     scale = effect.size / effect.estimate if effect.estimate else 0
-    return effect.lower * scale, effect.upper * scale
+    return effect.lower * scale, effect.size, effect.upper * scale

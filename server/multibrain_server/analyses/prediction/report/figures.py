@@ -17,11 +17,10 @@ from multibrain_server.analyses.prediction.report.comparison import (
     score_names,
 )
 from multibrain_server.analyses.prediction.report.effects import (
-    FALSE_DISCOVERY_RATE,
+    SIZE,
     class_of,
-    discovered,
     discoveries,
-    size_interval,
+    size_with_ends,
     strongest,
 )
 from multibrain_server.analyses.prediction.results import PredictionResults
@@ -152,14 +151,7 @@ def effects(results: PredictionResults) -> Figure | None:
         return None
     one_term = len(discoveries(results)) == 1
     names = [e.feature if one_term else f"{e.feature}: {class_of(e, results)}" for e in shown]
-    axes = drawing.rows(names, "Effect, in residual standard deviations")
-    axes.axvline(0, color=GREY, linewidth=0.8)
-    for passed, sign, colour, fill in (True, "<", BLUE, BLUE), (False, "≥", GREY, "white"):
-        if y := [row for row, each in enumerate(shown) if discovered(each) == passed]:
-            _intervals(axes, y, [size_interval(shown[row]) for row in y], color=colour)
-            sizes, name = [shown[row].size for row in y], f"q {sign} {FALSE_DISCOVERY_RATE}"
-            axes.plot(sizes, y, "o", color=colour, mfc=fill, label=name)
-    return with_legend(axes)
+    return drawing.effects(names, SIZE, list(map(size_with_ends, shown)), [e.q for e in shown])
 
 
 def _intervals(axes: Axes, y: Sequence[int], intervals: list[Interval], **look: Any) -> None:
