@@ -1,4 +1,4 @@
-"""Bayesian models across brain imaging sites, with no subject's data leaving its site."""
+"""Statistics and machine learning across brain imaging sites, whose subjects' data stay there."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

@@ -34,7 +34,7 @@ class FinishedStudy:
         Each model, by the name of its file. `save(path)` writes it for `multibrain predict`.
     tables : dict of str to pandas.DataFrame
         Each table, by the name of its file. Those that sites write for themselves come end to end,
-        with a column `site`.
+        with a column `site`, and after `sites/` where the coordinator has a table of that name.
     """
 
     results: StudyResults
@@ -48,7 +48,9 @@ class FinishedStudy:
         makers = (*analysis_named(results.study.analysis).report.tables, *TABLES)
         tables = {rows.__name__: pd.DataFrame(list(rows(results))) for rows in makers}
         filled = {name: table for name, table in tables.items() if len(table)}
-        return cls(results, outcome.models, filled | _site_tables(folder, results))
+        for name, table in _site_tables(folder, results).items():
+            filled[f"sites/{name}" if name in tables else name] = table
+        return cls(results, outcome.models, filled)
 
     def __repr__(self) -> str:
         return (
@@ -108,12 +110,17 @@ class FinishedStudy:
         InputError
             If the method has no model, or the table cannot be used.
         """
+        if not self.models:
+            raise InputError(
+                f"The analysis {self.results.study.analysis!r} makes no model; read `tables`."
+            )
         if method is None and isinstance(self.results, PredictionResults):
             method = self.results.verdict.method
-        method = method or next(iter(self.models), "")
+        method = method or next(iter(self.models))
         if method not in self.models:
-            choice = listed(self.models, 20) or "none"
-            raise InputError(f"There is no model {method!r}; this study has {choice}.")
+            raise InputError(
+                f"There is no model {method!r}; this study has {listed(self.models, 20)}."
+            )
         return predict(self.models[method], frame)
 
 
@@ -122,16 +129,9 @@ def _site_tables(folder: Path, results: StudyResults) -> dict[str, pd.DataFrame]
     parts = defaultdict(list)
     for path in sorted(folder.glob("sites/*/*.csv")):
         if (site := unquote(path.parent.name)) in results.sites:
-            frame = read_output(path, results.study)
-            parts[path.stem].append(
-                pd.concat(
-                    [
-                        pd.Series(site, frame.index, name="site"),
-                        frame.drop(columns="site", errors="ignore"),
-                    ],
-                    axis=1,
-                )
-            )
+            frame = read_output(path, results.study).drop(columns="site", errors="ignore")
+            sites = pd.Series(site, frame.index, name="site")
+            parts[path.stem].append(pd.concat([sites, frame], axis=1))
     return {
         name: pd.concat([each for each in frames if len(each)] or frames, ignore_index=True)
         for name, frames in parts.items()

@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 
 import pandas as pd
 
-from multibrain_client.analyses import offline
+from multibrain_client.analyses import one_table
 from multibrain_client.data.columns import check_units
 from multibrain_client.data.records import Records
 from multibrain_client.prediction.outputs import tabulate
@@ -17,6 +17,7 @@ from multibrain_core.methods.model_file import ModelFile, StoredModel
 from multibrain_core.study.schema import Study
 
 NEW_SITE = "new site"
+QUOTED = r"^'(?=[-=+@])"
 
 
 def load_model(path: str | Path) -> StoredModel:
@@ -71,28 +72,25 @@ def predict(model: StoredModel, frame: pd.DataFrame) -> pd.DataFrame:
         header, lines = tabulate([rows], model.study.classes)
         return pd.DataFrame(lines, columns=header)
     with TemporaryDirectory() as temporary:
-        path, table, out = (Path(temporary, name) for name in ("m.npz", f"{NEW_SITE}.csv", "out"))
+        path, table = Path(temporary, "model.npz"), Path(temporary, f"{NEW_SITE}.csv")
         model.save(path)
         frame.to_csv(table, index=any(frame.index.names))
-        if model.study.analysis == "harmonisation":
-            said, out = offline("export", path)(path, table, out), out / "harmonised.csv"
-        else:
-            said = offline("predict", path)(path, table, out := out / "scans.csv", None)
+        written, said = one_table(path, table, Path(temporary, "out"))
         for sentence in said:
-            if temporary not in sentence and not sentence.startswith("Wrote"):
+            if temporary not in sentence:
                 warnings.warn(sentence, stacklevel=2)
-        return read_output(out, model.study)
+        return read_output(written, model.study)
 
 
 def read_output(path: Path, study: Study) -> pd.DataFrame:
     """A table that a site wrote, without the quotes that protect a spreadsheet."""
     classifies = study.analysis == "prediction" and study.classes
-    texts = ["subject", "session", "scanner", *(["prediction"] if classifies else [])]
+    texts = ["subject", "session", "since", "scanner", *(["prediction"] if classifies else [])]
     types = dict.fromkeys(texts, str)
     frame = pd.read_csv(path, dtype=types, keep_default_na=False, na_values=["", "nan"])
     own = frame.columns.intersection(texts)
-    frame[own] = frame[own].replace(r"^'(?=[-=+@])", "", regex=True)
-    return frame
+    frame[own] = frame[own].replace(QUOTED, "", regex=True)
+    return frame.set_axis(frame.columns.str.replace(QUOTED, "", regex=True), axis="columns")
 
 
 def predict_records(file: ModelFile, records: Records) -> Predicted:

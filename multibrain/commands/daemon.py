@@ -79,7 +79,9 @@ def approve(
         if exposures:
             Ledger(home.state).accept(exposures)
         home.approvals.approve(offer, exact)
-        typer.echo(f"Approved. Predictions will be in {home.output(study_id(offer.study))}.")
+        typer.echo(
+            f"Approved. Any output for this site will be in {home.output(study_id(offer.study))}."
+        )
 
 
 def revoke(site_dir: SiteFolder = Path(), study: StudyName = None) -> None:

@@ -15,7 +15,7 @@ def predict(
         typer.Option(help="Also save the model as adapted here, to predict later subjects with."),
     ] = None,
 ) -> None:
-    """Adapt a model to a site and predict its subjects, offline."""
+    """Adapt a model to a site, and give its subjects' predictions, z scores or gaps, offline."""
     from multibrain_client.analyses import offline
 
     for sentence in offline("predict", model)(model, site_dir, out, save_adapted):

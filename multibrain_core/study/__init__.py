@@ -1,1 +1,1 @@
-"""The study file: its keys, how it is read, and the methods that it can name."""
+"""The study file: its keys, how it is read, and the analyses and methods that it can name."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from multibrain_core.errors import listed
 from multibrain_core.study.analysis_specs import ANALYSES
 from multibrain_core.study.column_names import canonical_level
-from multibrain_core.study.terms import parse_term
+from multibrain_core.study.terms import check_terms, parse_term
 
 if TYPE_CHECKING:
     from multibrain_core.study.schema import Study
@@ -39,6 +39,11 @@ def check_as_written(study: Study) -> None:
 
 def check_as_adopted(study: Study) -> None:
     """Check all that depends on which column is protected, and the analysis's own keys."""
+    if study.classes and len({*map(str.casefold, study.classes)}) < max(len(study.classes), 2):
+        raise ValueError(
+            f"{study.target!r} has the levels {listed(study.classes)}; "
+            "list two or more under [levels], each once"
+        )
     _check_reference(study)
     _check_images(study)
     _check_protection(study)
@@ -55,6 +60,10 @@ def refuse_unprotected(study: Study, needs_exact: Mapping[str, object]) -> None:
 
 
 def _check_terms(study: Study) -> None:
+    try:
+        check_terms(study.terms)  # Again, as an analysis may have added some.
+    except ValueError as error:
+        raise ValueError(f"'terms' {error}") from error
     terms = study.parsed_terms
     for text in study.test:
         if set(parse_term(text)) not in map(set, terms):
@@ -71,6 +80,8 @@ def _check_terms(study: Study) -> None:
 
 
 def _check_reference(study: Study) -> None:
+    if study.reference and not study.terms and "terms" in ANALYSES[study.analysis].keys:
+        raise ValueError("'reference' needs some 'terms'; add them, as terms = [\"age\"]")
     if isinstance(study.reference, str) and not study.classes and study.terms:
         example = f'{{ diagnosis = "{study.reference}" }}'
         raise ValueError(f"'reference' needs its column; write it as {example}")

@@ -315,7 +315,12 @@ class Study(Value):
     @property
     def purpose(self) -> str:
         """What the study does, as a phrase that can follow "It would"."""
-        details = {"target": [self.target], "terms": self.terms, "methods": self.all_methods}
+        details = {
+            "target": [self.predicted if self.terms else self.target],
+            "terms": self.terms,
+            "reference by": [*self.reference_levels] if self.terms else [],
+            "methods": self.all_methods,
+        }
         named = (f"{key} {', '.join(map(repr, v))}" for key, v in details.items() if any(v))
         return f"{ANALYSES[self.analysis].description} ({'; '.join(named)})"
 

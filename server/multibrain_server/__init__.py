@@ -1,3 +1,3 @@
-"""The coordinator: it plans a study, fits and validates methods from totals, and reports."""
+"""The coordinator: it prepares a study, runs its analysis on the sites' totals, and reports."""
 
 import multibrain_core  # noqa: F401  (switches Flower's telemetry off)

@@ -1,3 +1,3 @@
-"""Whole federations on one machine: generated cohorts, simulated sites and benchmarks."""
+"""Whole federations on one machine: generated and public data, and simulated sites."""
 
 import multibrain_core  # noqa: F401  (switches Flower's telemetry off)

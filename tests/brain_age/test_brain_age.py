@@ -206,6 +206,21 @@ def test_reference_people_in_one_group_alone_are_refused(tmp_path):
         run(study_of(), tables, tmp_path)
 
 
+@slow
+def test_a_reference_that_holds_everyone_is_none_and_one_of_nobody_is_refused(tmp_path):
+    settings = {"terms": ["age", "sex"], "test": ["sex"], "levels": {}}
+    controls = {name: table.assign(diagnosis="control") for name, table in TABLES.items()}
+    found = run(study_of(**settings), controls, tmp_path / "all").results
+    plain = run(study_of(**settings, reference=None), controls, tmp_path / "none").results
+    assert found.accuracy.mae == pytest.approx(plain.accuracy.mae)
+    with pytest.raises(InputError, match="Nobody is at the levels"):
+        run(study_of(**settings, reference={"diagnosis": "well"}), controls, tmp_path / "nobody")
+
+
+def test_an_operator_is_told_that_age_is_the_target_though_diagnosis_is_protected():
+    assert "(target 'age';" in study_of(release="protected").purpose
+
+
 def test_the_test_and_the_terms_follow_from_the_reference():
     study = study_of(terms=[], release="protected")
     assert (study.test, study.terms) == (("diagnosis",), ("diagnosis", "spline(age)"))
@@ -224,6 +239,9 @@ def test_the_test_and_the_terms_follow_from_the_reference():
         ({"methods": ["combat"]}, "not for the analysis"),
         ({"visit": "all"}, "one scan a person"),
         ({"model": "mixed", "release": "protected"}, "cannot protect"),
+        ({"target": "Age"}, "spell them alike"),
+        ({"terms": [], "test": ["diagnosis:sex"]}, "without 'sex'"),
+        ({"levels": {"diagnosis": ["control"]}, "release": "protected"}, "two or more"),
     ],
 )
 def test_keys_that_do_not_go_together_are_refused(settings, message):

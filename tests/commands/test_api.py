@@ -49,6 +49,8 @@ def test_bad_settings_are_named(frame):
         run_study(frame, covariate=["sex"], **AGE)
     with pytest.raises(InputError, match="centre"):
         run_study(frame, site_column="centre", **AGE)
+    with pytest.raises(InputError, match="needs some 'terms'"):
+        run_study(frame, analysis="harmonisation", features="*", reference={"sex": "F"})
     with pytest.raises(InputError, match="for arrays"):
         run_study(frame.to_numpy(), **AGE)
 
@@ -73,3 +75,15 @@ def test_a_saved_model_of_any_analysis_applies_to_a_frame(frame, tmp_path, setti
     pd.testing.assert_frame_equal(found, done.predict(own))
     in_study = done.tables[table].set_index("subject")[column]
     assert found.set_index("subject")[column].corr(in_study) > 0.9
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_norms_frames_are_all_there_under_their_own_names_and_draw_no_page(frame, monkeypatch):
+    frame = frame.rename(columns={"region000_thickness": "=a_thickness"})
+    settings = {"terms": "age", "reference": {"sex": "F"}}
+    done = run_study(frame, analysis="normative", features="*_thickness", **settings)
+    assert "centile_50" in done.tables["centiles"]
+    assert "=a_thickness" in done.tables["sites/centiles"]
+    monkeypatch.delattr("multibrain_client.analyses.normative.person_page")
+    assert len(done.predict(frame[frame.site == "site01"])) == 60

@@ -29,6 +29,7 @@ That would bias the term's own effect. A reference only moves a norm or standard
 site then calibrates on its own people, and so has no such limit.
 """
 
+NO_REFERENCE = "Nobody is at the levels of 'reference' in the study; check their spelling."
 TOO_FEW = "too few people have it, in all or at some level of a term"
 
 
@@ -85,9 +86,7 @@ def _needed(design: Design, policy: Policy) -> int:
 def _check_counts(design: Design, counts: CellCounts, policy: Policy) -> None:
     people, *cells = counts.by_scans.sum(axis=0)
     if not people:
-        raise InputError(
-            "Nobody is at the levels of 'reference' in the study; check their spelling."
-        )
+        raise InputError(NO_REFERENCE)
     if people < _needed(design, policy):
         raise InputError(
             f"A model of {len(design.names)} columns needs {_needed(design, policy)} people to be "

@@ -8,6 +8,7 @@ from multibrain_client.analyses.harmonisation.writing import write_features, wri
 from multibrain_client.data.columns import check_units
 from multibrain_client.data.observations import of_any_diagnosis
 from multibrain_client.data.records import Records
+from multibrain_client.prediction.exports import HARMONISED
 from multibrain_client.prediction.outputs import write_notes
 from multibrain_client.prediction.places import export_destination
 from multibrain_client.preparation.scaled import ScaledState
@@ -41,6 +42,11 @@ def export_folder(model: Path, folder: Path, out: Path) -> list[str]:
     check_units(records, file.study.concealed, file.space.layout)
     with export_destination(file.study, folder, out, "harmonisation").staging() as stage:
         return [*records.notes, *harmonise(file.standard, records, file.study, file.space, stage)]
+
+
+def one_table(model: Path, data: Path, out: Path) -> tuple[Path, list[str]]:
+    """The harmonised features."""
+    return out / HARMONISED, export_folder(model, data, out)
 
 
 def harmonise(

@@ -43,7 +43,9 @@ def take(step: FittedNorm, state: ScaledState, folder: Path) -> None:
     write_whole(folder / "report.html", page.encode())
 
 
-def predict_folder(model: Path, folder: Path, out: Path, save_adapted: Path | None) -> list[str]:
+def predict_folder(
+    model: Path, folder: Path, out: Path, save_adapted: Path | None, most_pages: int = MOST_PAGES
+) -> list[str]:
     """Write z scores to `out`, and beside it centiles, changes and the people's pages."""
     file = NormativeFile.load(model)
     file = file.replace(study=of_any_diagnosis(file.study))
@@ -64,19 +66,24 @@ def predict_folder(model: Path, folder: Path, out: Path, save_adapted: Path | No
         scores = SiteScores.written(scorer, ScoreFiles(table, *map(table.with_name, beside)))
         rows, pages = scores.furthest_first(), table.with_name(f"{out.stem}-pages")
         others = pd.unique(scorer.scans.target.index[rows[~scores.calibrates[rows]]])
-        for subject in others[:MOST_PAGES]:
+        for subject in others[:most_pages]:
             page = person_page(scorer, subject)
             write_whole(pages / f"{folder_name(subject)}.html", page.encode())
     said = [*records.notes, *_source(model, file, scorer), *scores.notes()]
     said.append(f"Wrote the z scores of {len(rows)} scan{'' if len(rows) == 1 else 's'} to {out}.")
-    if len(others) > MOST_PAGES:
+    if len(others) > most_pages > 0:
         said.append(
-            f"{out.with_name(pages.name)} has pages for the {MOST_PAGES} who deviate most. For "
+            f"{out.with_name(pages.name)} has pages for the {most_pages} who deviate most. For "
             "another's, predict a table of that person alone with the calibrated model."
         )
-    elif len(others):
+    elif len(others) and most_pages:
         said.append(f"{out.with_name(pages.name)} has a page for each person not calibrated on.")
     return said
+
+
+def one_table(model: Path, data: Path, out: Path) -> tuple[Path, list[str]]:
+    """The z scores, without the people's pages."""
+    return out / "z.csv", predict_folder(model, data, out / "z.csv", None, most_pages=0)
 
 
 OFFLINE = {"predict": predict_folder}

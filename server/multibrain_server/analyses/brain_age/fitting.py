@@ -76,7 +76,8 @@ def _at_reference(
     everyone: Moments, kept: list[int], study: Study, space: Space
 ) -> tuple[Moments, float]:
     """The kept columns' moments if everyone were shifted to the reference, and its share of all."""
-    if not study.reference_levels:
+    # A column that is the same for everyone has been set aside.
+    if not (study.target in study.reference_levels or space.places((*study.reference_levels,))):
         return everyone.select(kept), 1
     ((name, inside),) = study.reference_levels.items()
     if name == study.target:

@@ -19,6 +19,7 @@ from multibrain_server.analyses.association.participants import EVERYONE
 from multibrain_server.analyses.brain_age.fitting import fit_age
 from multibrain_server.analyses.brain_age.results import Accuracy, BrainAgeResults
 from multibrain_server.linear_model.hypotheses import tested
+from multibrain_server.linear_model.setup import NO_REFERENCE
 from multibrain_server.linear_model.tables import estimating_sites
 from multibrain_server.maps.components import ComponentMap, pattern_of, write_maps
 from multibrain_server.prepared import Prepared
@@ -55,6 +56,8 @@ async def run(prepared: Prepared) -> Outcome[BrainAgeResults]:
         age=space.places((study.predicted,))[0],
     )
     (errors,) = await ask([Question(statistic, plan.everyone)])
+    if not errors.people:
+        raise InputError(NO_REFERENCE)
     aggregator.tell(AnalysisStep(step=HeldOutAges(without=without, everyone=True)), sources)
     found = (await association.run(_of_the_gap(prepared), prepared)).results
     # Age has a slope on each scanner, and so none of its own.
