@@ -108,10 +108,10 @@ def test_the_controls_gaps_depend_on_neither_age_nor_site(exact):
 @slow
 @pytest.mark.parametrize("release", ["exact", "protected"])
 def test_healthy_older_patients_on_a_less_sensitive_scanner_have_no_gap(release, tmp_path):
-    tables = {name: site(name, 240).query("diagnosis == 'control'") for name in "abc"}
+    tables = {name: site(name, 480).query("diagnosis == 'control'") for name in "abc"}
     dull = tables["c"]
     dull[FEATURES] += 0.006 * (dull[["age"]].to_numpy() - 45)
-    dull["diagnosis"] = np.where(dull.age + np.resize([-8, 0, 8], 160) > 50, "patient", "control")
+    dull["diagnosis"] = np.where(dull.age + np.resize([-8, 0, 8], 320) > 50, "patient", "control")
     done = run(study_of(release=release), tables, tmp_path)
     shared = smf.ols("prediction ~ diagnosis + age + site", gaps(done, tables)).fit()
     assert shared.tvalues["diagnosis[T.patient]"] < -4
