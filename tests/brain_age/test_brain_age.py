@@ -210,11 +210,11 @@ def test_reference_people_in_one_group_alone_are_refused(tmp_path):
 def test_a_reference_that_holds_everyone_is_none_and_one_of_nobody_is_refused(tmp_path):
     settings = {"terms": ["age", "sex"], "test": ["sex"], "levels": {}}
     controls = {name: table.assign(diagnosis="control") for name, table in TABLES.items()}
-    found = run(study_of(**settings), controls, tmp_path / "all").results
-    plain = run(study_of(**settings, reference=None), controls, tmp_path / "none").results
+    found = run(study_of(**settings), controls, tmp_path).results
+    plain = run(study_of(**settings, reference=None), controls, tmp_path).results
     assert found.accuracy.mae == pytest.approx(plain.accuracy.mae)
     with pytest.raises(InputError, match="Nobody is at the levels"):
-        run(study_of(**settings, reference={"diagnosis": "well"}), controls, tmp_path / "nobody")
+        run(study_of(**settings, reference={"diagnosis": "well"}), controls, tmp_path)
 
 
 def test_an_operator_is_told_that_age_is_the_target_though_diagnosis_is_protected():
