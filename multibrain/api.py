@@ -85,10 +85,12 @@ def _read(data: object, study: Study, site_column: str) -> list[Records]:
     if isinstance(data, str | Path):
         return read_sites(Path(data), study, site_column if Path(data).is_file() else None)
     if isinstance(data, pd.DataFrame):
+        if site_column in data.index.names and site_column not in data:
+            data = data.reset_index(site_column)
         if site_column not in data or data[site_column].isna().any():
             raise InputError(f"Every row needs a site in column {site_column!r}; set site_column.")
         data = {site: rows.drop(columns=site_column) for site, rows in data.groupby(site_column)}
-    if not isinstance(data, Mapping):
+    if not (isinstance(data, Mapping) and all(isinstance(v, pd.DataFrame) for v in data.values())):
         raise InputError(
             "The data must be a data frame, a dictionary of one for each site, or a path; "
             "for arrays, use multibrain.estimators."

@@ -17,6 +17,10 @@ from multibrain_core.methods.model_file import ModelFile, StoredModel
 from multibrain_core.study.schema import Study
 
 NEW_SITE = "new site"
+SEVERAL_SITES = (
+    "These rows are of several sites, and were adapted to as one. Predict each site's by "
+    "themselves, or call the column 'scanner'."
+)
 QUOTED = r"^'(?=[-=+@])"
 
 
@@ -41,13 +45,13 @@ def load_model(path: str | Path) -> StoredModel:
     return StoredModel.load(Path(path))
 
 
-def predict(model: StoredModel, frame: pd.DataFrame) -> pd.DataFrame:
+def predict(model: StoredModel | str | Path, frame: pd.DataFrame) -> pd.DataFrame:
     """Adapt a model to one site's table, and apply it to the site's people.
 
     Parameters
     ----------
-    model : StoredModel
-        From `load_model`, or from a finished study's `models`.
+    model : StoredModel, str or pathlib.Path
+        From `load_model` or a finished study's `models`, or the path of its file.
     frame : pandas.DataFrame
         The table, with subject IDs and the columns that the model uses.
 
@@ -62,12 +66,15 @@ def predict(model: StoredModel, frame: pd.DataFrame) -> pd.DataFrame:
     InputError
         If the table cannot be used, or the model is one of images.
     """
+    model = model if isinstance(model, StoredModel) else load_model(model)
     if model.study.has_images:
         raise InputError(
             "Images are read from a site's folder; use the command `multibrain predict`."
         )
     if isinstance(model, ModelFile):
         records = read_frame(frame, model.study, NEW_SITE, everyone=True)
+        if not records.scanners and "site" in frame and frame["site"].nunique() > 1:
+            warnings.warn(SEVERAL_SITES, stacklevel=2)
         rows = PredictionRows.marked(predict_records(model, records))
         header, lines = tabulate([rows], model.study.classes)
         return pd.DataFrame(lines, columns=header)

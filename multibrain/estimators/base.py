@@ -172,8 +172,15 @@ class MultiSiteEstimator(BaseEstimator):  # type: ignore[misc]
             features, others = np.vsplit(weights, [space.components])
             weights = np.vstack([space.basis @ features, others])
         weights = weights / space.scale[:, None]
+        intercept = fitted.model.intercept - space.centre @ weights
+        # A confound of two values, such as 1 and 2, entered as an indicator of the second.
+        coded = (each.levels for each in space.layout.covariates if each.levels)
+        for place, levels in zip(space.layout.indicators(), coded, strict=True):
+            first, second = map(float, levels)
+            weights[place] /= second - first
+            intercept -= first * weights[place]
         named = pd.DataFrame(weights, space.layout.columns).reindex(self._columns, fill_value=0)
-        return named.to_numpy(), fitted.model.intercept - space.centre @ weights
+        return named.to_numpy(), intercept
 
     def _as_scikit_learn(self, scores: Array) -> Array:
         """An array with a last axis of scores, in the shape that scikit-learn gives it."""

@@ -42,7 +42,8 @@ class MultiSiteRegressor(RegressorMixin, MultiSiteEstimator):  # type: ignore[mi
     Attributes
     ----------
     model_ : ModelFile
-        The fitted model. `save(path)` writes it for `multibrain predict`.
+        The fitted model, which knows the columns of X by position. For one that a site can apply
+        to its own files, use `run_study`.
     coef_, intercept_ : ndarray
         For a linear method such as "pooled", as in scikit-learn's linear models.
     results_ : PredictionResults
@@ -133,7 +134,8 @@ class MultiSiteClassifier(ClassifierMixin, MultiSiteEstimator):  # type: ignore[
     classes_ : ndarray of shape (n_classes,)
         The classes seen in `fit`, sorted.
     model_ : ModelFile
-        The fitted model. `save(path)` writes it for `multibrain predict`.
+        The fitted model, which knows the columns of X by position. For one that a site can apply
+        to its own files, use `run_study`.
     coef_, intercept_ : ndarray
         For a linear method such as "pooled", as in scikit-learn's linear models.
     results_ : PredictionResults

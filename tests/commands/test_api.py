@@ -53,6 +53,17 @@ def test_bad_settings_are_named(frame):
         run_study(frame, analysis="harmonisation", features="*", reference={"sex": "F"})
     with pytest.raises(InputError, match="for arrays"):
         run_study(frame.to_numpy(), **AGE)
+    with pytest.raises(InputError, match="for arrays"):
+        run_study({"north": frame.to_numpy()}, **AGE)
+
+
+@pytest.mark.slow
+def test_sites_may_be_in_the_index_and_a_frame_of_several_is_warned_of(frame, tmp_path):
+    done = run_study(frame.set_index(["site", "subject"]), **AGE | {"methods": "pooled"})
+    assert set(done.validation.site) == set(frame.site)
+    done.models["pooled"].save(tmp_path / "model.npz")
+    with pytest.warns(UserWarning, match="several sites"):
+        assert len(predict(tmp_path / "model.npz", frame)) == len(frame)
 
 
 @pytest.mark.slow

@@ -145,13 +145,15 @@ def test_folds_of_several_sites_score_as_predictions_by_site_do():
 def test_coefficients_give_the_predictions_in_the_units_of_x(regions):
     tables = generate([70, 60, 80], regions=regions).tables
     frame = pd.concat(table.assign(site=site) for site, table in tables.items())
-    x = frame.filter(regex="_thickness|age").assign(constant=1.0)
-    model = MultiSiteClassifier("pooled", confounds=["age"]).fit(x, frame.diagnosis, frame.site)
+    x = frame.filter(regex="_thickness|age").assign(sex=1 + frame.sex.eq("F"), constant=1.0)
+    model = MultiSiteClassifier("pooled", confounds=["age", "sex"]).fit(
+        x, frame.diagnosis, frame.site
+    )
     logits = x.to_numpy() @ model.coef_.T + model.intercept_
     np.testing.assert_allclose(expit(logits[:, 0]), model.predict_proba(x)[:, 1])
     assert model.coef_[0, -1] == 0
 
-    x = x.drop(columns="age")
+    x = x.drop(columns=["age", "sex"])
     model = MultiSiteRegressor("pooled").fit(x, frame.age, frame.site)
     np.testing.assert_allclose(x @ model.coef_ + model.intercept_, model.predict(x))
     assert not hasattr(MultiSiteRegressor().fit(x, frame.age, frame.site), "coef_")
