@@ -2,12 +2,13 @@
 
 import sys
 from io import TextIOWrapper
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
 from multibrain.commands import coordinator, daemon, fetch, predict, simulate, site
+from multibrain_core import __version__
 from multibrain_core.errors import OUT_OF_MEMORY, InputError, MultibrainError
 from multibrain_core.system.processes import collect_rarely
 
@@ -41,6 +42,22 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"MULTIBRAIN {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version, and end.")
+    ] = False,
+) -> None: ...
+
+
 app.command()(simulate.demo)
 app.command()(fetch.fetch)
 app.command()(simulate.simulate)

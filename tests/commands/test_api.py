@@ -58,6 +58,7 @@ def test_bad_settings_are_named(frame):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*range")
 def test_sites_may_be_in_the_index_and_a_frame_of_several_is_warned_of(frame, tmp_path):
     done = run_study(frame.set_index(["site", "subject"]), **AGE | {"methods": "pooled"})
     assert set(done.validation.site) == set(frame.site)

@@ -12,6 +12,7 @@ import pytest
 from helpers import multibrain
 from sklearn.metrics import roc_auc_score
 
+from multibrain import __version__
 from multibrain_simulations.cohort import Cohort, generate
 from multibrain_simulations.consortium import consortium
 
@@ -260,3 +261,7 @@ def test_predict_refuses_a_nearly_empty_table_and_needs_no_column_that_was_set_a
     blank = {f"region00{region}_thickness": np.nan for region in range(4)}
     edit("data/site00/subjects.csv", lambda table: table.assign(**blank))
     assert "4 of the study's 5 features" in multibrain(*predict, status=2)
+
+
+def test_the_version_is_shown():
+    assert __version__ in multibrain("--version").output
