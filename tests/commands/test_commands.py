@@ -264,4 +264,4 @@ def test_predict_refuses_a_nearly_empty_table_and_needs_no_column_that_was_set_a
 
 
 def test_the_version_is_shown():
-    assert __version__ in multibrain("--version").output
+    assert __version__ in multibrain("--version")
