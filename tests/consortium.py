@@ -42,9 +42,10 @@ class Consortium:
             FlowerLink(grid, sites=dict(zip(grid.get_node_ids(), self.tables, strict=True))), study
         )
 
-    def accept(self):
+    def accept(self, only=None):
         """Every operator who is asked accepts. Returns what each was shown."""
         asked = {site.name: Ledger(site.state).awaiting() for site in self.sites}
+        asked = {name: each for name, each in asked.items() if only is None or name in only}
         for name in filter(asked.get, asked):
             self.ledger(name).accept(asked[name])
         return {name: exposures for name, exposures in asked.items() if exposures}

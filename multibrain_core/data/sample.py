@@ -127,6 +127,8 @@ class RawSample(Subjects):
     """The columns that indicate a covariate's level."""
     scanner: Indices
     policy: Policy
+    complete: Mask
+    """Who had no gap in the features that the site has."""
     lacking: tuple[int, ...] = ()
     """Features that nobody here has, in a study of terms. They hold a public constant."""
     member: Indices

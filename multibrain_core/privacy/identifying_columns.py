@@ -5,7 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from multibrain_core.privacy.policy import Policy
-from multibrain_core.privacy.relations import simple_relations
+from multibrain_core.privacy.relations import (
+    broken_relations,
+    heaviest_first,
+    simple_relations,
+    unexplained_shares,
+)
 from multibrain_core.quantiles import low_median, median, quantile
 from multibrain_core.values import Array, Mask
 
@@ -14,6 +19,9 @@ FEWEST_TO_JUDGE = 5
 
 REDUNDANT = 1e-6
 """The share of a column's variance that is left if it is a sum of others, but for rounding."""
+
+NEAR = 10
+"""In a group's sum of squares, a bad cell of six standard deviations is four times this."""
 
 MANY = 200
 """With more features than this, what is one person's own can stand out from all the others'."""
@@ -81,16 +89,28 @@ def influence(rows: Array) -> Array:
 
 
 def is_redundant(rows: Array, spare_people: int) -> Mask:
-    """Whether a column is a combination of earlier ones, for everyone or for all but one.
+    """Whether a column is a combination of others, for everyone or for all but a few.
 
     One filled or mistyped cell breaks the relation for one person, and the combination's
     cross-products are then that person's row.
     """
-    return np.isin(np.arange(rows.shape[1]), list(map(max, relations(rows, spare_people))))
+    kept = np.arange(width := rows.shape[1])
+    while found := [first for first, *_ in relations(rows, spare_people)]:
+        rows, kept = np.delete(rows, found, axis=1), np.delete(kept, found)
+    return ~np.isin(np.arange(width), kept)
+
+
+def has_near_relation(rows: Array, group_people: int) -> bool:
+    """Whether one bad cell could outweigh what the others leave of a column in a whole group.
+
+    A mean thickness beside its regions is such a column. Only a large site can tell.
+    """
+    rows = rows[:, count_varying(rows) > len(rows) / 2]
+    return rows.shape[1] > 1 and bool(np.any(unexplained_shares(rows) * group_people < NEAR))
 
 
 def relations(rows: Array, spare_people: int) -> Iterator[list[int]]:
-    """Each such column, with those that may make it. Few people show only simple relations."""
+    """Each such column, then those that may make it. Few people show only simple relations."""
     people, columns = rows.shape
     if people <= columns + spare_people:
         yield from simple_relations(rows)
@@ -101,10 +121,12 @@ def relations(rows: Array, spare_people: int) -> Iterator[list[int]]:
         values = rows[:, column] - rows[:, column].mean()
         residual = values - basis[: len(kept)] @ values @ basis[: len(kept)]
         left = residual @ residual
-        on_one = np.any(residual**2 > 0.99 * left * (1 - leverage))
-        if on_one or left < REDUNDANT * (values @ values):
-            yield [column, *kept]
+        on_one = residual**2 > 0.99 * left * (1 - leverage)
+        if on_one.any() or left < REDUNDANT * (values @ values):
+            yield heaviest_first([column, *kept], rows[~on_one])
         else:
             basis[len(kept)] = residual / np.sqrt(left)
             leverage += basis[len(kept)] ** 2
             kept.append(column)
+    for place, obeying in broken_relations(rows[:, kept], basis[: len(kept)]).items():
+        yield heaviest_first([kept[place], *kept[:place]], rows[obeying])

@@ -22,8 +22,7 @@ VECTORS_PER_PERSON = 0.5
 LASTING_VECTORS = 0.8
 """The same over all studies, until a site's operator renews it.
 
-A study must fit in with its whole cap. That admits two default studies, of about 0.25 each, and
-not the third, with which a row was first recovered from three sites of ABIDE.
+A default study draws about 0.2. One that runs out goes on without the methods that need more.
 """
 
 VECTORS_PER_TARGET_PERSON = 0.5

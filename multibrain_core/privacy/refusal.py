@@ -18,6 +18,7 @@ class Refusal(StrEnum):
     OUTSIDE = "the request is no part of this study"
     COUNT = "the answer would rest on too few people"
     RANK = "the answer would hold too many dimensions or vectors for its people"
+    GRADIENTS = "its lasting allowance of gradients is spent; `multibrain site accept` renews it"
     UNDECLARED = "the answer would be more than its statistic declares"
     OVERFLOW = "the answer was not finite, or too large to mask"
     STORAGE = "it could not write a file, for a full or read-only disk; the site's log names it"
@@ -37,6 +38,7 @@ class Concern(StrEnum):
     DIMENSIONS = "its group's matrices would hold too many dimensions"
     GRADIENTS = "its lasting allowance of gradients could be passed"
     FORGOTTEN = "its ledger has lost the record of what it released"
+    RENAMED = "it is new, and as large as an absent site that it may have been"
 
 
 class RefusedError(Exception):

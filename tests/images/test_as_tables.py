@@ -7,6 +7,7 @@ import pytest
 from helpers import CLASSES, multibrain, run
 from imaging import SMALL, Imaged, image_study, run_folders, volume
 
+from benchmarks.privacy.formulas import unrounded
 from multibrain_core.images.basis_file import read_basis
 from multibrain_core.privacy.policy import OPEN
 from multibrain_core.study.schema import DEFAULT_METHODS
@@ -20,7 +21,9 @@ CLINICAL = {"target": "diagnosis", "classes": CLASSES, "adjust_for": "age", "cov
 
 def both(cohort, tmp_path, policy=None, **settings):
     images = run_folders(image_study(**settings), cohort.write(tmp_path / "data"), policy)
-    return images, run(image_study(features="v*", **settings), cohort.tables(), tmp_path, policy)
+    with unrounded():  # Only a table can hold a derived feature.
+        tables = run(image_study(features="v*", **settings), cohort.tables(), tmp_path, policy)
+    return images, tables
 
 
 def assert_same_predictions(images, tables, methods, name="validation", within=1e-4):

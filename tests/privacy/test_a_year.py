@@ -18,15 +18,15 @@ def test_each_step_takes_a_dry_run_a_run_and_one_decision_at_most(data, tmp_path
     tables["NYU"] = everyone["NYU"].sample(len(everyone["NYU"]) - 44, random_state=0)
     consortium = Consortium(tmp_path, tables)
 
-    def step(study):
+    def step(study, left_out=()):
         forecast = consortium.dry_run(study)
-        asked = set(consortium.accept())
-        assert asked == {*forecast.refusals, *forecast.waiting}
+        asked = {*forecast.refusals, *forecast.waiting}
+        assert set(consortium.accept(asked)) == asked
         results = consortium.run(study)
-        assert not any(method.failure for method in results.methods.values())
+        assert {name for name, each in results.methods.items() if each.failure} <= {*left_out}
         return asked, results
 
-    age = age_study(methods="pooled", release="protected")
+    age = age_study(release="protected")
     asked, first = step(age)
     assert not asked
     assert not step(age.replace(target="diagnosis", classes=("control", "autism")))[0]
@@ -45,7 +45,8 @@ def test_each_step_takes_a_dry_run_a_run_and_one_decision_at_most(data, tmp_path
     assert (asked, results.sites["USM"].role) == ({"USM"}, "source")
     assert results.components == first.components
 
+    # A fourth set of people spends the last of the gradients. That asks nobody.
     del tables["KKI"]
-    asked, results = step(age)
+    asked, results = step(age, left_out=["selector"])
     assert len(asked) == 1
     assert all(site.role == "source" for site in results.sites.values())

@@ -115,7 +115,9 @@ def test_sites_refuse_groups_that_ignore_it(tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_sites_do_not_count_its_people_for_the_basis(tmp_path):
     tables = generate(SIZES, regions=200).tables
-    sketch = Sketch(features=200, limit=1e5, size=sum(SIZES.values()) // PEOPLE_PER_DIMENSION)
+    sketch = Sketch(
+        features=200, step=9, limit=1e5, size=sum(SIZES.values()) // PEOPLE_PER_DIMENSION
+    )
     for named, answer in {None: None, "lead": Refusal.RANK}.items():
         study = age_study(coordinator=named)
         ready = prepare(study, tables, tmp_path / str(named), reduced=False)

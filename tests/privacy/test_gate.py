@@ -164,12 +164,12 @@ def test_a_matrix_of_too_many_dimensions_is_refused(tmp_path):
     prepared = prepare(age_study(), tables, tmp_path, reduced=False)
     prepared.aggregator.tell(Scaled(space=prepared.space))
     assert prepared.answers(SecondMoments(), Roster(groups=(0,))) == {Refusal.RANK}
-    assert prepared.answers(FeatureProducts(features=30, limit=1e5), Roster(groups=(0, 1))) == {
-        Refusal.COUNT
-    }
-    assert prepared.answers(Sketch(features=30, limit=1e5, size=10**9)) == {Refusal.RANK}
-    assert prepared.answers(Sketch(features=30, limit=1e5, size=40)) == {None}
-    assert prepared.answers(Sketch(features=30, limit=1e5, size=1)) == {Refusal.RANK}
+    assert prepared.answers(
+        FeatureProducts(features=30, limit=1e5, step=9), Roster(groups=(0, 1))
+    ) == {Refusal.COUNT}
+    assert prepared.answers(Sketch(features=30, limit=1e5, step=9, size=10**9)) == {Refusal.RANK}
+    assert prepared.answers(Sketch(features=30, limit=1e5, step=9, size=40)) == {None}
+    assert prepared.answers(Sketch(features=30, limit=1e5, step=9, size=1)) == {Refusal.RANK}
 
 
 @pytest.mark.slow

@@ -6,10 +6,12 @@ import pytest
 from consortium import AGE, Consortium
 from helpers import age_study, diagnosis_study, multibrain
 
+from benchmarks.privacy.recovery import Group
 from multibrain_client.answering.site import Site
 from multibrain_client.disclosure.history import auditor
 from multibrain_client.disclosure.history.entries import Closed, Opened, Released
 from multibrain_client.disclosure.history.exposure import DiffersError
+from multibrain_client.disclosure.history.ledger import History
 from multibrain_client.reading import read_site
 from multibrain_client.reading.frozen import data_folder, freeze
 from multibrain_core.errors import MultibrainError
@@ -191,16 +193,50 @@ def test_regrouping_asks_the_sites_that_it_would_expose(federation):
 
 @pytest.mark.slow
 def test_gradients_are_counted_across_studies_but_not_for_a_repeat(federation, monkeypatch):
-    monkeypatch.setattr(auditor, "LASTING_VECTORS", 0.51)
-    study, later = (age_study(methods="combat", seed=seed) for seed in (0, 1))
-    federation.run(study)
-    federation.run(study)
-    federation.run(AGE.replace(seed=1))
-    assert federation.dry_run(later).refusals.keys() == federation.tables.keys()
-    federation.accept()
-    federation.run(later)
+    def drawn():
+        return sum(each.vectors for each in History(federation.ledger("site00")).drawn.values())
+
+    study, later = (age_study(methods=["selector"], seed=seed) for seed in (0, 1))
+    first = federation.run(study)
+    monkeypatch.setattr(auditor, "LASTING_VECTORS", allowance := 1.5 * drawn())
+    assert federation.dry_run(later).refusals == {}
+    methods = federation.run(later).methods
+    assert "lasting allowance of gradients is spent" in methods["selector"].failure
+    assert not methods["mean"].failure
+    assert drawn() <= allowance
+    assert federation.run(study).methods == first.methods
+
+    assert federation.accept().keys() == federation.tables.keys()
+    assert not federation.run(later).methods["selector"].failure
+    federation.run(later.replace(seed=2))
+    assert federation.run(later.replace(seed=3)).methods["selector"].failure
+
+
+@pytest.mark.slow
+def test_a_protected_selectors_gradients_are_counted(federation):
+    federation.run(DIAGNOSIS.replace(release="protected"))
+    assert not History(federation.ledger("site00")).drawn
+    federation.run(DIAGNOSIS.replace(release="protected", methods=("selector",)))
+    assert History(federation.ledger("site00")).drawn
+
+
+@pytest.mark.slow
+def test_an_analysis_that_needs_its_gradients_asks_for_them_first(federation, monkeypatch):
+    federation.run(age_study(methods="combat"))
+    monkeypatch.setattr(auditor, "LASTING_VECTORS", 0.5)
+    study = age_study(analysis="brain-age", terms=["sex"], reference={"diagnosis": "control"})
     with pytest.raises(DiffersError, match="lasting allowance"):
-        federation.run(later.replace(seed=2))
+        federation.run(study)
+
+
+def test_gradients_far_past_the_lasting_allowance_give_rows():
+    rng = np.random.default_rng(0)
+    group = Group(rng.standard_normal((30, 10)), np.arange(30.0) % 2, dimensions=10)
+    allowed, beyond = (
+        np.sum(group.from_gradients(round(30 * vectors), True, 60).found.predictors > 0.98)
+        for vectors in (auditor.LASTING_VECTORS, 8)
+    )
+    assert (allowed, beyond > 0) == (0, True)
 
 
 def test_a_sites_few_women_are_no_finding_but_a_broken_identity_among_them_is():

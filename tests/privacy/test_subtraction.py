@@ -9,15 +9,17 @@ from consortium import AGE, Consortium, features_of, raw_products
 from helpers import age_study
 from scipy.linalg import null_space
 
+from benchmarks.privacy.formulas import bad_cell_cosine, unrounded
 from benchmarks.recording import record
 from multibrain_client.disclosure.history.auditor import Auditor
 from multibrain_client.disclosure.history.exposure import DiffersError
 from multibrain_client.reading import frozen
+from multibrain_core.errors import FitError
 from multibrain_core.privacy import identifying_columns
 from multibrain_core.statistics.preparation.basis import FeatureProducts
 from multibrain_core.statistics.preparation.screening import ColumnSums
 from multibrain_core.statistics.sums.moments import SecondMoments
-from multibrain_server.planning import standardise
+from multibrain_server.planning import reduction, standardise
 from multibrain_server.service.state.home import CoordinatorFolder
 from multibrain_simulations.cohort import generate
 from multibrain_simulations.simulation import read_sites, simulated_site
@@ -168,7 +170,8 @@ def test_a_dense_score_with_one_bad_cell(regions, matrix, column, error, tmp_pat
     assert not any(each.total.values[regions] for each in guarded.of(ColumnSums))
 
     monkeypatch.setattr(standardise, "_combinations", no_combinations)
-    recording = Consortium(tmp_path, tables).record()
+    with unrounded():
+        recording = Consortium(tmp_path, tables).record()
     space = recording.space
     if matrix is SecondMoments:
         row = formula @ raw_products(recording)[: regions + 1]
@@ -192,7 +195,109 @@ def test_a_bad_cell_in_each_site_group_and_two_scores_that_share_it(tmp_path):
     assert set(Consortium(tmp_path, tables).run().set_aside) == {"score_thickness", "sum_thickness"}
 
 
-@pytest.mark.parametrize(("people", "judged"), [(24, True), (25, False)])
+@pytest.mark.slow
+def test_a_dense_score_among_features_nearly_as_many_as_people(tmp_path, monkeypatch):
+    """Its products with the terms, less those of its parts, are one person's age."""
+    tables, formula = with_a_score(30, sites=2)
+    tables["site00"].loc[PERSON, "score_thickness"] += 0.5
+    assert list(Consortium(tmp_path / "guarded", tables).run().set_aside) == ["score_thickness"]
+
+    monkeypatch.setattr(standardise, "_combinations", no_combinations)
+    effects = Consortium(tmp_path, tables).run().effects
+    ages = np.concatenate([table.age - table.age.mean() for table in tables.values()])
+    found = formula @ [effect.estimate for effect in effects] * (ages @ ages) / 0.5
+    assert found == pytest.approx(ages[PERSON], abs=0.01)
+
+
+@pytest.mark.slow
+def test_a_dense_score_among_more_features_than_people():
+    tables = generate([30] * 3, regions=80).tables
+    assert bad_cell_cosine(AGE, tables, error=3, seed=0) < 0.75
+    with unrounded():
+        assert bad_cell_cosine(AGE, tables, error=3, seed=0) > 0.999
+
+
+@pytest.mark.slow
+def test_a_site_refuses_a_basis_from_exact_features(tmp_path, monkeypatch):
+    monkeypatch.setattr(reduction, "rounding_step", lambda *_: 0)
+    with pytest.raises(FitError, match="refused sketch"):
+        Consortium(tmp_path, generate([30] * 3, regions=80).tables).run()
+
+
+@pytest.mark.slow
+def test_bad_cells_that_hide_a_score_from_every_large_site(tmp_path, monkeypatch):
+    tables, formula = with_a_score(14)
+    large = generate([70, 70], regions=14, seed=1).tables
+    for number, table in enumerate(large.values()):
+        table["score_thickness"] = table.filter(like="region") @ -formula[:-1]
+        table.loc[: 2 + 6 * number, "score_thickness"] += 0.4
+        tables[f"large{number}"] = table
+    tables["site00"].loc[PERSON, "score_thickness"] += 0.4
+    for site in list(tables)[:6]:
+        tables[site] = tables[site].head(12)
+    monkeypatch.setattr(standardise, "_combinations", no_combinations)
+    assert list(Consortium(tmp_path / "guarded", tables).run().set_aside) == ["score_thickness"]
+
+    monkeypatch.setattr(identifying_columns, "broken_relations", lambda *_: {})
+    recording = Consortium(tmp_path, tables).record()
+    own = [e for e in recording.of(SecondMoments) if any(p.site == "site00" for p in e.parts)]
+    row = formula @ raw_products(recording, own)[:15]
+    np.testing.assert_allclose(row[:3] / row[-1], features_of(tables["site00"], PERSON)[:3], 1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("people", "noise"), [(30, 0), (70, 0), (70, 0.0005)])
+def test_a_mean_is_set_aside_and_not_the_last_of_its_parts(people, noise, tmp_path, monkeypatch):
+    """Less that part, the mean is still so near the others' that one bad cell stands out."""
+    tables, rng = generate([people] + [30] * 9, regions=30).tables, np.random.default_rng(0)
+    weights = np.append(np.ones(29), 0.1) / 29.1
+    for table in tables.values():
+        mean = table.filter(like="region") @ weights
+        table["a_thickness"] = mean + noise * rng.normal(size=len(table))
+    tables["site01"].loc[PERSON, "a_thickness"] += 0.3
+    assert list(Consortium(tmp_path / "guarded", tables).run().set_aside) == ["a_thickness"]
+
+    monkeypatch.setattr(standardise, "_combinations", no_combinations)
+    tables = {site: table.drop(columns="region029_thickness") for site, table in tables.items()}
+    products = raw_products(Consortium(tmp_path, tables).record())
+    row = products[0] - weights[:-1] @ products[1:30]
+    centre = products[-1] / products[-1, -1]
+    truth = tables["site01"].filter(like="region").loc[PERSON] - centre[1:30]
+    assert np.corrcoef((row - row[-1] * centre)[1:30], truth)[0, 1] > 0.95
+
+
+def test_the_mean_of_thousands_of_features_is_found():
+    rows = np.random.default_rng(0).normal(size=(20, 2500))
+    rows[:, 0] = rows[:, 1:].mean(axis=1).round(5)
+    assert np.flatnonzero(identifying_columns.is_redundant(rows, 10)).tolist() == [0]
+
+
+@pytest.mark.slow
+def test_two_gaps_in_every_site_group(tmp_path, monkeypatch):
+    """Neither person has the leverage to be seen, and their sum would follow."""
+    tables, formula = with_a_score(14, sites=9)
+    plan = Consortium(tmp_path / "clean", tables).record().plan
+    rows = {}
+    for site in {part.group: part.site for part in plan.parts}.values():
+        people = tables[site].score_thickness.nlargest(2).index
+        truth = tables[site].filter(like="_thickness").loc[people].to_numpy()
+        tables[site].loc[people, "score_thickness"] = np.nan
+        rows[site] = (tables[site].score_thickness.mean() - truth[:, -1]) @ truth[:, :-1]
+    assert list(Consortium(tmp_path / "guarded", tables).run().set_aside) == ["score_thickness"]
+
+    monkeypatch.setattr(standardise, "MOST_SPARED", 0)
+    recording = Consortium(tmp_path, tables).record()
+    own = [e for e in recording.of(SecondMoments) if any(p.site == site for p in e.parts)]
+    np.testing.assert_allclose(formula @ raw_products(recording, own)[:15, :14], rows[site], 1e-3)
+
+
+def test_a_few_large_values_are_no_relation():
+    rows = np.random.default_rng(0).normal(size=(60, 8))
+    rows[:4, 5] += 100
+    assert not identifying_columns.is_redundant(rows, 10).any()
+
+
+@pytest.mark.parametrize(("people", "judged"), [(40, True), (41, False)])
 @pytest.mark.slow
 def test_mixtures_are_asked_of_small_sites_only_and_keep_ordinary_features(
     people, judged, tmp_path
@@ -261,6 +366,32 @@ def test_a_site_that_has_lost_its_ledger(consortium, unguarded):
     assert list(consortium.dry_run().refusals) == ["site00"]
     after = raw_products(unguarded(consortium, AGE, "this ledger has no record"))
     np.testing.assert_allclose((before - after)[-1, :5], features_of(table, PERSON))
+
+
+@pytest.mark.slow
+def test_a_site_that_has_lost_its_ledger_and_joins_under_another_name(consortium, monkeypatch):
+    """It is a group alone, and large enough to be one again without anyone's leave."""
+    table, before = consortium.tables["site02"], raw_products(consortium.record())
+    consortium.tables["anew"] = consortium.tables.pop("site02").drop(PERSON)
+    assert list(consortium.dry_run().refusals) == ["anew"]
+    with pytest.raises(DiffersError, match="'site02', now absent, had 44 people"):
+        consortium.record()
+
+    monkeypatch.setattr(Auditor, "_forgotten", lambda *_: ())
+    after = raw_products(consortium.record())
+    np.testing.assert_allclose((before - after)[-1, :5], features_of(table, PERSON))
+
+
+@pytest.mark.slow
+def test_a_newcomer_is_asked_once_and_only_if_it_is_like_an_absent_site(consortium):
+    consortium.record()
+    del consortium.tables["site02"]
+    others = generate({"alike": 50, "larger": 54}, regions=5, seed=1).tables
+    consortium.tables |= others
+    assert list(consortium.dry_run().refusals) == ["alike"]
+    consortium.accept()
+    consortium.record()
+    assert consortium.dry_run(AGE.replace(seed=1)).refusals == {}
 
 
 @pytest.mark.parametrize("own_site", ["lead", None])

@@ -110,6 +110,7 @@ class Outlet:
         self.gate.check_plan(
             plan, {g: state.raw.only(placement.group == g) for g in placement.groups}
         )
+        self.gate.allowance = self.auditor.allowance(plan.arrangement(study_name(self.gate.study)))
         self._members, self._plan = placement.members.concealed, plan
         self._aggregation = SecureAggregation(self._site, self._secret.aggregation_key, plan.peers)
 
@@ -118,8 +119,7 @@ class Outlet:
         if (plan := self._plan) and isinstance(update, Planned | Closing):
             now = plan.arrangement(study_name(self.gate.study))
             if isinstance(update, Closing):
-                share = len(self._members) / plan.people(plan.everyone)
-                self.auditor.settle(now, self.gate.spending.gradient_vectors(share))
+                self.auditor.settle(now, self.gate.spending.gradient_vectors(self._site, plan))
             else:
                 self.guard.admit(plan)
                 self.auditor.check(now, plan.earlier)

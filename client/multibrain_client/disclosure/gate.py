@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from multibrain_client.disclosure.rank import ROUNDING, Spending, charge, check_result
+from multibrain_client.disclosure.rank import GRADIENTS, ROUNDING, Spending, charge, check_result
 from multibrain_core.data.confounds import Adjustment
 from multibrain_core.data.sample import MemberSample, RawSample, Subjects
 from multibrain_core.federation.plan import Plan
@@ -17,8 +17,10 @@ from multibrain_core.federation.roster import Roster, stands_apart
 from multibrain_core.privacy.identifying_columns import has_outlier
 from multibrain_core.privacy.policy import Policy
 from multibrain_core.privacy.refusal import Refusal, RefusedError, require
+from multibrain_core.privacy.relations import rounding_step
 from multibrain_core.protocol.census import Census
 from multibrain_core.statistics.base import Reach, Stage, Statistic, Total
+from multibrain_core.statistics.preparation.basis import OverFeatures
 from multibrain_core.statistics.preparation.screening import flat_columns, measured
 from multibrain_core.statistics.releases import Sizes
 from multibrain_core.study.schema import Study
@@ -31,6 +33,8 @@ class Gate:
 
     def __init__(self, site: str, study: Study, policy: Policy, spending: Spending) -> None:
         self.site, self.study, self.policy, self.spending = site, study, policy, spending
+        self.allowance = np.inf
+        """The gradient vectors a person that earlier studies have left to this one."""
         self._protected = study.protected
         self._needs = cache(lambda kind: kind.serves(study))
 
@@ -97,7 +101,15 @@ class Gate:
             require(welcome and one_each, Refusal.OUTSIDE, f"{statistic.kind} takes no such site")
         if not self.policy.open:
             self._check_count(statistic, roster, plan, self.visible(own))
-            self.spending = charge(self.spending, self.site, statistic, roster, plan, sizes)
+            if isinstance(statistic, OverFeatures):
+                sites = [part.people for part in plan.members(plan.unknown(roster))]
+                coarse = statistic.step >= rounding_step(sites, statistic.features)
+                require(coarse, Refusal.COUNT, "features that are too finely rounded for a basis")
+            spending = charge(self.spending, self.site, statistic, roster, plan, sizes)
+            if isinstance(statistic, GRADIENTS):
+                left = self.allowance - spending.gradient_vectors(self.site, plan)
+                require(left > -ROUNDING, Refusal.GRADIENTS, "the lasting allowance is spent")
+            self.spending = spending
         if statistic.stage >= Stage.FITTING and not self.spending.fitting:
             self.spending = self.spending.replace(fitting=True)
 

@@ -11,12 +11,15 @@ from multibrain_core.federation.roster import Roster
 from multibrain_core.privacy.policy import (
     EMBEDDING_PER_PERSON,
     PEOPLE_PER_DIMENSION,
-    SPARE_MIXTURES,
     VECTORS_PER_PERSON,
     VECTORS_PER_TARGET_PERSON,
 )
 from multibrain_core.privacy.refusal import Refusal, RefusedError, require
-from multibrain_core.statistics.base import Reach, Stage, Statistic
+from multibrain_core.privacy.relations import mixture_count
+from multibrain_core.statistics.base import Gradient, Reach, Stage, Statistic
+from multibrain_core.statistics.gradients.density_ratio import RatioGradient
+from multibrain_core.statistics.gradients.selector import SelectorGradient
+from multibrain_core.statistics.preparation.leverage import FeatureMixtures
 from multibrain_core.statistics.releases import (
     CellMeans,
     Counts,
@@ -36,6 +39,9 @@ from multibrain_core.values import Value
 
 ROUNDING = 1e-9
 
+GRADIENTS = Gradient, SelectorGradient, RatioGradient
+"""The exact sums whose weights are new in each study, and which the lasting allowance counts."""
+
 FEW_SCALARS = 40
 """A field may hold this many scalars of the features, or one for each column if that is more."""
 
@@ -50,9 +56,10 @@ class Spending(Value):
     fitting: bool = False
     """Whether anything has left in the predictors' space, which is fixed from then on."""
 
-    def gradient_vectors(self, share: float) -> float:
-        """For each person of a site that is this share of all, as a source and as a target site."""
+    def gradient_vectors(self, site: str, plan: Plan) -> float:
+        """For each of a site's people, as a source and as a target site."""
         spent = self.accounts.items()
+        share = sum(part.people for part in plan.parts_of(site)) / plan.people(plan.everyone)
         source = max((n for name, n in spent if name.startswith("gradient")), default=0)
         return source + share * max((n for name, n in spent if "target" in name), default=0)
 
@@ -89,7 +96,9 @@ def charge(
             case Draws(dimensions):
                 behind = people if roster == plan.everyone else plan.smallest_group
                 few = dimensions <= behind / PEOPLE_PER_DIMENSION
-                require(few, Refusal.RANK, "mixtures of more features than a matrix may have")
+                if isinstance(statistic, FeatureMixtures) and roster == plan.everyone:
+                    few |= mixture_count(dimensions) <= people * (1 - statistic.spared) + ROUNDING
+                require(few, Refusal.RANK, "more mixtures than people")
             case Vectors(count, voxels):
                 if voxels and plan.layout.geometry:
                     few = count <= people / PEOPLE_PER_DIMENSION / 2
@@ -146,7 +155,7 @@ def _most_numbers(release: Release, stage: Stage, sizes: Sizes) -> float:
         case Matrix(dimensions):
             return dimensions**2
         case Draws(dimensions):
-            return (dimensions + 1) * (dimensions + 1 + SPARE_MIXTURES)
+            return (dimensions + 1) * mixture_count(dimensions)
         case PerCell(numbers):
             return numbers * sizes.cells
         case CellMeans():

@@ -40,8 +40,10 @@ class PlannedState:
             if records.covariates[name][members.rows].isna().all():
                 remedy = "fill it in, or take it out of the study"
                 raise records.fault(name, f"no labelled subject has a value; {remedy}.")
-        columns = member_columns(members, records, plan.layout)
-        lacking = np.flatnonzero(np.isnan(columns[:, : len(plan.layout.features)]).all(axis=0))
+        columns = arrange(records, plan.layout)[members.rows]
+        gaps = np.isnan(columns[:, : len(plan.layout.features)])
+        columns = filled(columns, typical(columns, plan.layout))
+        lacking = np.flatnonzero(gaps.all(axis=0))
         if study.terms:
             columns[:, lacking] = [
                 plan.layout.sizes.get(plan.layout.features[i], 0) for i in lacking
@@ -54,6 +56,7 @@ class PlannedState:
             discrete=plan.layout.indicators(),
             scanner=members.scanner,
             policy=records.policy,
+            complete=gaps.sum(axis=1) == len(lacking),
             member=np.arange(len(members)),
             draw=cache(partial(secret.normals, members.subjects)),
             lacking=tuple(lacking.tolist()) if study.terms else (),

@@ -22,9 +22,15 @@ from multibrain_client.disclosure.history.entries import (
 from multibrain_client.disclosure.history.exposure import sentences
 from multibrain_client.review.protection import cost
 from multibrain_core.errors import listed
+from multibrain_core.privacy.refusal import Concern
 from multibrain_core.protocol.census import Census
 from multibrain_core.protocol.enrolment import study_name
 from multibrain_core.statistics.catalogue import DESCRIPTIONS
+
+OFFERS = {
+    Concern.SITES: "This site is in no site group. `multibrain site accept` lets it join one.",
+    Concern.GRADIENTS: "Few gradients are left to this site. `multibrain site accept` renews them.",
+}
 
 
 def overview(entries: list[Entry]) -> Iterator[str]:
@@ -99,8 +105,8 @@ def _event(entry: Entry) -> str:
             return f"The operator accepted this: {accepted}"
         case Accepted(exposures=exposures):
             return " ".join(["The operator accepted this:", *sentences(exposures)])
-        case Waiting():
-            return "This site is in no site group. `multibrain site accept` lets it join one."
+        case Waiting(exposures=offers):
+            return " ".join(OFFERS[Concern[offer.concern]] for offer in offers)
         case Refused(statistic=statistic, detail=detail):
             return f"Refused {statistic or 'the study'}: {detail}"
     assert isinstance(entry, Closed)

@@ -3,10 +3,11 @@
 from typing import Literal, NamedTuple
 
 import numpy as np
-from pydantic import PositiveInt
+from pydantic import NonNegativeFloat, PositiveInt
 
 from multibrain_core.data.sample import MemberSample, Reads
 from multibrain_core.privacy.identifying_columns import MANY, influence
+from multibrain_core.privacy.relations import coarsened
 from multibrain_core.statistics.base import InWords, Reach, Stage
 from multibrain_core.statistics.releases import Releases, Sizes, Vectors
 from multibrain_core.study.schema import Study
@@ -31,6 +32,8 @@ class OverFeatures(InWords[BasisVectors]):
 
     features: PositiveInt
     """The features are this many of the first columns."""
+    step: NonNegativeFloat = 0
+    """To which they are rounded, so that no formula among them cancels all but one person."""
 
     @classmethod
     def serves(cls, study: Study) -> bool:
@@ -38,7 +41,8 @@ class OverFeatures(InWords[BasisVectors]):
 
     def rows(self, sample: MemberSample) -> Array:
         x = sample.x[:, : self.features]
-        return x if self.features <= MANY or sample.policy.open else x * influence(x)[:, None]
+        rows = coarsened(x, self.step) if self.step else x
+        return rows if self.features <= MANY or sample.policy.open else rows * influence(x)[:, None]
 
 
 class FeatureProducts(OverFeatures):

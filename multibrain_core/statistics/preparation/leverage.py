@@ -10,10 +10,10 @@ coefficients in them have the variance 1 − h among those columns, which their 
 from typing import Literal, NamedTuple
 
 import numpy as np
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt
 
 from multibrain_core.data.sample import RawSample, Reads
-from multibrain_core.privacy.policy import SPARE_MIXTURES
+from multibrain_core.privacy.relations import mixture_count
 from multibrain_core.statistics.base import Reach, Stage, Statistic
 from multibrain_core.statistics.releases import Draws, Flags, Releases, Sizes
 from multibrain_core.values import Array
@@ -24,6 +24,8 @@ STEEP = 5
 At 10 the cross-products give their row with a cosine of 0.95, and this finds over nine in ten such
 features. It was chosen on ABIDE and FCON1000, where up to 1% of small site groups lose a feature.
 """
+
+MOST_SPARED = 1 / 3
 
 ROUNDING = 1e-12
 
@@ -39,6 +41,14 @@ class _OfLeverage(Statistic[ByFeature]):
     reach = Reach.GROUP
     stage = Stage.SCALING
     reads = Reads.FEATURES
+
+    spared: float = Field(default=0, ge=0, le=MOST_SPARED)
+    """The share of a site's people who may be left out."""
+
+    def coefficients(self, sample: RawSample, count: int) -> Array:
+        """Ω. People with a gap get zeros if they can be spared, so that they break no relation."""
+        spared = ~sample.complete & (np.cumsum(~sample.complete) <= self.spared * len(sample))
+        return sample.secret_normals(count) * ~spared[:, None]
 
 
 class FeatureMixtures(_OfLeverage):
@@ -58,7 +68,7 @@ class FeatureMixtures(_OfLeverage):
 
     def compute(self, sample: RawSample) -> ByFeature:
         x = np.column_stack([np.ones(len(sample)), sample.x[:, : self.unit.size] / self.unit])
-        return ByFeature(x.T @ sample.secret_normals(x.shape[1] + SPARE_MIXTURES))
+        return ByFeature(x.T @ self.coefficients(sample, mixture_count(self.unit.size)))
 
 
 class IsolatingFeatures(_OfLeverage):
@@ -74,7 +84,7 @@ class IsolatingFeatures(_OfLeverage):
         return {"values": Flags(self.features)}
 
     def compute(self, sample: RawSample) -> ByFeature:
-        squares = (sample.secret_normals(len(self.rotation)) @ self.rotation[:, 1:]) ** 2
+        squares = (self.coefficients(sample, len(self.rotation)) @ self.rotation[:, 1:]) ** 2
         left = np.cumsum(squares[:, ::-1], axis=1)[:, ::-1] + ROUNDING
         steps = left[:, : self.features] / left[:, 1 : self.features + 1]
         return ByFeature(np.any(steps > STEEP, axis=0).astype(float))

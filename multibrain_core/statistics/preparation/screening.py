@@ -10,10 +10,12 @@ from multibrain_core.data.sample import RawSample
 from multibrain_core.privacy.identifying_columns import (
     count_apart,
     count_varying,
+    has_near_relation,
     has_outlier,
     is_flat,
     is_redundant,
 )
+from multibrain_core.privacy.relations import sees_any_relation
 from multibrain_core.statistics.base import (
     ALL_COLUMNS,
     Reach,
@@ -69,6 +71,8 @@ class Screen(NamedTuple):
     """Sites at which one value dwarfs the others."""
     redundant: Array
     """For each feature, sites at which it is a combination of others."""
+    near_relations: float
+    """Large sites at which one of the other features is nearly such a combination."""
     not_positive: float
     """Sites with a numeric target at or below zero."""
 
@@ -100,6 +104,7 @@ class Screening(Statistic[Screen]):
             "flat": Flags(columns),
             "outlying": Flags(columns),
             "redundant": Flags(self.features),
+            "near_relations": Flags(),
             "not_positive": Flags(),
         }
 
@@ -116,8 +121,11 @@ class Screening(Statistic[Screen]):
         among_reference = np.zeros(both.shape[1])
         for own in filter(np.any, (scanner & in_reference for scanner in scanners)):
             among_reference += count_varying(both[own])
-        redundant = is_redundant(rows[:, : self.features], policy.min_subjects)
-        guarded = not policy.open
+        features, guarded = rows[:, : self.features], not policy.open
+        redundant = is_redundant(features, policy.min_subjects)
+        near = sees_any_relation(*features.shape) and has_near_relation(
+            features[:, ~redundant], self.group_people
+        )
         return Screen(
             classes=classes.sum(axis=0),
             levels=levels.sum(axis=0),
@@ -127,6 +135,7 @@ class Screening(Statistic[Screen]):
             flat=flat_columns(sample, rows).astype(float),
             outlying=(guarded & has_outlier(rows, self.group_people)).astype(float),
             redundant=(guarded & redundant).astype(float),
+            near_relations=float(guarded and near),
             not_positive=float(sample.target.numeric and np.any(sample.y <= 0)),
         )
 

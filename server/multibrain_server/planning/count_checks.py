@@ -30,6 +30,8 @@ class Settled:
     with_log: bool
     set_aside: dict[str, str]
     """Columns that are not used, and why."""
+    near_relations: bool
+    """Whether a large site found a feature that is nearly a combination of others."""
 
 
 def screened(study: Study, draft: Plan, screens: list[Screen], policy: Policy) -> Settled:
@@ -67,7 +69,7 @@ def screened(study: Study, draft: Plan, screens: list[Screen], policy: Policy) -
     )
     numeric = bool(study.target) and not study.classes
     with_log = numeric and not (np.any(screen.not_positive) or screen.outlying[:, -1].any())
-    return Settled(plan, policy, with_log, reasons)
+    return Settled(plan, policy, with_log, reasons, bool(np.any(screen.near_relations)))
 
 
 def check_confounds(study: Study, reasons: dict[str, str]) -> None:

@@ -1,9 +1,10 @@
 """Rule 2: reduce features that outnumber what the smallest group can stand behind.
 
 The basis comes from totals over everyone, and no label enters it. If a third of the people are as
-many as the features, it is the exact principal components. Otherwise half of the allowed vectors
+many as the features, it is the principal components. Otherwise half of the allowed vectors
 sketch the features' range, the other half apply the covariance to that sketch, and the basis is
-the leading eigenvectors of the Nyström approximation that the two give.
+the leading eigenvectors of the Nyström approximation that the two give. Unless a site is large
+enough to have found every relation among the features, these totals are of rounded ones.
 """
 
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from multibrain_core.data.feature_space import Space, least_penalty, total_varia
 from multibrain_core.federation.plan import Plan
 from multibrain_core.federation.rounds import Question, ask
 from multibrain_core.privacy.policy import PEOPLE_PER_DIMENSION, VECTORS_PER_PERSON, Policy
+from multibrain_core.privacy.relations import rounding_step
 from multibrain_core.protocol.messages import Scaled
 from multibrain_core.statistics.preparation.basis import (
     FeatureProducts,
@@ -46,6 +48,8 @@ class DimensionBudget(NamedTuple):
     vectors: int
     """The most that a basis may be made from."""
     sketch: int
+    step: float
+    """To which the features of a table are rounded for it."""
 
 
 def make_room(space: Space, plan: Plan, policy: Policy) -> Space:
@@ -67,24 +71,25 @@ def budget_dimensions(
     study: Study, space: Space, plan: Plan, policy: Policy, reserved_vectors: int
 ) -> DimensionBudget:
     """What rule 2 leaves for a basis, beside the vectors that the analysis will ask for."""
-    people, vectors = plan.people(plan.everyone), 4 * MOST_DIMENSIONS
+    people, vectors, step = plan.people(plan.everyone), 4 * MOST_DIMENSIONS, 0.0
     if not policy.open:
-        unknown = plan.people(plan.unknown(plan.everyone))
-        vectors = min(vectors, unknown // PEOPLE_PER_DIMENSION - reserved_vectors)
+        unknown = [part.people for part in plan.members(plan.unknown(plan.everyone))]
+        step = rounding_step(unknown, len(space.layout.features))
+        vectors = min(vectors, sum(unknown) // PEOPLE_PER_DIMENSION - reserved_vectors)
         if study.voxelwise:
             vectors = min(vectors, int(plan.behind_mixtures * VECTORS_PER_PERSON))
     components, sketch = _spare_dimensions(space, plan, policy), min(vectors // 2, people)
     components = min(components, study.components or components)
     if study.components or space.layout.width > LARGE:
         sketch = min(sketch, max(int(OVERSAMPLING * components), components + 5))
-    return DimensionBudget(components, vectors, sketch)
+    return DimensionBudget(components, vectors, sketch, step)
 
 
 async def reduce(
     space: Space, plan: Plan, budget: DimensionBudget, aggregator: Aggregator
 ) -> tuple[Space, Reduction]:
     """Reduce a table's features if they exceed the budget, and tell the sites the basis."""
-    features, (components, vectors, size) = len(space.layout.features), budget
+    features, (components, vectors, size, step) = len(space.layout.features), budget
     if features <= components:
         return space, "none"
 
@@ -93,7 +98,7 @@ async def reduce(
     limit = 4 * people * np.sqrt(features)
 
     async def total(kind: type[OverFeatures], **parameters: Any) -> Array:
-        statistic = kind(features=features, limit=limit, **parameters)
+        statistic = kind(features=features, limit=limit, step=step, **parameters)
         (answer,) = await ask([Question(statistic, plan.everyone)])
         return answer.columns
 

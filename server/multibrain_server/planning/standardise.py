@@ -11,8 +11,13 @@ from multibrain_core.federation.plan import Plan
 from multibrain_core.federation.roster import Roster
 from multibrain_core.federation.rounds import Question, ask
 from multibrain_core.privacy.identifying_columns import REDUNDANT
-from multibrain_core.privacy.policy import PEOPLE_PER_DIMENSION, Policy
-from multibrain_core.statistics.preparation.leverage import FeatureMixtures, IsolatingFeatures
+from multibrain_core.privacy.policy import PEOPLE_PER_DIMENSION
+from multibrain_core.privacy.relations import LIGHT, mixture_count, sees_any_relation
+from multibrain_core.statistics.preparation.leverage import (
+    MOST_SPARED,
+    FeatureMixtures,
+    IsolatingFeatures,
+)
 from multibrain_core.statistics.preparation.screening import (
     NEGLIGIBLE,
     ColumnSquares,
@@ -20,7 +25,7 @@ from multibrain_core.statistics.preparation.screening import (
     DominatedColumns,
 )
 from multibrain_core.study.schema import Study
-from multibrain_core.values import Array
+from multibrain_core.values import Array, Indices
 from multibrain_server.planning.count_checks import (
     COMBINATION,
     CONSTANT,
@@ -28,6 +33,7 @@ from multibrain_server.planning.count_checks import (
     Settled,
     check_confounds,
 )
+from multibrain_server.planning.reduction import MOST_DIMENSIONS
 
 
 async def standardise(study: Study, settled: Settled) -> tuple[Space, dict[str, str]]:
@@ -41,7 +47,7 @@ async def standardise(study: Study, settled: Settled) -> tuple[Space, dict[str, 
     names = layout.columns + ([study.target] if target.numeric else [])
     unit = np.array([layout.sizes.get(name, 1.0) for name in names] + [1.0] * log)
     people = np.array([plan.group_people(group) for group in plan.groups], dtype=float)
-    withheld = await _combinations(plan, unit[: len(layout.features)], settled.policy)
+    withheld = await _combinations(settled, unit[: len(layout.features)])
 
     async def by_group(statistics: list[ColumnSums | ColumnSquares | DominatedColumns]) -> Array:
         rosters = (Roster(groups=(group,)) for group in plan.groups)
@@ -96,34 +102,52 @@ async def standardise(study: Study, settled: Settled) -> tuple[Space, dict[str, 
     return Space(layout=kept, target=target, centre=centre[used], scale=scale[used]), reasons
 
 
-async def _combinations(plan: Plan, unit: Array, policy: Policy) -> tuple[int, ...]:
-    """Features that earlier ones make for everyone or all but one, if no site could see that.
+async def _combinations(settled: Settled, unit: Array) -> tuple[int, ...]:
+    """Features that others make for everyone or all but one, unless a large site rules that out.
 
-    They are judged over the people whose cross-products of all features rule 2 would allow.
+    They are judged in each group that could release their matrix, or else over everyone.
     """
-    count, everyone = len(unit), plan.everyone
-    seen = max(part.people for part in plan.members(everyone)) > count + policy.min_subjects
-    needed = PEOPLE_PER_DIMENSION * count
-    if policy.open or count < 2 or seen or needed > plan.people(plan.unknown(everyone)):
+    plan, count, everyone = settled.plan, len(unit), settled.plan.everyone
+    largest = max(part.people for part in plan.members(everyone))
+    seen = sees_any_relation(largest, count) and not settled.near_relations
+    needed, people = PEOPLE_PER_DIMENSION * count, plan.people(plan.unknown(everyone))
+    fewest = min(needed, mixture_count(count)) if count <= MOST_DIMENSIONS else needed
+    if settled.policy.open or count < 2 or seen or fewest > people:
         return ()
     groups = [Roster(groups=(group,)) for group in plan.groups]
     rosters = groups if needed <= plan.smallest_group else [everyone]
-    mixtures = await ask([Question(FeatureMixtures(unit=unit), roster) for roster in rosters])
+    spared = MOST_SPARED if needed <= people else min(MOST_SPARED, 1 - fewest / people)
+    mixing = FeatureMixtures(unit=unit, spared=spared)
+    mixtures = await ask([Question(mixing, roster) for roster in rosters])
     kept = np.arange(count)
     # One bad cell can break several relations, and the first that is found hides the others.
     while len(kept):
+        kept = kept[_best_explained_last([total.values[[0, *(kept + 1)]] for total in mixtures])]
         questions, found = [], np.zeros(len(kept), dtype=bool)
         for roster, total in zip(rosters, mixtures, strict=True):
             rotation, root = np.linalg.qr(total.values[[0, *(kept + 1)]].T, mode="complete")
             squares = root[1:, 1:] ** 2
             found |= squares.diagonal() < REDUNDANT * squares.sum(axis=0)
-            asked = IsolatingFeatures(features=len(kept), rotation=rotation)
+            asked = IsolatingFeatures(features=len(kept), rotation=rotation, spared=spared)
             questions.append(Question(asked, roster))
-        found |= np.any([total.values for total in await ask(questions)], axis=0)
+        if not found.any():
+            found = np.any([total.values for total in await ask(questions)], axis=0)
         if not found.any():
             break
-        kept = kept[~found]
+        kept = np.sort(kept[~found])
     return tuple(np.setdiff1d(range(count), kept).tolist())
+
+
+def _best_explained_last(mixtures: list[Array]) -> Indices:
+    """An order in which a total follows its parts, so that it is the one to be set aside.
+
+    Between features that are about as well explained, it is their own order.
+    """
+    centred = np.hstack([m[1:] - np.outer(m[1:] @ m[0], m[0]) / (m[0] @ m[0]) for m in mixtures])
+    centred /= np.linalg.norm(centred, axis=1, keepdims=True).clip(1e-300)
+    inverse = np.linalg.inv(centred @ centred.T + REDUNDANT**2 * np.eye(len(centred)))
+    behind = np.log(inverse.diagonal().max() / inverse.diagonal()) // np.log(LIGHT**2)
+    return np.argsort(-behind, kind="stable")
 
 
 def _check_copies(plan: Plan, moments: Array) -> None:

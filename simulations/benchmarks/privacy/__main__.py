@@ -2,15 +2,17 @@
 
 import sys
 from collections import defaultdict
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
 from scipy.stats import zscore
 
+from benchmarks.privacy.formulas import bad_cell_cosine, unrounded
 from benchmarks.privacy.guessing import Guesses, guess, withhold
 from benchmarks.privacy.observed import Observed
 from benchmarks.privacy.recovery import Group, from_series, from_study, vectors_a_person
-from benchmarks.studies import Tables, public, row, study_of
+from benchmarks.studies import Tables, public, row, run, study_of
 from multibrain_core.privacy.policy import OPEN, PEOPLE_PER_DIMENSION, Policy
 from multibrain_simulations.cohort import generate
 
@@ -62,16 +64,15 @@ def rows() -> None:
     ):
         for study in (study_of("age"), study_of("diagnosis", classes=classes)):
             observed = Observed.of(study, tables, policy)
-            found, chance = from_study(observed, iterations)
+            recovery = from_study(observed, iterations)
             size = observed.recording.space.dimensions, f"{vectors_a_person(observed):.2f}"
-            row(name, study.target, _name(policy), *size, *found.cells(), *chance.cells())
+            row(name, study.target, _name(policy), *size, *recovery.cells())
 
 
 def matrices() -> None:
     """Print how many rows many weighted matrices would give away."""
     row("people", "dimensions", "weighted matrices", *LIKENESS)
-    found, chance = _at_nyu(175, 68).from_weighted_matrices(20, iterations=100)
-    row(175, 68, 20, *found.cells(), *chance.cells())
+    row(175, 68, 20, *_at_nyu(175, 68).from_weighted_matrices(20, iterations=100).cells())
 
 
 def sweep() -> None:
@@ -102,9 +103,56 @@ def series() -> None:
     row("studies", "vectors a person", *LIKENESS)
     observed = [Observed.of(study, tables) for study in studies]
     for count in range(2, len(observed) + 1):
-        found, chance = from_series(observed[:count], iterations=300)
+        recovery = from_series(observed[:count], iterations=300)
         drawn = sum(map(vectors_a_person, observed[:count]))
-        row(count, f"{drawn:.2f}", *found.cells(), *chance.cells())
+        row(count, f"{drawn:.2f}", *recovery.cells())
+
+
+def formula() -> None:
+    """Print what rounding the features for a basis hides of one bad cell, and what it costs."""
+    abide, connectivity = public("abide"), public("connectivity")
+    small = {site: abide[site].head(25) for site in THREE_SITES}
+    age = study_of("age", methods=["pooled"])
+    wide = age.replace(features=("fc_*",))
+    plain = {"methods": ("mean",), "same_units": ("*",)}
+    autism = study_of("diagnosis", classes=AUTISM, features=["fc_*"], methods=["pooled"])
+    row("data", "rounded", "cosine: median", "largest")
+    for name, study, tables, draws in (
+        ("ABIDE thickness, 3 sites of 25", age, small, 10),
+        ("ABIDE connectivity", wide, connectivity, 3),
+    ):
+        for setting in (unrounded, nullcontext):
+            with setting():
+                found = [
+                    bad_cell_cosine(study.replace(**plain), tables, 3, seed)
+                    for seed in range(draws)
+                ]
+            row(name, setting is nullcontext, np.median(found), max(found))
+    row("data", "loss: exact", "rounded")
+    thickness = {"ABIDE": abide, "FCON1000": public("fcon1000")}
+    for name, study, consortia in (
+        ("ABIDE connectivity, age", wide, [connectivity]),
+        ("ABIDE connectivity, autism", autism, [connectivity]),
+        *(
+            (f"{name}, 3 sites of {people}, age", age, _consortia(tables, people))
+            for name, tables in thickness.items()
+            for people in (25, 45)
+        ),
+    ):
+        losses = []
+        for setting in (unrounded, nullcontext):
+            with setting():
+                losses.append(np.mean([run(study, each).loss("pooled") for each in consortia]))
+        row(name, *losses)
+
+
+def _consortia(tables: Tables, people: int) -> list[Tables]:
+    """Ten draws of three sites, with this many people each."""
+    large, rng = [site for site in tables if len(tables[site]) >= people], np.random.default_rng(0)
+    return [
+        {site: tables[site].sample(people, random_state=rng) for site in sites}
+        for sites in (rng.choice(large, 3, replace=False).tolist() for _ in range(10))
+    ]
 
 
 def _at_nyu(people: int, dimensions: int) -> Group:
@@ -120,6 +168,6 @@ def _name(policy: Policy | None) -> str:
 
 
 if __name__ == "__main__":
-    for part in (guesses, rows, matrices, sweep, series):
+    for part in (guesses, rows, matrices, sweep, series, formula):
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part()

@@ -21,6 +21,7 @@ from benchmarks.studies import Tables
 from multibrain_core.numerics.moments import Moments
 from multibrain_core.statistics.linear.products import TermProducts
 from multibrain_core.statistics.preparation.basis import Sketch
+from multibrain_core.statistics.preparation.leverage import FeatureMixtures
 from multibrain_core.statistics.sums.moments import SecondMoments, SiteSums
 from multibrain_core.statistics.sums.site_model import SiteModel
 from multibrain_core.values import Array, Mask
@@ -103,6 +104,14 @@ def _clues(observed: Observed, site: str, people: pd.DataFrame) -> Iterator[tupl
 
     if recording.space.basis is not None:
         yield from _clues_in_features(observed, features)
+    for release in recording.of(FeatureMixtures):
+        if part in release.parts and isinstance(asked := release.statistic, FeatureMixtures):
+            # As in a matrix, a member seems less unusual than their distance would have them.
+            read = people[list(recording.plan.layout.features)].to_numpy() / asked.unit
+            rows = np.column_stack([np.ones(len(read)), read])
+            leverage = np.sum(np.linalg.lstsq(release.total.values, rows.T)[0] ** 2, axis=0)
+            clues = np.log(np.c_[leverage, np.sum(features**2, axis=1)])
+            yield "mixtures", Clues(clues, np.zeros((len(read), 1)))
 
 
 def _clues_in_features(observed: Observed, features: Array) -> Iterator[tuple[str, Clues]]:

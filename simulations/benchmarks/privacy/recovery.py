@@ -17,6 +17,7 @@ from multibrain_core.statistics.sums.moments import SecondMoments
 from multibrain_core.values import Array
 
 RECOVERED = 0.95
+STAND_INS = 20
 
 
 class Match(NamedTuple):
@@ -39,8 +40,12 @@ class Recovery(NamedTuple):
     """How well fitted rows match the true ones, beside what chance achieves."""
 
     found: Match
-    chance: Match
-    """Of as many random rows, with the same mean and covariance."""
+    chance: list[Match]
+    """Of the same guesses with sets of stand-ins, who have each site's mean and covariance."""
+
+    def cells(self) -> list[str]:
+        best = np.max(self.chance, axis=2).T
+        return [*self.found.cells(), *(f"{each.min():.2f} to {each.max():.2f}" for each in best)]
 
 
 def from_study(observed: Observed, iterations: int) -> Recovery:
@@ -50,7 +55,14 @@ def from_study(observed: Observed, iterations: int) -> Recovery:
     equations = Equations(observed.recording, truth)
     population = equations.population()
     sums = equations.sums()
-    return _attempt(sums, population, features, observed.basis, iterations, _read_off(observed))
+    return _attempt(
+        sums,
+        population,
+        _by_site(observed, features),
+        observed.basis,
+        iterations,
+        _read_off(observed),
+    )
 
 
 def from_series(series: Sequence[Observed], iterations: int) -> Recovery:
@@ -67,7 +79,9 @@ def from_series(series: Sequence[Observed], iterations: int) -> Recovery:
         equations = Equations(observed.recording, _rows(features @ first.basis, labels))
         populations.append(equations.population())
         sums += [each if observed is first else _given(labels, each) for each in equations.sums()]
-    return _attempt(sums, populations[0], features, first.basis, iterations, _read_off(first))
+    return _attempt(
+        sums, populations[0], _by_site(first, features), first.basis, iterations, _read_off(first)
+    )
 
 
 def _given(labels: Array, sums: WeightedSums) -> WeightedSums:
@@ -125,13 +139,13 @@ class Group:
     def _recover(self, sums: WeightedSums, iterations: int) -> Recovery:
         both = [self._sums((self._identity,), plain), sums]
         nothing = np.empty((0, len(self._basis)))
-        return _attempt(both, self._population, self._features, self._basis, iterations, nothing)
+        return _attempt(both, self._population, [self._features], self._basis, iterations, nothing)
 
 
 def _attempt(
     sums: Sequence[WeightedSums],
     population: Population,
-    features: Array,
+    sites: list[Array],
     basis: Array,
     iterations: int,
     further: Array,
@@ -140,14 +154,27 @@ def _attempt(
     rng = np.random.default_rng(0)
     fitted = np.vstack(list(fit_rows(sums, population, iterations, rng)))
     guesses = np.vstack([fitted[:, :LABEL] @ basis.T, further])
-    random = population.rows(rng.standard_normal((len(guesses), len(population.mean))))
 
-    def likeness(guesses: Array) -> Match:
+    def likeness(features: Array) -> Match:
         centred = (rows - rows.mean(axis=1, keepdims=True) for rows in (features, guesses))
         white = (population.whiten(rows @ basis) for rows in (features, guesses))
         return Match(_best_cosines(*centred), _best_cosines(*white))
 
-    return Recovery(likeness(guesses), likeness(random[:, :LABEL] @ basis.T))
+    stand_ins = (np.vstack([_stand_ins(own, rng) for own in sites]) for _ in range(STAND_INS))
+    return Recovery(likeness(np.vstack(sites)), list(map(likeness, stand_ins)))
+
+
+def _by_site(observed: Observed, features: Array) -> list[Array]:
+    return np.split(
+        features, np.cumsum([part.people for part in observed.recording.plan.parts])[:-1]
+    )
+
+
+def _stand_ins(rows: Array, rng: np.random.Generator) -> Array:
+    """As many rows that are nobody's: a random rotation of the people around their mean."""
+    draws = rng.standard_normal((2, len(rows), len(rows) - 1))
+    one, other = np.linalg.qr(draws - draws.mean(axis=1, keepdims=True)).Q
+    return np.asarray(rows.mean(axis=0) + one @ (other.T @ rows))
 
 
 def _read_off(observed: Observed) -> Array:

@@ -1,6 +1,5 @@
 """Rule 4: hold a study against all that a site has released before, and remember it in turn."""
 
-from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -15,12 +14,12 @@ from multibrain_client.disclosure.history.footprint import Footprint, Measuremen
 from multibrain_client.disclosure.history.ledger import History, Ledger
 from multibrain_client.disclosure.history.pins import against_pins
 from multibrain_client.disclosure.history.recognition import Recognised, recognise
+from multibrain_client.disclosure.rank import GRADIENTS
 from multibrain_client.disclosure.secret import Secret
 from multibrain_core.federation.arrangement import Arrangement, in_order
 from multibrain_core.privacy.policy import LASTING_VECTORS, VECTORS_PER_PERSON
 from multibrain_core.privacy.refusal import Concern
 from multibrain_core.protocol.enrolment import study_name
-from multibrain_core.statistics.base import Gradient
 from multibrain_core.statistics.catalogue import STATISTICS
 from multibrain_core.values import Array
 
@@ -88,8 +87,9 @@ class Auditor:
                 self._study, self._footprint(now).replace(unused=tuple(sorted(unused)))
             )
             self._ledger.append(Grouped(**now.model_dump()))
-            if self._asks_for_gradients and self._run(now) not in self.history.drawn:
-                self.settle(now, VECTORS_PER_PERSON)
+            drawn, run = self.history.drawn, self._run(now)
+            if self._asks_for_gradients and (run not in drawn or run in self.history.renewed):
+                self._enter(now, min(VECTORS_PER_PERSON, self.allowance(now)))
 
     def remember_weighting(self, weights: Array, now: Arrangement) -> None:
         """Judge and remember further weights of the members, with which totals are to leave."""
@@ -112,13 +112,28 @@ class Auditor:
             raise DiffersError(unaccepted)
         self.history.remember(self._study, footprint)
 
+    def allowance(self, now: Arrangement) -> float:
+        """The gradient vectors a person that this study may draw. A repeat has what it had."""
+        if not (self._active and self._asks_for_gradients):
+            return np.inf
+        history, run = self.history, self._run(now)
+        left = LASTING_VECTORS - history.gradients(self.tokens, but=run)
+        had = history.drawn[run].vectors if run in history.drawn else 0
+        return max(left + history.renewed.get(run, 0), had)
+
     def settle(self, now: Arrangement, vectors: float) -> None:
-        """Enter the gradient vectors a person that this study has drawn."""
-        if self._active and self._asks_for_gradients:
-            run, footprint = self._run(now), self._ledger.keep(self._counted)
-            self._ledger.append(
-                Drawn(study=self._study, run=run, people=footprint, vectors=vectors)
-            )
+        """Enter the gradient vectors a person that this study drew. If few are left, offer more."""
+        if not self._active:
+            return
+        if self._asks_for_gradients:
+            self._enter(now, vectors)
+        if LASTING_VECTORS - self.history.gradients(self.tokens) < VECTORS_PER_PERSON / 2:
+            offers = (*self._ledger.awaiting(), self._exposure(self._renewal))
+            self._ledger.append(Waiting(exposures=offers))
+
+    def _enter(self, now: Arrangement, vectors: float) -> None:
+        run, people = self._run(now), self._ledger.keep(self._counted)
+        self.history.enter(Drawn(study=self._study, run=run, people=people, vectors=vectors))
 
     def _findings(
         self, now: Arrangement | None, elsewhere: tuple[Arrangement, ...]
@@ -135,18 +150,36 @@ class Auditor:
             yield from findings.past_the_dimensions(footprint, history.footprints)
         if now:
             if earlier := in_order([*history.arrangements, *elsewhere]):
+                yield from self._forgotten(now, earlier)
                 yield from self._among_sites(now, earlier)
-            yield from self._overdrawn(now)
+            # A prediction can go on without the methods that run out. No other analysis can.
+            whole = self._settings.analysis != "prediction" and self._run(now) not in history.drawn
+            if whole and self.allowance(now) < VECTORS_PER_PERSON:
+                yield self._renewal
 
     def _among_people(self, footprint: Footprint) -> Iterator[Finding]:
         return findings.among_people(footprint, self.history.footprints, self._policy.min_subjects)
 
+    def _forgotten(self, now: Arrangement, earlier: tuple[Arrangement, ...]) -> Iterator[Finding]:
+        """Studies that this ledger lacks, in which the site took part under its name or another.
+
+        It may have been any site that it has never stood beside. Two sets that differ by only a
+        few people are of nearly one size.
+        """
+        own = [now, *(each for each in earlier if each.site_sizes[self._site])]
+        others = {part.site for each in own for part in each.parts}
+        for each in earlier:
+            for site, people in each.site_sizes.items():
+                if (each.study, people) in self.history.opened:
+                    continue
+                alike = abs(people - len(self._members)) < self._policy.min_subjects
+                if site == self._site:
+                    yield Finding(Concern.FORGOTTEN, each.study, people, (each.study,))
+                elif alike and site not in others:
+                    yield Finding(Concern.RENAMED, each.study, people, (site,), (site,))
+
     def _among_sites(self, now: Arrangement, earlier: tuple[Arrangement, ...]) -> Iterator[Finding]:
         """Those exposed are asked. For sites that are away, one that stood beside them is."""
-        for each in earlier:
-            people = each.site_sizes[self._site]
-            if people and (each.study, people) not in self.history.opened:
-                yield Finding(Concern.FORGOTTEN, each.study, people, (each.study,))
         present = {part.site for part in now.parts} - {self._members.study.coordinator}
         for finding in findings.among_sites(now, earlier, self._members.study.coordinator):
             away = {
@@ -158,14 +191,10 @@ class Auditor:
             if self._site in asked and not covered:
                 yield finding
 
-    def _overdrawn(self, now: Arrangement) -> Iterator[Finding]:
-        drawn, accounts = self.history.drawn, Counter[str]()
-        if not self._asks_for_gradients or self._run(now) in drawn:
-            return
-        for each in (open_ := self.history.drawn_since_renewal):
-            accounts.update(dict.fromkeys(self._ledger.load(each.people).tokens, each.vectors))
-        if max(accounts[token] for token in self.tokens) + VECTORS_PER_PERSON > LASTING_VECTORS:
-            yield Finding(Concern.GRADIENTS, open_[-1].study, len(self.tokens), (open_[0].run,))
+    @property
+    def _renewal(self) -> Finding:
+        last, renewals = [*self.history.drawn.values()][-1], str(self.history.renewals)
+        return Finding(Concern.GRADIENTS, last.study, len(self.tokens), (renewals,))
 
     def _exposure(self, finding: Finding) -> Exposure:
         """An acceptance of changed values holds for those values only."""
@@ -198,7 +227,7 @@ class Auditor:
 
     @cached_property
     def _asks_for_gradients(self) -> bool:
-        return any(issubclass(s, Gradient) and s.serves(self._settings) for s in STATISTICS)
+        return any(issubclass(s, GRADIENTS) and s.serves(self._settings) for s in STATISTICS)
 
     @cached_property
     def _counted(self) -> Footprint:

@@ -61,7 +61,7 @@ class Drawn(_Entry):
 
 
 class Waiting(_Entry):
-    """The site was left outside the site groups, and could join one if its operator accepts."""
+    """What no study waits for, but the operator may accept: a site group, or more gradients."""
 
     entry: Literal["waiting"] = "waiting"
     exposures: tuple[Exposure, ...]

@@ -57,14 +57,19 @@ class Exposure(Value):
                 "person's values can be inferred."
             ),
             Concern.GRADIENTS: (
-                f"With the studies up to {earlier}, this one could pass the lasting allowance of "
-                "gradients for this site's people, beyond which unusual people's values may be "
-                "inferred. Accepting renews the allowance."
+                f"The studies up to {earlier} have left little of the lasting allowance of "
+                "gradients for this site's people. Accepting renews it. The more gradients leave, "
+                "the more of unusual people's values may be inferred."
             ),
             Concern.FORGOTTEN: (
                 f"Other sites remember {who} of this site in {earlier}, of which this ledger has "
                 "no record, so it cannot tell what subtraction would give. Restore .multibrain "
                 "from a backup, or accept only if no person or value has changed since."
+            ),
+            Concern.RENAMED: (
+                f"Site {names}, now absent, had {who} in {earlier}, about as many as this one. If "
+                "they are the same people, subtraction could give the values of any who changed, "
+                "so restore that site's .multibrain here. Accept if they are others."
             ),
         }[Concern[self.concern]]
 

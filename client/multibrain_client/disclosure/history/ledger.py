@@ -83,7 +83,7 @@ class Ledger:
     def awaiting(self, waiting: bool = True) -> tuple[Exposure, ...]:
         """What the operator could accept, from the last refusal that no study has followed.
 
-        With `waiting`, that may be the offer to join a site group.
+        With `waiting`, that may be an offer: to join a site group, or to renew the gradients.
         """
         exposures: tuple[Exposure, ...] = ()
         for entry in self.entries(releases=False):
@@ -110,8 +110,10 @@ class History:
         """Each study's name, and its number of people here."""
         self.accepted: set[str] = set()
         self.drawn: dict[str, Drawn] = {}
+        self.renewals = 0
         self._names: set[str] = set()
-        self._renewed: set[str] = set()
+        self.renewed: dict[str, float] = {}
+        """What each run had drawn when the allowance was last renewed."""
         self._arrangements: list[Arrangement] = []
         entries = ledger.entries(releases=False)
         for place, entry in enumerate(entries):
@@ -125,7 +127,8 @@ class History:
                 case Accepted():
                     self.accepted.update(each.key for each in entry.exposures)
                     if any(each.concern == Concern.GRADIENTS.name for each in entry.exposures):
-                        self._renewed = set(self.drawn)
+                        self.renewed = {run: each.vectors for run, each in self.drawn.items()}
+                        self.renewals += 1
                 case Grouped(format=2):
                     fields = entry.model_dump(include=set(Arrangement.model_fields))
                     self._arrangements.append(Arrangement(**fields))
@@ -136,9 +139,18 @@ class History:
     def arrangements(self) -> tuple[Arrangement, ...]:
         return in_order(self._arrangements)
 
-    @property
-    def drawn_since_renewal(self) -> list[Drawn]:
-        return [entry for run, entry in self.drawn.items() if run not in self._renewed]
+    def enter(self, drawn: Drawn) -> None:
+        self._ledger.append(drawn)
+        self.drawn[drawn.run] = drawn
+
+    def gradients(self, tokens: tuple[str, ...], but: str | None = None) -> float:
+        """The most that any of these people has given to runs since the last renewal."""
+        accounts = dict.fromkeys(tokens, 0.0)
+        for run, each in self.drawn.items():
+            if run != but and (vectors := each.vectors - self.renewed.get(run, 0)) > 0:
+                for token in accounts.keys() & self._ledger.load(each.people).tokens:
+                    accounts[token] += vectors
+        return max(accounts.values())
 
     def holds(self, footprint: Footprint) -> bool:
         return _name(footprint.to_bytes()) in self._names
