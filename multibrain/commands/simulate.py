@@ -1,5 +1,6 @@
 """`demo` and `simulate`: a whole study on this machine."""
 
+from collections.abc import Iterator
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
@@ -59,6 +60,7 @@ def simulate(
     """Run a study with every site simulated on this machine."""
     from multibrain.progress import progress
     from multibrain.terminal import show_forecast, show_results
+    from multibrain_client.data.records import Records
     from multibrain_core.privacy.policy import OPEN
     from multibrain_core.study.file import read_study
     from multibrain_simulations import simulation
@@ -74,11 +76,13 @@ def simulate(
     for folder in filter(None, (out, state)):
         simulation.check_apart(data, folder)
     chosen = OPEN if policy is PolicyName.OPEN else None
+
+    def records() -> Iterator[Records]:
+        yield from simulation.read_sites(data, settings, site_column)
+
     if dry_run:
-        records = simulation.read_sites(data, settings, site_column)
-        show_forecast(simulation.dry_run(settings, records, state or out, chosen))
+        show_forecast(simulation.dry_run(settings, records(), state or out, chosen))
         return
     with progress() as watch:
-        records = simulation.read_sites(data, settings, site_column)
-        outcome = simulation.simulate(settings, records, out, chosen, watch, federate, state)
+        outcome = simulation.simulate(settings, records(), out, chosen, watch, federate, state)
     show_results(outcome.results, out)

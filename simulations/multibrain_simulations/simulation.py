@@ -143,9 +143,25 @@ def simulate(
 ) -> Outcome[Any]:
     """Run a study and write all its output. If it fails, `out` stays as it was.
 
-    The sites' ledgers are kept under `state`, by default in the output.
+    The sites' ledgers are kept under `state`, by default in the output. If `records` are read as
+    they are asked for, the report's process starts meanwhile, and holds none of them.
     """
-    records = list(records)
+    with Reporter(study) as reporter:
+        _check_room(study, records := list(records), out)
+        with _staged(records, policy, state or out) as (stage, sites):
+            with _refusals_explained(sites, stage, state or out):
+                remembering = any(site.state.exists() for site in sites)
+                if remembering and (forecast := _rehearse(study, sites)).refusals:
+                    raise WouldRefuseError(forecast, _advice(sites, state or out))
+                outcome = federate(study, sites, watch, lambda o: reporter.begin(_as_simulated(o)))
+            if state:
+                _keep_ledgers(stage, state)
+            watch("Writing the report", 0)
+            write_outcome(outcome := _as_simulated(outcome), out, stage, reporter.report())
+    return outcome
+
+
+def _check_room(study: Study, records: list[Records], out: Path) -> None:
     if (
         any(out.glob("sites/*/[!.]*"))
         and not is_study_output(out)
@@ -156,23 +172,19 @@ def simulate(
         )
     own = (escape(folder_name(site.site)) for site in records)
     check_free(study, out, *(f"sites/{site}/{name}" for site in own for name in SITE_FILES))
-    with _staged(records, policy, state or out) as (stage, sites), Reporter(study) as reporter:
-        try:
-            remembering = any(site.state.exists() for site in sites)
-            if remembering and (forecast := _rehearse(study, sites)).refusals:
-                raise WouldRefuseError(forecast, _advice(sites, state or out))
-            outcome = federate(study, sites, watch, lambda o: reporter.begin(_as_simulated(o)))
-        except (WouldRefuseError, DiffersError) as error:
-            refusal: Exception = error
-            if isinstance(error, DiffersError):
-                refusal = InputError(f"A ledger refuses. {_advice(sites, state or out)}")
-            _keep_ledgers(stage, state or out)
-            raise refusal from None
-        if state:
-            _keep_ledgers(stage, state)
-        watch("Writing the report", 0)
-        write_outcome(outcome := _as_simulated(outcome), out, stage, reporter.report())
-    return outcome
+
+
+@contextmanager
+def _refusals_explained(sites: list[Site], stage: Path, state: Path) -> Iterator[None]:
+    """Keep what the ledgers entered of a refusal, so that it can be accepted."""
+    try:
+        yield
+    except (WouldRefuseError, DiffersError) as error:
+        refusal: Exception = error
+        if isinstance(error, DiffersError):
+            refusal = InputError(f"A ledger refuses. {_advice(sites, state)}")
+        _keep_ledgers(stage, state)
+        raise refusal from None
 
 
 def dry_run(

@@ -3,7 +3,9 @@
 import copyreg
 import gc
 import os
+import pickle
 import signal
+import socket
 import sys
 import threading
 import traceback
@@ -11,7 +13,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from inspect import isfunction
-from multiprocessing.connection import Connection, Pipe
 from typing import Any, NoReturn, TypeVar
 
 from multibrain_core.errors import OUT_OF_MEMORY, MultibrainError
@@ -49,18 +50,18 @@ def in_fork(
 
     Items, results and errors are copied across. Whatever else the work changes stays in the fork.
     """
-    ours, theirs = Pipe()
+    ours, theirs = socket.socketpair()
     child = 0
 
     def start(item: A) -> Callable[[], B]:
         with suppress(ConnectionError):  # If it has died, `result` says so.
-            ours.send(item)
+            _send(ours, item)
         return result
 
     def result() -> B:
         try:
-            value, error = ours.recv()
-        except (EOFError, ConnectionError):
+            value, error = _receive(ours)
+        except (EOFError, ConnectionError, pickle.UnpicklingError):
             raise MultibrainError(
                 f"A process of the simulation was killed. If not by you: {OUT_OF_MEMORY}"
             ) from None
@@ -81,20 +82,34 @@ def in_fork(
             os.waitpid(child, 0)
 
 
-def _serve(parent: Connection, work: Callable[[Any], Any], first: Callable[[], Any]) -> NoReturn:
+def _send(other: socket.socket, value: object) -> None:
+    """Pickled to a stream, a large message is not copied first, as a `Pipe` would at each end."""
+    with other.makefile("wb") as stream:
+        pickle.dump(value, stream)
+
+
+def _receive(other: socket.socket) -> Any:
+    with other.makefile("rb") as stream:
+        return pickle.load(stream)
+
+
+def _serve(parent: socket.socket, work: Callable[[Any], Any], first: Callable[[], Any]) -> NoReturn:
     """Answer until the parent goes, and never return into its code."""
     try:
         gc.freeze()  # The collector would write to every page that the two share.
         with suppress(Exception):  # The work will meet the failure again, and can report it.
             first()
         while True:
-            item = parent.recv()
-            try:
-                parent.send((work(item), None))
-            except Exception as error:
-                parent.send((None, portable(error)))
+            _send(parent, _attempt(work, _receive(parent)))
     finally:
         os._exit(0)
+
+
+def _attempt(work: Callable[[A], B], item: A) -> tuple[B | None, Exception | None]:
+    try:
+        return work(item), None
+    except Exception as error:
+        return None, portable(error)
 
 
 def portable(error: Exception) -> Exception:
