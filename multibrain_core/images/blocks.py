@@ -11,6 +11,9 @@ from multibrain_core.values import Array, Indices, Mask, Value, VoxelArray
 MOST_BLOCK = 2**17
 """Voxels in a block, which bounds the size of a message."""
 
+MOST_NUMBERS = 2**23
+"""In a message, and in a block of a site's people: 32 MB."""
+
 RANGE = 256
 """A voxel is set aside if it is this many times the brighter voxels of a usual image."""
 
@@ -31,6 +34,16 @@ class VoxelRange(Value):
         if not 0 < self.stop - self.start <= MOST_BLOCK:
             raise ValueError(f"a block has 1 to {MOST_BLOCK} voxels")
         return self
+
+
+def voxel_ranges(size: int, rows: int, fewest: int = 1) -> list[VoxelRange]:
+    """An image cut into blocks, for messages or sites of so many rows.
+
+    Rows that are a power of two long would all compete for one part of the processor's cache.
+    """
+    width = min(MOST_NUMBERS // rows, MOST_BLOCK)
+    width = max(width if width % 1024 else width - 80, min(fewest, MOST_BLOCK))
+    return [VoxelRange(start=at, stop=min(at + width, size)) for at in range(0, size, width)]
 
 
 class VoxelBlock(Value):

@@ -9,7 +9,6 @@ from nilearn.glm import OLSModel
 from scipy.stats import false_discovery_control, t
 
 from multibrain_server.analyses.association.voxels import file_stem
-from multibrain_server.linear_model import voxels
 from multibrain_simulations.volumes import Brains
 
 TERM = "diagnosis[patient]"
@@ -32,7 +31,7 @@ def mapped(finished, name):
 @pytest.mark.slow
 @pytest.mark.parametrize("model", ["fixed", "mixed", "meta"])
 def test_maps_equal_the_same_numbers_as_a_table(model, imaged, folders, tmp_path, monkeypatch):
-    monkeypatch.setattr(voxels, "MOST_BLOCK", 100)
+    monkeypatch.setattr("multibrain_core.images.blocks.MOST_BLOCK", 100)
     finished = run_folders(association_study(features="images", model=model), folders)
     kept = np.flatnonzero(mapped(finished, "mask"))
     names = [f"v{number:06}" for number in kept]

@@ -9,7 +9,6 @@ from helpers import multibrain
 from imaging import Imaged, run_folders, volume
 
 from multibrain_core.images.blocks import places
-from multibrain_server.linear_model import voxels
 
 pytestmark = pytest.mark.slow
 
@@ -19,7 +18,8 @@ def images(folder, people):
 
 
 def test_images_equal_neurocombat_in_the_study_and_offline(tmp_path, monkeypatch):
-    monkeypatch.setattr(voxels, "MOST_BLOCK", 150)  # The first block is then all background.
+    # The first block is then all background.
+    monkeypatch.setattr("multibrain_core.images.blocks.MOST_BLOCK", 150)
     imaged = Imaged.of()
     data = imaged.write(tmp_path / "data")
     done = run_folders(harmonisation_study(features="images"), data)

@@ -35,7 +35,7 @@ def assert_same_predictions(images, tables, methods, name="validation", within=1
 
 @pytest.mark.parametrize("settings", [{}, CLINICAL], ids=["age", "diagnosis"])
 def test_every_default_method_predicts_as_from_a_table(tmp_path, monkeypatch, settings):
-    monkeypatch.setattr(voxel_basis, "MOST_BLOCK", 500)
+    monkeypatch.setattr("multibrain_core.images.blocks.MOST_BLOCK", 500)
     cohort = Imaged.of(Brains((16, 18, 14)), (76, 78, 80, 30))  # Even enough for a table's budget.
     cohort.people["site3"][["age", "diagnosis"][bool(settings)]] = np.nan
     cohort.people["site2"]["scanner"] = np.resize(["a", "b"], 80)
@@ -75,7 +75,7 @@ def test_a_basis_in_16_bits_predicts_the_same(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("sketched", [600, 2400], ids=["a few", "most"])
 def test_a_sketch_of_some_voxels_gives_a_basis_of_all(tmp_path, monkeypatch, sketched):
-    monkeypatch.setattr(voxel_basis, "MOST_BLOCK", 1500)
+    monkeypatch.setattr("multibrain_core.images.blocks.MOST_BLOCK", 1500)
     monkeypatch.setattr(voxel_basis, "FEWEST_SKETCHED", 1)
     cohort = Imaged.of(Brains((16, 18, 14), stripped=False))
     study = image_study(methods=("pooled", "combat"), covariates="sex", export="harmonised")
@@ -93,7 +93,7 @@ def test_a_sketch_of_some_voxels_gives_a_basis_of_all(tmp_path, monkeypatch, ske
 
 
 def test_harmonised_images_equal_the_harmonised_table(tmp_path, monkeypatch):
-    monkeypatch.setattr(voxel_basis, "MOST_BLOCK", 200)
+    monkeypatch.setattr("multibrain_core.images.blocks.MOST_BLOCK", 200)
     cohort = Imaged.of()
     images, tables = both(cohort, tmp_path, methods="combat", covariates="sex", export="harmonised")
     table = pd.read_csv(tables.folder / "sites/site1/harmonised.csv", index_col="subject")

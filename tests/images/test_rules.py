@@ -14,7 +14,7 @@ from imaging import SMALL, Imaged, image_study, run_folders, volume
 from benchmarks.recording import record
 from multibrain_client.answering.app import client_app
 from multibrain_client.disclosure.voxel_screening import Screened
-from multibrain_client.preparation import voxel_stream
+from multibrain_client.preparation import screened_blocks, voxel_stream
 from multibrain_core.errors import FitError, MultibrainError
 from multibrain_core.federation.plan import Plan
 from multibrain_core.federation.roster import Roster
@@ -131,7 +131,9 @@ def test_one_persons_lesion_leaves_no_hole_in_the_mask(tmp_path, monkeypatch):
         return np.flatnonzero(SMALL.inside & (used == 0)).tolist()
 
     assert holes() == []
-    monkeypatch.setattr(voxel_stream, "tamed", lambda wild: (wild.argmin(axis=0), wild.min(axis=0)))
+    monkeypatch.setattr(
+        screened_blocks, "tamed", lambda wild: (wild.argmin(axis=0), wild.min(axis=0))
+    )
     assert holes() == lesion.tolist()
 
 

@@ -16,7 +16,6 @@ from sklearn.metrics import roc_auc_score
 from multibrain_client.answering.site import Site
 from multibrain_core.errors import InputError
 from multibrain_core.system.files import files_in
-from multibrain_server.planning import voxel_basis
 from multibrain_simulations.simulation import federate, read_sites, simulated_site
 from multibrain_simulations.volumes import Brains
 
@@ -151,7 +150,7 @@ def test_every_method_runs_on_images(tmp_path, classes):
 
 def test_a_new_process_can_answer_any_round(done, tmp_path, monkeypatch):
     """As on a stock SuperNode, which keeps only `context.state`."""
-    monkeypatch.setattr(voxel_basis, "MOST_BLOCK", 1000)
+    monkeypatch.setattr("multibrain_core.images.blocks.MOST_BLOCK", 1000)
     study = image_study(methods="combat", export="harmonised")
     records, answer = read_sites(done / "data", study), Site.answer
 

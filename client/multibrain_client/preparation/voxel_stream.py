@@ -12,7 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from multibrain_client.disclosure.contributing import ContributingSet
-from multibrain_client.disclosure.voxel_screening import TILE, Screened, tamed
+from multibrain_client.disclosure.voxel_screening import TILE
+from multibrain_client.preparation.screened_blocks import ScreenedBlocks
 from multibrain_client.reading.images.attach import mask_of
 from multibrain_client.voxels.harmonised import write_harmonised
 from multibrain_client.voxels.projection import Projector, RunningSums
@@ -25,7 +26,7 @@ from multibrain_core.privacy.refusal import Refusal, require
 from multibrain_core.protocol.enrolment import study_id
 from multibrain_core.study.schema import IMAGES
 from multibrain_core.system.files import writing
-from multibrain_core.values import Array, Indices, Mask, VoxelArray
+from multibrain_core.values import Array, Mask, VoxelArray
 
 SAMPLED, WINDOW = 16_000, 256
 """Whether an image is unlike all others is judged on this many voxels, in runs of that many."""
@@ -40,14 +41,13 @@ class VoxelStream:
         records = members.records
         assert records.scans is not None
         self.running_sums, self._scans, self._members = running_sums, records.scans, members
-        self._rows, self._unit = rows_of(members.rows), plan.layout.sizes.get(IMAGES, 1.0)
+        self._rows = rows_of(members.rows)
         groups = [part.group for part in plan.parts_of(records.site) if part.group is not None]
-        self._group_people = sum(map(plan.group_people, groups))
         self._inside = mask_of(members.study, self._scans)
+        group_people = sum(map(plan.group_people, groups))
+        unit = plan.layout.sizes.get(IMAGES, 1.0)
+        self._blocks = ScreenedBlocks(members, self._inside, group_people, unit)
         self._projector = Projector.of(records, space, members.rows, members.scanner)
-        self._unsafe: dict[VoxelRange, VoxelArray] = {}
-        self._tamed: dict[VoxelRange, tuple[tuple[Indices, Indices], VoxelArray]] = {}
-        self._raw: tuple[VoxelRange, VoxelArray, Screened] | None = None
         self._standard: list[tuple[VoxelBlock, VoxelArray]] = []
         """Of one range: at most the sketch's sample, and the whole block."""
 
@@ -74,21 +74,16 @@ class VoxelStream:
         return self.running_sums.sketch[self._rows]
 
     def unsafe(self, voxel_range: VoxelRange) -> Mask:
-        if voxel_range not in self._unsafe:
-            outside = ~self._inside[voxel_range.start : voxel_range.stop]
-            unsafe = outside if outside.all() else outside | self._screened(voxel_range).unsafe
-            self._unsafe[voxel_range] = np.packbits(unsafe)
-        return np.unpackbits(self._unsafe[voxel_range], count=len(voxel_range)).view(bool)
+        return self._blocks.unsafe(voxel_range)
 
     def moments(self, voxel_range: VoxelRange, kept: Mask) -> Array:
         self._admit(voxel_range, kept)
-        moments = self._screened(voxel_range).moments
+        moments = self._blocks.screened(voxel_range).moments
         return moments if kept.all() else np.compress(kept, moments, axis=1)
 
     def tiles(self, voxel_range: VoxelRange, kept: Mask) -> Iterator[VoxelArray]:
         self._admit(voxel_range, kept)
-        held = self._raw and self._raw[0] == voxel_range
-        values = self._raw[1] if self._raw and held else self._read(voxel_range)
+        values = self._blocks.values(voxel_range)
         width = max(TILE // len(values), 1)
         for start in range(0, len(kept), width):
             tile, own = values[self._rows, start : start + width], kept[start : start + width]
@@ -126,7 +121,7 @@ class VoxelStream:
     def finish(self) -> RunningSums:
         complete = self.running_sums.voxels == 2 * self._scans.geometry.size
         require(complete, Refusal.OUTSIDE, "components before the whole basis")
-        self._raw, self._standard = None, []
+        self._blocks.let_go()
         return self.running_sums
 
     def export(self, folder: Path) -> str:
@@ -153,33 +148,6 @@ class VoxelStream:
         singling = np.any(self.unsafe(voxel_range) & kept)
         require(not singling, Refusal.COUNT, "a voxel is constant in all but a few, or wild")
 
-    def _read(self, voxel_range: VoxelRange, block: VoxelBlock | None = None) -> VoxelArray:
-        require(
-            voxel_range.stop <= self._scans.geometry.size,
-            Refusal.OUTSIDE,
-            "voxels beyond the image",
-        )
-        values = self._scans.filled(block or voxel_range, self._members.rows)
-        if cells := self._tamed.get(voxel_range):
-            values[cells[0]] = cells[1]
-        return values
-
-    def _screened(self, voxel_range: VoxelRange) -> Screened:
-        if self._raw is None or self._raw[0] != voxel_range:
-            self._raw = None
-            values, members = self._read(voxel_range), self._members
-            terms = members.records.policy, self._group_people, self._unit
-            screened = Screened.of(values[self._rows], *terms)
-            if voxel_range not in self._tamed:
-                rows, voxels = np.flatnonzero(members.rows), np.flatnonzero(screened.wild)
-                wildest, replacements = tamed(values[np.ix_(rows, voxels)])
-                values[cells := (rows[wildest], voxels)] = replacements
-                self._tamed[voxel_range] = cells, replacements
-                again = Screened.of(values[np.ix_(rows, voxels)], *terms)
-                screened.unsafe[voxels], screened.moments[:, voxels] = again.unsafe, again.moments
-            self._raw = voxel_range, values, screened
-        return self._raw[2]
-
     def _everyone(self, block: VoxelBlock) -> VoxelArray:
         """All the site's people, standardised."""
         if not block.kept.any():
@@ -189,12 +157,5 @@ class VoxelStream:
         for known, standard in self._standard:
             if known.standardises_like(block):
                 return standard
-        if self._group_people and voxel_range not in self._tamed:
-            self._screened(voxel_range)
-        if self._raw and self._raw[0] != voxel_range:
-            self._raw = None
-        values = self._raw[1] if self._raw else self._read(voxel_range, block)
-        if np.may_share_memory(standard := block.standard(values), values):
-            self._raw = None
-        self._standard = [*self._standard[-1:], (block, standard)]
+        self._standard = [*self._standard[-1:], (block, standard := self._blocks.standard(block))]
         return standard

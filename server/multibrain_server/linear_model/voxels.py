@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from multibrain_core.federation.rounds import Question
-from multibrain_core.images.blocks import MOST_BLOCK, RANGE, VoxelRange
+from multibrain_core.images.blocks import RANGE, VoxelRange, voxel_ranges
 from multibrain_core.images.geometry import Geometry
 from multibrain_core.numerics.linear.least_squares import CrossProducts
 from multibrain_core.progress import paced
@@ -18,7 +18,6 @@ from multibrain_core.study.schema import IMAGES
 from multibrain_core.system.allocator import reuse_freed_memory
 from multibrain_core.values import Mask, VoxelArray
 from multibrain_server.linear_model.tables import site_rosters
-from multibrain_server.planning.voxel_basis import MOST_NUMBERS
 from multibrain_server.prepared import Prepared
 
 NO_VOXELS = (
@@ -112,7 +111,5 @@ class VoxelPass:
         return {c.site: len(c.contribution.scanners) or 1 for c in censuses if c.contribution}
 
     def _ranges(self) -> list[VoxelRange]:
-        size, censuses = self.geometry.size, self.prepared.censuses
-        largest = max(each.contribution.listed for each in censuses if each.contribution)
-        width = int(np.clip(MOST_NUMBERS // largest, 1, MOST_BLOCK))
-        return [VoxelRange(start=at, stop=min(at + width, size)) for at in range(0, size, width)]
+        given = (census.contribution for census in self.prepared.censuses)
+        return voxel_ranges(self.geometry.size, max(each.listed for each in given if each))

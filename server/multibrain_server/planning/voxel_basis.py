@@ -24,12 +24,12 @@ from multibrain_core.errors import InputError
 from multibrain_core.federation.plan import Plan
 from multibrain_core.images.basis_file import append_block, basis_name, read_basis, start_basis
 from multibrain_core.images.blocks import (
-    MOST_BLOCK,
     RANGE,
     BasisBlock,
     VoxelBlock,
     VoxelRange,
     places,
+    voxel_ranges,
 )
 from multibrain_core.images.geometry import Geometry
 from multibrain_core.numerics.combat_model import Reference
@@ -57,9 +57,6 @@ from multibrain_server.planning.reduction import LARGE, DimensionBudget
 from multibrain_server.results import Reduction
 
 T = TypeVar("T")
-
-MOST_NUMBERS = 2**23
-"""In a message, and in what a site holds of its people: 32 MB."""
 
 SKETCHED, FEWEST_SKETCHED = 2**18, 2**12
 """The sketch's sample: this many voxels of the grid, but at least that many of each block."""
@@ -96,6 +93,8 @@ class BasisMaker:
     set_aside: int = 0
     """Voxels that some sites could have used and others not."""
     files: TemporaryDirectory[str] = field(default_factory=TemporaryDirectory)
+    _lengths: Array = field(default_factory=lambda: np.zeros(()))
+    """Y'Y so far."""
 
     @property
     def folder(self) -> Path:
@@ -117,6 +116,10 @@ class BasisMaker:
         (total,) = self.aggregator.totals([statistic], self.plan.everyone)
         values, vectors = _eigen(total.products * statistic.unit**2 / self._people)
         whitening = vectors / np.sqrt(values) if sketched else None
+        if whitening is not None and self.geometry.size > LARGE:
+            # Each mixture is costly, so only those along which people differ most are asked for.
+            shortest = np.linalg.eigh(whitening.T @ self._lengths @ whitening)[1]
+            whitening = whitening @ shortest[:, : self.budget.components]
         gram, sums, digest = self._second_pass(blocks, basis, whitening)
         blocks.unlink()
 
@@ -162,6 +165,7 @@ class BasisMaker:
             totals, screened = answers[: len(asked)], answers[len(asked) :]
             if totals and sketched:
                 directions = totals[0] * (kept / len(sample.centre))
+                self._lengths = self._lengths + directions @ totals[0].T
             else:
                 directions = np.eye(self.budget.sketch if sketched else kept, kept, dtype="f4")
             update = NextBlock(basis_block=BasisBlock(block=sample, stored=directions))
@@ -241,10 +245,8 @@ class BasisMaker:
         return block.replace(slopes=slopes, spread=spread)
 
     def _ranges(self) -> list[VoxelRange]:
-        size = self.geometry.size
         rows = max(self.budget.sketch, self.largest_site)
-        width = int(np.clip(MOST_NUMBERS // rows, self.budget.vectors, MOST_BLOCK))
-        return [VoxelRange(start=at, stop=min(at + width, size)) for at in range(0, size, width)]
+        return voxel_ranges(self.geometry.size, rows, self.budget.vectors)
 
     def _totals(self, *statistics: OverBlock) -> list[VoxelArray]:
         totals = self.aggregator.totals(statistics, self.plan.everyone) if statistics else []
