@@ -13,10 +13,11 @@ import pytest
 from multibrain_client.disclosure.protection import guard
 
 ASKED, KEYS = ContextVar("asked"), defaultdict(dict)
+DRAW = guard.draw
 
 
 def pytest_configure():
-    noised, draw = guard.Guard.noised, guard.draw
+    noised = guard.Guard.noised
 
     def noted(own, steps, request, plan, rows):
         ASKED.set((own._secret.public_key, own._study.seed, request.statistic.kind))
@@ -25,9 +26,15 @@ def pytest_configure():
     def drawn(key, count, deviation):
         known = KEYS[ASKED.get()]
         number = known.setdefault(key, len(known))
-        return draw(repr((ASKED.get(), number)).encode(), count, deviation)
+        return DRAW(repr((ASKED.get(), number)).encode(), count, deviation)
 
     guard.Guard.noised, guard.draw = noted, drawn
+
+
+@pytest.fixture
+def real_noise(monkeypatch):
+    """For a study that is compared with one in other processes, which have no such plugin."""
+    monkeypatch.setattr(guard, "draw", DRAW)
 
 
 def pytest_runtest_teardown():

@@ -17,6 +17,11 @@ MOST_NUMBERS = 2**23
 RANGE = 256
 """A voxel is set aside if it is this many times the brighter voxels of a usual image."""
 
+NO_VOXELS = (
+    "Every voxel was set aside, as outside the mask, constant or wild at some site; "
+    "check that the sites' images cover the same part of the brain."
+)
+
 Rows = slice | np.ndarray
 
 

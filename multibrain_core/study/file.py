@@ -13,7 +13,8 @@ from multibrain_core.images.geometry import Geometry
 from multibrain_core.images.mask_atlas import LABEL, Template
 from multibrain_core.images.read import file_and_map, maps_of, open_image, several_maps
 from multibrain_core.study.schema import AnatomyFiles, Study
-from multibrain_core.study.toml import read_settings, read_text
+from multibrain_core.study.toml import read_settings
+from multibrain_core.system.text import read_text
 
 MOST_REGIONS = 10_000
 MOST_NAMES_BYTES = 10**7

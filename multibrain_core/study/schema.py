@@ -33,7 +33,8 @@ OTHER = "other"
 """The class of everyone outside a protected reference, if the study lists no levels."""
 
 
-def _one_or_more(given: object) -> object:
+def one_or_more(given: object) -> object:
+    """A list, for which a single entry may be typed without brackets."""
     return [given] if isinstance(given, str | int | float) else given
 
 
@@ -45,10 +46,10 @@ def _known_analysis(name: str) -> str:
 
 Export = Literal["harmonised", "harmonised-with-target", "latent"]
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
-Names = Annotated[tuple[Name, ...], BeforeValidator(_one_or_more)]
+Names = Annotated[tuple[Name, ...], BeforeValidator(one_or_more)]
 Files = Annotated[Names, Field(min_length=1, max_length=2)]
 Level = Annotated[Name, Field(coerce_numbers_to_str=True)]
-Levels = Annotated[tuple[Level, ...], BeforeValidator(_one_or_more), Field(min_length=1)]
+Levels = Annotated[tuple[Level, ...], BeforeValidator(one_or_more), Field(min_length=1)]
 ModelName = Literal["fixed", "mixed", "meta"]
 
 
@@ -118,7 +119,7 @@ class Study(Value):
     """A spline's knots, in place of those that follow from its column's mean and spread."""
     test: Names = ()
     """The terms whose effects are reported."""
-    model: Annotated[tuple[ModelName, ...], BeforeValidator(_one_or_more), Field(min_length=1)] = (
+    model: Annotated[tuple[ModelName, ...], BeforeValidator(one_or_more), Field(min_length=1)] = (
         "fixed",
     )
     """How sites enter the linear model. The findings are stated from the first."""
@@ -138,7 +139,7 @@ class Study(Value):
     validation: Validation = Validation()
     regions: dict[Name, Names] = Field(default_factory=dict)
     """For `pls-stack`, each region's columns or patterns, where their names do not tell."""
-    export: Annotated[tuple[Export, ...], BeforeValidator(_one_or_more)] = ()
+    export: Annotated[tuple[Export, ...], BeforeValidator(one_or_more)] = ()
     """Further tables that each site writes for itself."""
     release: Literal["protected", "exact"] = "protected"
     """Whether totals that depend on a clinical value get noise, or need each site's consent."""

@@ -22,7 +22,7 @@ def ctrl_c_works():
 
 
 @pytest.mark.parametrize(("seed", "victim"), [(7, "site"), (1, "serve")])
-def test_a_kill_ends_in_the_undisturbed_result(tmp_path, survivors, seed, victim):
+def test_a_kill_ends_in_the_undisturbed_result(tmp_path, survivors, real_noise, seed, victim):
     """These seeds kill in early rounds, so that even a fast machine has not finished."""
     found = trial(seed, tmp_path)
     assert found.victim.startswith(victim)

@@ -14,6 +14,7 @@ from multibrain_client.reading import read_frame
 from multibrain_core.errors import InputError
 from multibrain_core.numerics.normative.calibration import Predictive
 from multibrain_core.numerics.normative.skew import skewed, skewness
+from multibrain_core.privacy.policy import OPEN
 from multibrain_core.study.schema import Study
 from multibrain_simulations.volumes import Brains
 
@@ -112,7 +113,9 @@ def test_the_curves_are_those_of_the_reference_people(release, fitted, tmp_path)
 def test_a_reference_persons_score_is_that_of_a_study_without_them(tmp_path):
     tables, study = consortium(30, patients=0), norm_study(terms=["age", "sex"])
     tables["a"].loc[0, ["age", *FEATURES[:2]]] = 95, 2.6, 1.6
-    whole, rest = (run(study, tables | {"a": tables["a"][first:]}, tmp_path) for first in (0, 1))
+    whole, rest = (
+        run(study, tables | {"a": tables["a"][first:]}, tmp_path, OPEN) for first in (0, 1)
+    )
     own, model = (each.outcome.models["normative"] for each in (whole, rest))
     # Nobody is left out of the spread's curve, the skew or the priors.
     shape = {name: getattr(own.fitted.norm, name) for name in ("spread_slopes", "skew", "spread")}

@@ -15,7 +15,9 @@ from multibrain_client.reading.site_file import SITE_FILE, SiteFile
 from multibrain_client.reading.tables.choice import Choice
 from multibrain_core.errors import InputError, listed, within
 from multibrain_core.study.column_names import tidy
-from multibrain_core.study.toml import MOST_SETTINGS_BYTES, read_settings, read_text
+from multibrain_core.study.toml import MOST_SETTINGS_BYTES, read_settings
+from multibrain_core.system import unlisted
+from multibrain_core.system.text import read_text
 
 DELIMITED = (".csv", ".tsv", ".txt")
 WORKBOOKS = (".xlsx", ".xlsm")
@@ -32,7 +34,6 @@ CAT12_EXPORT, CAT12_LABELS = "*_catROI*_*.csv", "catROI*_*.xml"
 CAT12_FOLDERS = (".", "label", "*/label", "*/*/label", "*/*/*/label")
 
 OUTPUT_FOLDER = "multibrain"
-OUTPUT_HEADER = b"subject,method,prediction,"
 
 
 def settings_file(source: Path) -> Path | None:
@@ -209,4 +210,4 @@ def _ignored(folder: Path, path: Path) -> bool:
     if path.suffix.lower() != ".csv" or path.is_dir():
         return False
     with path.open("rb") as stream:
-        return stream.read(len(OUTPUT_HEADER)) == OUTPUT_HEADER
+        return stream.read(len(unlisted.PREDICTIONS)) == unlisted.PREDICTIONS

@@ -12,7 +12,7 @@ from multibrain_core.images.formats.image import Orientation, ReadOptions
 from multibrain_core.images.read import file_and_map
 from multibrain_core.privacy.policy import Epsilon, Policy
 from multibrain_core.study.column_names import canonical_level, snake_case, tidy
-from multibrain_core.study.schema import Name, Names
+from multibrain_core.study.schema import Name, Names, one_or_more
 from multibrain_core.values import Value
 
 SITE_FILE = "site.toml"
@@ -42,10 +42,6 @@ Ids = Annotated[tuple[str, ...] | str, BeforeValidator(_texts)]
 """A list of subject IDs, or the name of a file of them until that is read."""
 
 Share = Annotated[float, Field(ge=0, le=1, strict=True)]
-
-
-def _one_or_more(given: Any) -> Any:
-    return [given] if isinstance(given, str) else given
 
 
 def _codec(name: str) -> str:
@@ -102,7 +98,7 @@ class SiteFile(Value):
     """A pattern, a BIDS folder or one 4-D file. Two are the left and the right hemisphere's."""
     image_order: Ids = ()
     """Whose each volume of a 4-D file is, or "rows" for the order of the table's rows."""
-    orientation: Annotated[tuple[Orientation, ...], BeforeValidator(_one_or_more)] = ()
+    orientation: Annotated[tuple[Orientation, ...], BeforeValidator(one_or_more)] = ()
     mesh: Literal["", "fsaverage", "fs_LR"] = ""
     """Both settle what an image's header leaves open."""
     encoding: Annotated[str, AfterValidator(_codec)] = ""

@@ -20,10 +20,6 @@ from multibrain_core.values import Mask, VoxelArray
 from multibrain_server.linear_model.tables import site_rosters
 from multibrain_server.prepared import Prepared
 
-NO_VOXELS = (
-    "Every voxel was set aside, as outside the mask, constant or wild at some site; "
-    "check that the sites' images cover the same part of the brain."
-)
 FurtherQuestions = Callable[[dict[str, Any]], Sequence[Question]]
 """From the parameters that any `OverVoxels` has for a block, to more questions about it."""
 

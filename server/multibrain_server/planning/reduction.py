@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from multibrain_core.data.feature_space import Space, least_penalty, total_variance
+from multibrain_core.data.kernels import signed
 from multibrain_core.federation.plan import Plan
 from multibrain_core.federation.rounds import Question, ask
 from multibrain_core.privacy.policy import PEOPLE_PER_DIMENSION, VECTORS_PER_PERSON, Policy
@@ -122,5 +123,4 @@ async def reduce(
 def _leading(matrix: Array, count: int) -> Array:
     """At most `count` left singular vectors, each with its largest entry positive."""
     vectors, values, _ = np.linalg.svd(matrix, full_matrices=False)
-    vectors = vectors[:, : min(count, np.sum(values > RANK_TOLERANCE * values[0]))]
-    return vectors * np.sign(vectors[np.abs(vectors).argmax(axis=0), range(vectors.shape[1])])
+    return signed(vectors[:, : min(count, np.sum(values > RANK_TOLERANCE * values[0]))])

@@ -24,6 +24,7 @@ from multibrain_core.errors import InputError
 from multibrain_core.federation.plan import Plan
 from multibrain_core.images.basis_file import append_block, basis_name, read_basis, start_basis
 from multibrain_core.images.blocks import (
+    NO_VOXELS,
     RANGE,
     BasisBlock,
     VoxelBlock,
@@ -107,10 +108,7 @@ class BasisMaker:
         blocks, basis = self.folder / "frames", self.folder / "basis"
         voxels, sketched = self._first_pass(blocks)
         if not voxels:
-            raise InputError(
-                "Every voxel was set aside, as outside the mask, constant or wild at some site; "
-                "check that the sites' images cover the same part of the brain."
-            )
+            raise InputError(NO_VOXELS)
         size = self.budget.sketch if sketched else voxels
         statistic = ScoreProducts(size=size, unit=voxels if sketched else 1)
         (total,) = self.aggregator.totals([statistic], self.plan.everyone)

@@ -10,7 +10,8 @@ from multibrain_client.reading.formats.spreadsheets import read_delimited
 from multibrain_client.reading.formats.table import Table, TableOptions, as_texts, from_rows
 from multibrain_core.errors import InputError, within
 from multibrain_core.study.column_names import canonical_column, canonical_level
-from multibrain_core.study.toml import MOST_SETTINGS_BYTES, read_text
+from multibrain_core.study.toml import MOST_SETTINGS_BYTES
+from multibrain_core.system.text import read_text
 
 SESSIONS = "sub-*_sessions.tsv"
 

@@ -11,7 +11,8 @@ from multibrain_client.reading.formats.spreadsheets import read_delimited
 from multibrain_client.reading.formats.table import Table, TableOptions, from_rows
 from multibrain_core.errors import InputError, within
 from multibrain_core.study.column_names import fold
-from multibrain_core.study.toml import MOST_SETTINGS_BYTES, read_text
+from multibrain_core.study.toml import MOST_SETTINGS_BYTES
+from multibrain_core.system.text import read_text
 
 ID_COLUMN = "names"
 

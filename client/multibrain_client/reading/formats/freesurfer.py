@@ -6,7 +6,7 @@ from pathlib import Path
 
 from multibrain_client.reading.formats.table import Table, TableOptions, from_rows
 from multibrain_core.errors import InputError, within
-from multibrain_core.study.toml import read_text
+from multibrain_core.system.text import read_text
 
 MOST_STATS_BYTES = 10_000_000
 

@@ -24,7 +24,7 @@ from multibrain_client.reading.formats.table import (
 )
 from multibrain_client.reading.site_file import UNNAMED
 from multibrain_core.errors import InputError, listed
-from multibrain_core.study.toml import read_text
+from multibrain_core.system.text import read_text
 
 SEPARATORS = "\t;,| "
 HEADER_WITHIN = 50

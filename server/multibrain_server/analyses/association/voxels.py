@@ -16,6 +16,7 @@ from multibrain_core.brain.peaks import find_peaks
 from multibrain_core.brain.pictures import draw_map
 from multibrain_core.errors import InputError
 from multibrain_core.federation.rounds import Question
+from multibrain_core.images.blocks import NO_VOXELS
 from multibrain_core.images.write import MapFile
 from multibrain_core.numerics.linear.false_discovery import QValues
 from multibrain_core.numerics.linear.meta_analysis import meta_analyse
@@ -32,7 +33,7 @@ from multibrain_server.analyses.association.results import AssociationResults, T
 from multibrain_server.linear_model.hypotheses import Hypothesis
 from multibrain_server.linear_model.inference import FALSE_DISCOVERY_RATE, Inference, tail
 from multibrain_server.linear_model.tables import estimating_sites
-from multibrain_server.linear_model.voxels import NO_VOXELS, BlockTotals, VoxelPass
+from multibrain_server.linear_model.voxels import BlockTotals, VoxelPass
 from multibrain_server.maps.listing import MAPS, listed_map, with_picture
 from multibrain_server.results import BrainMap
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from multibrain_core.errors import InputError
 from multibrain_core.federation.rounds import Question, ask
+from multibrain_core.images.blocks import NO_VOXELS
 from multibrain_core.numerics.linear.least_squares import CrossProducts, LinearFit, least_squares
 from multibrain_core.numerics.normative.norm import Norm, ShapeSums
 from multibrain_core.privacy.policy import PEOPLE_PER_DIMENSION
@@ -21,7 +22,7 @@ from multibrain_core.values import Array, Indices, Mask
 from multibrain_server.linear_model.protected import fit_reference
 from multibrain_server.linear_model.setup import ModelSetup
 from multibrain_server.linear_model.tables import TableTotals
-from multibrain_server.linear_model.voxels import NO_VOXELS, VoxelPass
+from multibrain_server.linear_model.voxels import VoxelPass
 from multibrain_server.prepared import Prepared
 
 MIXED_SHAPE = (0.5, 0.8)
