@@ -29,9 +29,9 @@ def check(
     """Show what a study would use, set aside and release at a site. Nothing is sent."""
     from multibrain_client.review.check import check_study
     from multibrain_core.study.file import read_study
-    from multibrain_core.system import unlisted
     from multibrain_core.system.files import write_whole
-    from multibrain_core.system.manifest import Destination
+    from multibrain_core.system.output import unlisted
+    from multibrain_core.system.output.manifest import Destination
 
     if page and page.suffix not in (".html", ".htm"):
         raise InputError(f"--page writes a web page; give a name that ends in .html, not {page}.")

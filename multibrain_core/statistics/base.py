@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import PositiveFloat, model_validator
 
 from multibrain_core.data.sample import MemberSample, Reads
+from multibrain_core.privacy.machine_words import Words
 from multibrain_core.statistics.releases import Releases, Sizes, Vectors
 from multibrain_core.study.schema import Study
 from multibrain_core.values import Array, Value
@@ -152,6 +153,10 @@ class InWords(Statistic[Total]):
 
     limit: PositiveFloat
     """On the size of any site's numbers. It sets the step between two words."""
+
+    def words(self, sites: int) -> Words:
+        """The code in which the sum of this many sites' numbers cannot wrap around."""
+        return Words(self.word, self.limit, self.limit * sites)
 
 
 class Gradient(Statistic[Total]):

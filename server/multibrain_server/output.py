@@ -8,9 +8,9 @@ from typing import Any
 from multibrain_core.brain.pictures import Drawing, Picture
 from multibrain_core.images import basis_file
 from multibrain_core.study.schema import Study
-from multibrain_core.system import unlisted
 from multibrain_core.system.files import files_in, write_table, write_whole
-from multibrain_core.system.manifest import Destination
+from multibrain_core.system.output import unlisted
+from multibrain_core.system.output.manifest import Destination
 from multibrain_server.analyses import analysis_named
 from multibrain_server.report import Report
 from multibrain_server.report.tables import TABLES

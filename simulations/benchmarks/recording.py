@@ -18,7 +18,7 @@ from multibrain_core.data.feature_space import Space
 from multibrain_core.errors import MultibrainError
 from multibrain_core.federation.plan import Plan
 from multibrain_core.federation.roster import Part, Roster
-from multibrain_core.privacy import fixed_point, machine_words
+from multibrain_core.privacy import fixed_point
 from multibrain_core.privacy.refusal import Refusal
 from multibrain_core.protocol.census import Census
 from multibrain_core.protocol.messages import Planned, Request, Round, Scaled
@@ -176,9 +176,7 @@ def _layers(whole: ReadableTotal) -> Iterator[ReadableTotal]:
 def _decoded(statistic: Statistic[Any], shares: list[Any], sites: int) -> list[Array]:
     """The fields of the shares' sum, or none if it is noise."""
     if isinstance(statistic, InWords):
-        terms = [share.words for share in shares]
-        terms += [np.zeros_like(terms[0])] * (sites - len(terms))
-        numbers = machine_words.total(terms, statistic.limit)
+        numbers = statistic.words(sites).total([share.words for share in shares])
         return [numbers] if np.all(np.abs(numbers) < statistic.limit * len(shares)) else []
     terms = [share.numbers for share in shares]
     numbers = fixed_point.total(terms) if terms[0].ndim == 2 else np.sum(terms, axis=0)

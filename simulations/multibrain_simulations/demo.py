@@ -4,7 +4,7 @@ from pathlib import Path
 
 from multibrain_core.errors import InputError
 from multibrain_core.system.files import write_whole
-from multibrain_core.system.manifest import Destination
+from multibrain_core.system.output.manifest import Destination
 from multibrain_simulations.consortium import DESIKAN, NEWCOMER, consortium, on_the_cortex
 from multibrain_simulations.volumes import Brains
 

@@ -11,7 +11,7 @@ import pooch
 
 from multibrain_core.errors import InputError, MultibrainError
 from multibrain_core.system.files import folder_name, write_whole
-from multibrain_core.system.manifest import Destination
+from multibrain_core.system.output.manifest import Destination
 
 STUDY = """\
 title = "Age from cortical thickness in {name}"

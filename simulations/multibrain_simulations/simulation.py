@@ -24,8 +24,8 @@ from multibrain_core.privacy.refusal import Refusal, RefusedError
 from multibrain_core.progress import paced
 from multibrain_core.study.schema import Study
 from multibrain_core.system.files import folder_name, replacing, writing
+from multibrain_core.system.output.unlisted import is_study_output
 from multibrain_core.system.threads import all_cores
-from multibrain_core.system.unlisted import is_study_output
 from multibrain_server.analyses import Steps
 from multibrain_server.app import server_app
 from multibrain_server.exchange.aggregator import Watcher

@@ -9,7 +9,7 @@ from helpers import multibrain
 
 from multibrain_core.errors import InputError, StorageError
 from multibrain_core.system.files import files_in, write_whole
-from multibrain_core.system.manifest import Destination
+from multibrain_core.system.output.manifest import Destination
 from multibrain_simulations import simulation
 from multibrain_simulations.cohort import generate
 from multibrain_simulations.demo import write_demo

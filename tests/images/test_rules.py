@@ -21,8 +21,8 @@ from multibrain_core.federation.roster import Roster
 from multibrain_core.images.basis_file import read_basis
 from multibrain_core.images.blocks import BasisBlock, VoxelBlock, VoxelRange, places
 from multibrain_core.images.mask_atlas import Template
-from multibrain_core.privacy import machine_words
 from multibrain_core.privacy.identifying_columns import is_flat
+from multibrain_core.privacy.machine_words import Words
 from multibrain_core.privacy.policy import Policy
 from multibrain_core.protocol.messages import NextBlock, Request, Scaled
 from multibrain_core.statistics.preparation.voxels import VoxelMoments, VoxelProducts, VoxelSketch
@@ -56,18 +56,20 @@ def begun(tmp_path):
 
 
 @given(
-    arrays(float, (3, 20), elements=st.floats(-99.9, 99.9)), st.sampled_from([np.int32, np.int64])
+    arrays(float, (3, 20), elements=st.floats(-99.9, 99.9)),
+    st.sampled_from([np.int16, np.int32, np.int64]),
 )
 @pytest.mark.slow
 def test_words_add_up_to_within_their_steps(terms, word):
-    total = machine_words.total([machine_words.encode(term, word, 100, 3) for term in terms], 100)
-    np.testing.assert_allclose(total, terms.sum(axis=0), 1e-7, 3 * machine_words.step(word, 100, 3))
+    words = Words(word, 100, 300)
+    total = words.total(list(map(words.encode, terms)))
+    np.testing.assert_allclose(total, terms.sum(axis=0), 1e-7, 3 * words.step)
 
 
 @pytest.mark.parametrize("number", [100, -100, np.nan])
 def test_a_word_never_wraps_around_unnoticed(number):
     with pytest.raises(OverflowError):
-        machine_words.encode(np.array([0.0, number]), np.int32, 100, 3)
+        Words(np.int32, 100, 300).encode(np.array([0.0, number]))
 
 
 @pytest.mark.parametrize("people", [10, 11, 21, 40])
@@ -168,7 +170,7 @@ def test_a_sites_share_looks_random_and_only_the_total_is_its_sum(begun):
         assert np.mean(share.words < 0) == pytest.approx(0.5, abs=0.05)
         assert not np.any(share.words == again[site].words)
     rows = np.vstack(list(Imaged.of().rows.values()))[:, SMALL.inside].astype(float)
-    total = machine_words.total([share.words for share in shares.values()], statistic.limit)
+    total = statistic.words(len(shares)).total([share.words for share in shares.values()])
     np.testing.assert_allclose(total, [rows.sum(axis=0), np.sum(rows**2, axis=0)], rtol=1e-6)
 
 

@@ -25,7 +25,7 @@ from multibrain_client.preparation.planned import PlannedState
 from multibrain_client.preparation.scaled import ScaledState
 from multibrain_core.data.sample import ImageSample, Sample, Subjects
 from multibrain_core.federation.plan import Peer, Plan
-from multibrain_core.privacy import fixed_point, machine_words
+from multibrain_core.privacy import fixed_point
 from multibrain_core.privacy.refusal import Concern, Refusal, RefusedError, require
 from multibrain_core.protocol.census import Census, Standing
 from multibrain_core.protocol.enrolment import study_name
@@ -227,7 +227,7 @@ def _as_share(results: list[Any], releases: Releases) -> Share:
 
 def _as_words(statistic: InWords[Any], result: Any, sites: int) -> WordShare:
     try:
-        words = machine_words.encode(result[0], statistic.word, statistic.limit, sites)
+        words = statistic.words(sites).encode(result[0])
     except OverflowError as error:
         raise RefusedError(Refusal.OVERFLOW, str(error)) from error
     return WordShare(words=words)

@@ -23,9 +23,9 @@ from multibrain_core.protocol.messages import (
 )
 from multibrain_core.study.analysis_specs import ANALYSES, module_name
 from multibrain_core.study.schema import Study
-from multibrain_core.system import unlisted
 from multibrain_core.system.files import files_in
-from multibrain_core.system.manifest import Destination
+from multibrain_core.system.output import unlisted
+from multibrain_core.system.output.manifest import Destination
 
 
 class Run:

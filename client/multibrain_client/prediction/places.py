@@ -14,9 +14,9 @@ from multibrain_client.voxels.harmonised import FOLDER
 from multibrain_core.errors import InputError
 from multibrain_core.methods.model_file import ModelFile, StoredModel
 from multibrain_core.study.schema import Study
-from multibrain_core.system import unlisted
 from multibrain_core.system.files import files_in, folder_name, write_table, writing
-from multibrain_core.system.manifest import Destination
+from multibrain_core.system.output import unlisted
+from multibrain_core.system.output.manifest import Destination
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from multibrain_client.reading.tables.choice import Choice
 from multibrain_core.errors import InputError, listed, within
 from multibrain_core.study.column_names import tidy
 from multibrain_core.study.toml import MOST_SETTINGS_BYTES, read_settings
-from multibrain_core.system import unlisted
+from multibrain_core.system.output import unlisted
 from multibrain_core.system.text import read_text
 
 DELIMITED = (".csv", ".tsv", ".txt")

@@ -11,6 +11,7 @@ from multibrain_client.data.records import Records
 from multibrain_client.voxels.correction import Batch, correction
 from multibrain_core.data.feature_space import Space
 from multibrain_core.images.blocks import BasisBlock, VoxelBlock
+from multibrain_core.images.products import along
 from multibrain_core.numerics.combat_model import ScannerPrior
 from multibrain_core.numerics.design import with_intercept
 from multibrain_core.values import Array, Mask, Value, VoxelArray
@@ -60,7 +61,8 @@ class Projector:
     def first(
         self, running_sums: RunningSums, basis_block: BasisBlock, values: VoxelArray
     ) -> RunningSums:
-        return running_sums.replace(sketch=running_sums.sketch + values @ basis_block.directions.T)
+        sketch = running_sums.sketch + along(values, basis_block.directions)
+        return running_sums.replace(sketch=sketch)
 
     def estimate(
         self, running_sums: RunningSums, block: VoxelBlock, values: VoxelArray
@@ -90,9 +92,9 @@ class Projector:
         harmonised = np.zeros((len(values), len(directions)))
         for batch, effect in zip(self.batches, effects, strict=False):
             gain, offsets = correction(basis_block.block, effect)
-            shifts = with_intercept(self.terms[batch.rows]) @ (offsets @ directions.T)
-            harmonised[batch.rows] = values[batch.rows] @ (directions * gain).T + shifts
-        scores = running_sums.scores + values @ directions.T
+            shifts = with_intercept(self.terms[batch.rows]) @ along(offsets, directions)
+            harmonised[batch.rows] = along(values[batch.rows], directions * gain) + shifts
+        scores = running_sums.scores + along(values, directions)
         return running_sums.replace(scores=scores, harmonised=running_sums.harmonised + harmonised)
 
     def harmonise(

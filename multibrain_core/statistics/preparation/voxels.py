@@ -1,6 +1,6 @@
 """Totals over everyone for one block of voxels, from which the basis of images is made.
 
-None of them sees a label. They are long, so they travel as words of 32 or 64 bits.
+None of them sees a label. They are long, so they travel as machine words.
 """
 
 from abc import abstractmethod
@@ -11,6 +11,8 @@ from pydantic import PositiveFloat, PositiveInt
 
 from multibrain_core.data.sample import ImageSample, Reads
 from multibrain_core.images.blocks import VoxelBlock, VoxelRange
+from multibrain_core.images.products import mixed
+from multibrain_core.privacy.machine_words import Words
 from multibrain_core.statistics.base import PREDICTORS, InWords, Reach, Stage, Statistic, Total
 from multibrain_core.statistics.releases import Flags, Matrix, PerColumn, Releases, Sizes, Vectors
 from multibrain_core.study.schema import Study
@@ -87,7 +89,7 @@ class Mixtures(OverBlock):
 
     def compute(self, sample: ImageSample) -> VoxelRows:
         coefficients = self.coefficients(sample) * sample.voxels.influence[:, None]
-        return VoxelRows(coefficients.T.astype(np.float32) @ sample.voxels.standard(self.block))
+        return VoxelRows(mixed(coefficients.T, sample.voxels.standard(self.block)))
 
     @abstractmethod
     def coefficients(self, sample: ImageSample) -> Array: ...
@@ -114,6 +116,12 @@ class VoxelProducts(Mixtures):
 
     whitening: Array
     """(sketch, any): the combinations of the scores that are wanted."""
+    short: bool = False
+    """Whether 16 bits will do."""
+
+    def words(self, sites: int) -> Words:
+        """Whitened scores and a standardised voxel are both √N long, which bounds the total too."""
+        return Words(np.int16 if self.short else self.word, self.limit, self.limit)
 
     def releases(self, sizes: Sizes) -> Releases:
         count = max(self.whitening.shape, default=0)
@@ -166,7 +174,7 @@ class VoxelsWithinScanners(OverBlock):
 
     def compute(self, sample: ImageSample) -> VoxelRows:
         values, (terms, scanners) = sample.voxels.standard(self.block), _within_scanners(sample)
-        sums = np.hstack([terms, scanners]).T.astype(np.float32) @ values
+        sums = mixed(np.hstack([terms, scanners]).T, values)
         products, means = np.vsplit(sums, [terms.shape[1]])
         squares = np.einsum("ij,ij->j", values, values) - np.sum(means**2, axis=0)
         return VoxelRows(np.vstack([products, squares]))

@@ -14,7 +14,7 @@ from multibrain_core.errors import FitError, InputError, MultibrainError
 from multibrain_core.federation.plan import Plan
 from multibrain_core.federation.roster import Roster
 from multibrain_core.federation.rounds import NOT_YET, Question
-from multibrain_core.privacy import fixed_point, machine_words
+from multibrain_core.privacy import fixed_point
 from multibrain_core.privacy.refusal import Refusal
 from multibrain_core.protocol.census import Census
 from multibrain_core.protocol.messages import Opening, Planned, Request, Round, Scaled, Update
@@ -172,9 +172,7 @@ class Aggregator:
 
 def _add_up(statistic: Statistic[Any], shares: list[Any]) -> Any:
     if isinstance(statistic, InWords):
-        return statistic.total(
-            machine_words.total([share.words for share in shares], statistic.limit)
-        )
+        return statistic.total(statistic.words(len(shares)).total([each.words for each in shares]))
     terms = [share.numbers for share in shares]
     numbers = fixed_point.total(terms) if terms[0].ndim == 2 else np.sum(terms, axis=0)
     numbers.flags.writeable = False

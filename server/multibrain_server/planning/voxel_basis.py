@@ -35,7 +35,6 @@ from multibrain_core.images.blocks import (
 from multibrain_core.images.geometry import Geometry
 from multibrain_core.numerics.combat_model import Reference
 from multibrain_core.numerics.normals import sample_of
-from multibrain_core.privacy import machine_words
 from multibrain_core.progress import paced
 from multibrain_core.protocol.messages import NextBlock, Scaled
 from multibrain_core.statistics.preparation.voxels import (
@@ -61,6 +60,9 @@ T = TypeVar("T")
 
 SKETCHED, FEWEST_SKETCHED = 2**18, 2**12
 """The sketch's sample: this many voxels of the grid, but at least that many of each block."""
+
+RUN = 8
+"""They are drawn in runs, as memory is read."""
 
 RANK_TOLERANCE = 1e-11
 """Of an eigenvalue: the square of what single precision can tell."""
@@ -114,7 +116,7 @@ class BasisMaker:
         (total,) = self.aggregator.totals([statistic], self.plan.everyone)
         values, vectors = _eigen(total.products * statistic.unit**2 / self._people)
         whitening = vectors / np.sqrt(values) if sketched else None
-        if whitening is not None and self.geometry.size > LARGE:
+        if whitening is not None and self._large:
             # Each mixture is costly, so only those along which people differ most are asked for.
             shortest = np.linalg.eigh(whitening.T @ self._lengths @ whitening)[1]
             whitening = whitening @ shortest[:, : self.budget.components]
@@ -183,14 +185,14 @@ class BasisMaker:
         def keep(basis_block: BasisBlock) -> None:
             nonlocal gram, sums
             directions = basis_block.directions
-            gram, sums = gram + directions @ directions.T, sums + directions.sum(axis=1)
+            gram, sums = gram + np.dot(directions, directions.T), sums + directions.sum(axis=1)
             digest.update(append_block(basis, basis_block))
 
         start_basis(basis)
         with one_behind(keep) as keep_meanwhile:
             for block in (basis_block.block for basis_block in self._pass(2, read_basis(blocks))):
                 basis_block = BasisBlock(block=block, stored=self._products(block, whitening))
-                basis_block = basis_block.rounded() if self.geometry.size > LARGE else basis_block
+                basis_block = basis_block.rounded() if self._large else basis_block
                 self.aggregator.tell(NextBlock(basis_block=basis_block))
                 keep_meanwhile(basis_block)
         return gram, sums, digest.hexdigest()
@@ -199,21 +201,20 @@ class BasisMaker:
         kept = len(block.centre)
         if whitening is None or not kept:
             return np.eye(kept if whitening is None else whitening.shape[1], kept, dtype=np.float32)
-        plain = block.replace(slopes=None, spread=None)
-        return self._totals(VoxelProducts(block=plain, whitening=whitening, limit=self._limit))[0]
+        plain, limit = block.replace(slopes=None, spread=None), 1.25 * self._people
+        asked = VoxelProducts(block=plain, whitening=whitening, limit=limit, short=self._large)
+        return self._totals(asked)[0]
 
     def _block(self, voxel_range: VoxelRange, objections: VoxelArray) -> VoxelBlock:
         kept, unit = objections == 0, self.plan.layout.sizes.get(IMAGES, 1.0)
         sites = len(self.plan.sites(self.plan.everyone))
         self.set_aside += int(np.sum(~kept & (objections < sites)))
-        limit, moments = self._people * (RANGE + 1) ** 2, np.zeros((2, 0))
-        if kept.any():
-            (moments,) = self._totals(
-                VoxelMoments(voxel_range=voxel_range, kept=kept, unit=unit, limit=limit)
-            )
+        limit = self._people * (RANGE + 1) ** 2
+        asked = VoxelMoments(voxel_range=voxel_range, kept=kept, unit=unit, limit=limit)
+        moments = self._totals(asked)[0] if kept.any() else np.zeros((2, 0))
         means = moments[0] / self._people
         scatter = moments[1] - moments[0] * means
-        varying = scatter > FEWEST_STEPS * machine_words.step(VoxelMoments.word, limit, sites)
+        varying = scatter > FEWEST_STEPS * asked.words(sites).step
         column = np.cumsum(kept) - 1
         kept[np.flatnonzero(kept)[~varying]] = False
         order = column[places(kept)]
@@ -230,7 +231,8 @@ class BasisMaker:
         wanted = max(SKETCHED * len(block.voxel_range) // self.geometry.size, FEWEST_SKETCHED)
         if (kept := len(block.centre)) <= wanted:
             return block
-        return block.only(sample_of(block.voxel_range.start, kept, wanted))
+        runs = sample_of(block.voxel_range.start, kept // RUN, wanted // RUN)
+        return block.only(np.add.outer(RUN * runs, np.arange(RUN)).ravel())
 
     def _design(self) -> Array:
         """The covariates' products around each scanner's mean, before there are features."""
@@ -253,6 +255,10 @@ class BasisMaker:
     def _pass(self, number: int, blocks: Iterable[T]) -> Iterator[T]:
         self.aggregator.step = step = f"Reducing the images, pass {number} of 2"
         return paced(step, blocks, len(self._ranges()), partial(setattr, self.aggregator, "step"))
+
+    @property
+    def _large(self) -> bool:
+        return self.geometry.size > LARGE
 
     @property
     def _people(self) -> int:

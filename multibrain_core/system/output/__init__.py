@@ -1,0 +1,1 @@
+"""Whose the files in a folder of output are."""
