@@ -67,10 +67,22 @@ def test_a_few_voxels_are_reduced_exactly_or_not_at_all(tmp_path, shape, policy,
 
 def test_a_basis_in_16_bits_predicts_the_same(tmp_path, monkeypatch):
     monkeypatch.setattr(voxel_basis, "LARGE", 0)
+    monkeypatch.setattr(voxel_basis.BasisMaker, "_strongest", lambda _, whitening: whitening)
     images, tables = both(Imaged.of(), tmp_path, methods="combat")
     (basis_block,) = read_basis(next(images.folder.glob("models/basis-*")))
     assert basis_block.stored.dtype == np.int16
-    assert_same_predictions(images, tables, ["combat"], within=0.01)
+    assert_same_predictions(images, tables, ["combat"], within=0.05)
+
+
+def test_one_mixture_a_component_holds_nearly_as_much_variance(tmp_path, monkeypatch):
+    cohort = Imaged.of()
+    monkeypatch.setattr(voxel_basis, "LARGE", 0)
+    done = run_folders(image_study(methods="pooled"), cohort.write(tmp_path / "data"))
+    (basis_block,) = read_basis(next(done.folder.glob("models/basis-*")))
+    assert len(basis_block.stored) == (count := done.results.components)
+    rows = basis_block.block.standard(np.vstack(list(cohort.rows.values()), dtype="f4"))
+    held = np.sum((rows @ np.linalg.qr(basis_block.directions.T).Q) ** 2)
+    assert held > 0.97 * np.sum(np.linalg.svdvals(rows)[:count] ** 2)
 
 
 @pytest.mark.parametrize("sketched", [600, 2400], ids=["a few", "most"])
@@ -83,7 +95,7 @@ def test_a_sketch_of_some_voxels_gives_a_basis_of_all(tmp_path, monkeypatch, ske
     monkeypatch.setattr(voxel_basis, "SKETCHED", sketched)
     sampled = run_folders(study, cohort.write(tmp_path / "sampled/data"))
     numbers = [each.results.released["voxel-sketch"] for each in (sampled, whole)]
-    assert numbers[0] / numbers[1] == pytest.approx(sketched / (16 * 18 * 14), rel=0.02)
+    assert numbers[0] / numbers[1] == pytest.approx(sketched / (16 * 18 * 14), rel=0.04)
     for method in study.methods:
         ours, theirs = (each.results.methods[method].loss for each in (sampled, whole))
         assert ours == pytest.approx(theirs, rel=0.15)

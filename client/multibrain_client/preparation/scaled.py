@@ -62,6 +62,7 @@ class ScaledState:
         y, stream = (
             (before.raw.y, None) if isinstance(before, PlannedState) else (before.y, before.stream)
         )
+        vars(before).pop("members", None)  # They refer back to it, and would outlast it.
         records = members.records
         if space.images:
             if not stream:

@@ -40,6 +40,9 @@ OVERSAMPLING = 1.5
 
 RANK_TOLERANCE = 1e-10
 
+SENT_ALONE = 100_000
+"""A basis of more numbers gets a round of its own, so that all sites can share one message."""
+
 
 class DimensionBudget(NamedTuple):
     """How large a basis rule 2 allows."""
@@ -117,6 +120,8 @@ async def reduce(
     gain = np.sqrt(total_variance(features) / features)
     space = space.replace(basis=gain * _leading(root, components))
     aggregator.tell(Scaled(space=space))
+    if features * components > SENT_ALONE:
+        aggregator.send()
     return space, reduction
 
 

@@ -115,11 +115,7 @@ class BasisMaker:
         statistic = ScoreProducts(size=size, unit=voxels if sketched else 1)
         (total,) = self.aggregator.totals([statistic], self.plan.everyone)
         values, vectors = _eigen(total.products * statistic.unit**2 / self._people)
-        whitening = vectors / np.sqrt(values) if sketched else None
-        if whitening is not None and self._large:
-            # Each mixture is costly, so only those along which people differ most are asked for.
-            shortest = np.linalg.eigh(whitening.T @ self._lengths @ whitening)[1]
-            whitening = whitening @ shortest[:, : self.budget.components]
+        whitening = self._strongest(vectors / np.sqrt(values)) if sketched else None
         gram, sums, digest = self._second_pass(blocks, basis, whitening)
         blocks.unlink()
 
@@ -175,6 +171,16 @@ class BasisMaker:
             self.aggregator.tell(update)
             append_block(blocks, BasisBlock(block=block, stored=np.empty((0, kept), np.float32)))
         return voxels, sketched
+
+    def _strongest(self, whitening: Array) -> Array:
+        """On a large grid each mixture is costly, so only one is kept for each component.
+
+        Those that reach whitened scores by the shortest directions vary most (Rayleigh and Ritz).
+        """
+        if not self._large:
+            return whitening
+        shortest = np.linalg.eigh(whitening.T @ self._lengths @ whitening)[1]
+        return whitening @ shortest[:, : self.budget.components]
 
     def _second_pass(
         self, blocks: Path, basis: Path, whitening: Array | None
