@@ -243,6 +243,14 @@ def test_table_one_describes_each_level(tables, tmp_path):
 
 
 @pytest.mark.slow
+def test_table_one_keeps_a_level_named_like_its_total(tables, tmp_path):
+    renamed = {site: table.replace({"patient": "All"}) for site, table in tables.items()}
+    levels = {"diagnosis": ["control", "All"]}
+    people = associate(renamed, tmp_path, levels=levels).results.participants.people
+    assert people["control"] + people["diagnosis: All"] == people["All"] == 350
+
+
+@pytest.mark.slow
 def test_a_site_with_few_patients_gives_no_estimate_of_its_own(tables, tmp_path):
     tables["site02"].loc[6:, "diagnosis"] = "control"
     tables |= {

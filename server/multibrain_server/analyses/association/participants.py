@@ -22,6 +22,7 @@ async def describe_participants(prepared: Prepared, design: Design) -> Participa
     ((people, sums, squares),) = await ask(
         [Question(LevelProfiles(cells=cells), prepared.plan.everyone)]
     )
+    levels = tuple(f"{by}: {level}" if level == EVERYONE else level for level in levels)
     names = [*levels, EVERYONE]
     described = {
         name: _people(prepared, by, *row)
