@@ -7,6 +7,7 @@ import numpy as np
 from multibrain_core.errors import InputError
 from multibrain_core.federation.plan import Plan
 from multibrain_core.privacy.policy import Policy
+from multibrain_core.privacy.relations import sees_any_relation
 from multibrain_core.statistics.preparation.screening import Screen
 from multibrain_core.study.schema import Study
 from multibrain_core.values import Array
@@ -30,8 +31,8 @@ class Settled:
     with_log: bool
     set_aside: dict[str, str]
     """Columns that are not used, and why."""
-    near_relations: bool
-    """Whether a large site found a feature that is nearly a combination of others."""
+    relations_seen: bool
+    """Whether a site was large enough to find any relation, and found no near one."""
 
 
 def screened(study: Study, draft: Plan, screens: list[Screen], policy: Policy) -> Settled:
@@ -69,7 +70,10 @@ def screened(study: Study, draft: Plan, screens: list[Screen], policy: Policy) -
     )
     numeric = bool(study.target) and not study.classes
     with_log = numeric and not (np.any(screen.not_positive) or screen.outlying[:, -1].any())
-    return Settled(plan, policy, with_log, reasons, bool(np.any(screen.near_relations)))
+    # It searched among all features, including those that are now set aside.
+    largest = max(part.people for part in draft.members(draft.everyone))
+    seen = sees_any_relation(largest, len(draft.layout.features))
+    return Settled(plan, policy, with_log, reasons, seen and not np.any(screen.near_relations))
 
 
 def check_confounds(study: Study, reasons: dict[str, str]) -> None:

@@ -12,7 +12,7 @@ from multibrain_core.federation.roster import Roster
 from multibrain_core.federation.rounds import Question, ask
 from multibrain_core.privacy.identifying_columns import REDUNDANT
 from multibrain_core.privacy.policy import PEOPLE_PER_DIMENSION
-from multibrain_core.privacy.relations import LIGHT, mixture_count, sees_any_relation
+from multibrain_core.privacy.relations import LIGHT, mixture_count
 from multibrain_core.statistics.preparation.leverage import (
     MOST_SPARED,
     FeatureMixtures,
@@ -108,11 +108,9 @@ async def _combinations(settled: Settled, unit: Array) -> tuple[int, ...]:
     They are judged in each group that could release their matrix, or else over everyone.
     """
     plan, count, everyone = settled.plan, len(unit), settled.plan.everyone
-    largest = max(part.people for part in plan.members(everyone))
-    seen = sees_any_relation(largest, count) and not settled.near_relations
     needed, people = PEOPLE_PER_DIMENSION * count, plan.people(plan.unknown(everyone))
     fewest = min(needed, mixture_count(count)) if count <= MOST_DIMENSIONS else needed
-    if settled.policy.open or count < 2 or seen or fewest > people:
+    if settled.policy.open or count < 2 or settled.relations_seen or fewest > people:
         return ()
     groups = [Roster(groups=(group,)) for group in plan.groups]
     rosters = groups if needed <= plan.smallest_group else [everyone]
