@@ -38,7 +38,7 @@ class Concern(StrEnum):
     DIMENSIONS = "its group's matrices would hold too many dimensions"
     GRADIENTS = "its lasting allowance of gradients could be passed"
     FORGOTTEN = "its ledger has lost the record of what it released"
-    RENAMED = "it is new, and as large as an absent site that it may have been"
+    RENAMED = "it is as large as an absent site that it may have been"
 
 
 class RefusedError(Exception):

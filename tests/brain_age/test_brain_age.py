@@ -207,6 +207,13 @@ def test_reference_people_in_one_group_alone_are_refused(tmp_path):
 
 
 @slow
+def test_too_few_people_for_a_basis_beside_the_test_of_the_gap(tmp_path):
+    settings = {"terms": ["sex"], "test": ["sex"], "levels": {}, "reference": None}
+    with pytest.raises(InputError, match="90 people are too few to reduce 6 features"):
+        run(study_of(**settings, components=3), {"a": site("a", 90)}, tmp_path)
+
+
+@slow
 def test_a_reference_that_holds_everyone_is_none_and_one_of_nobody_is_refused(tmp_path):
     settings = {"terms": ["age", "sex"], "test": ["sex"], "levels": {}}
     controls = {name: table.assign(diagnosis="control") for name, table in TABLES.items()}

@@ -213,6 +213,31 @@ def test_gradients_are_counted_across_studies_but_not_for_a_repeat(federation, m
 
 
 @pytest.mark.slow
+def test_the_offer_of_more_gradients_outlasts_an_unfinished_study(federation, monkeypatch):
+    monkeypatch.setattr(auditor, "LASTING_VECTORS", 0)
+    federation.run(age_study(methods=["selector"]))
+    federation.run()
+    assert len(federation.ledger("site00").awaiting()) == 1
+    monkeypatch.setattr(auditor.Auditor, "settle", lambda *_: None)
+    federation.run()
+    assert federation.accept().keys() == federation.tables.keys()
+    assert federation.accept() == {}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("covariates", [[], ["sex"]])
+def test_running_out_is_no_evidence_against_scans(covariates, cohort, tmp_path, monkeypatch):
+    monkeypatch.setattr(auditor, "LASTING_VECTORS", 0)
+    tables = {site: t.assign(age=t.age + 30 * (t.sex == "F")) for site, t in cohort.items()}
+    study = age_study(methods=["selector"], covariates=covariates)
+    verdict = Consortium(tmp_path, tables).run(study).verdict
+    assert verdict.beats_mean == bool(covariates)
+    assert "No method that uses the scans finished" in verdict.sentence
+    assert "do not show" not in verdict.sentence
+    assert "add nothing" not in verdict.sentence
+
+
+@pytest.mark.slow
 def test_a_protected_selectors_gradients_are_counted(federation):
     federation.run(DIAGNOSIS.replace(release="protected"))
     assert not History(federation.ledger("site00")).drawn

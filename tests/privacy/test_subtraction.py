@@ -266,6 +266,17 @@ def test_a_mean_is_set_aside_and_not_the_last_of_its_parts(people, noise, tmp_pa
     assert np.corrcoef((row - row[-1] * centre)[1:30], truth)[0, 1] > 0.95
 
 
+@pytest.mark.slow
+def test_a_site_that_is_large_only_once_constant_features_are_set_aside(tmp_path):
+    tables, rng = generate([70, 30, 30], regions=30).tables, np.random.default_rng(0)
+    weights = rng.uniform(0.5, 1.5, 30)
+    for site, table in tables.items():
+        table["score_thickness"] = table.filter(like="region") @ weights
+        tables[site] = table.assign(**{f"empty{i}_thickness": 0.0 for i in range(30)})
+    tables["site01"].loc[PERSON, "score_thickness"] += 5
+    assert "combination" in Consortium(tmp_path, tables).run().set_aside["score_thickness"]
+
+
 def test_the_mean_of_thousands_of_features_is_found():
     rows = np.random.default_rng(0).normal(size=(20, 2500))
     rows[:, 0] = rows[:, 1:].mean(axis=1).round(5)
@@ -376,6 +387,7 @@ def test_a_site_that_has_lost_its_ledger_and_joins_under_another_name(consortium
     assert list(consortium.dry_run().refusals) == ["anew"]
     with pytest.raises(DiffersError, match="'site02', now absent, had 44 people"):
         consortium.record()
+    assert "under that name" in str(DiffersError(consortium.ledger("anew").awaiting()))
 
     monkeypatch.setattr(Auditor, "_forgotten", lambda *_: ())
     after = raw_products(consortium.record())

@@ -13,6 +13,7 @@ import numpy as np
 
 from multibrain_core.data.feature_space import Space, least_penalty, total_variance
 from multibrain_core.data.kernels import signed
+from multibrain_core.errors import InputError
 from multibrain_core.federation.plan import Plan
 from multibrain_core.federation.rounds import Question, ask
 from multibrain_core.privacy.policy import PEOPLE_PER_DIMENSION, VECTORS_PER_PERSON, Policy
@@ -98,6 +99,11 @@ async def reduce(
         return space, "none"
 
     people = plan.people(plan.everyone)
+    if size < 1:
+        raise InputError(
+            f"{people} people are too few to reduce {features} features beside this study's other "
+            f"totals; add sites, or choose at most {components} 'features'."
+        )
     # A standardised column is √people long, and a combination of them √features times that at most.
     limit = 4 * people * np.sqrt(features)
 

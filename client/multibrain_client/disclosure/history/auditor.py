@@ -128,8 +128,8 @@ class Auditor:
         if self._asks_for_gradients:
             self._enter(now, vectors)
         if LASTING_VECTORS - self.history.gradients(self.tokens) < VECTORS_PER_PERSON / 2:
-            offers = (*self._ledger.awaiting(), self._exposure(self._renewal))
-            self._ledger.append(Waiting(exposures=offers))
+            joining = [e for e in self._ledger.awaiting() if e.concern == Concern.SITES.name]
+            self._ledger.append(Waiting(exposures=(*joining, self._exposure(self._renewal))))
 
     def _enter(self, now: Arrangement, vectors: float) -> None:
         run, people = self._run(now), self._ledger.keep(self._counted)

@@ -69,7 +69,7 @@ class Exposure(Value):
             Concern.RENAMED: (
                 f"Site {names}, now absent, had {who} in {earlier}, about as many as this one. If "
                 "they are the same people, subtraction could give the values of any who changed, "
-                "so restore that site's .multibrain here. Accept if they are others."
+                "so take part under that name, with its .multibrain. Accept if they are others."
             ),
         }[Concern[self.concern]]
 

@@ -84,16 +84,21 @@ class Ledger:
         """What the operator could accept, from the last refusal that no study has followed.
 
         With `waiting`, that may be an offer: to join a site group, or to renew the gradients.
+        The second stands until it is accepted.
         """
         exposures: tuple[Exposure, ...] = ()
+        renewal: tuple[Exposure, ...] = ()
         for entry in self.entries(releases=False):
             if isinstance(entry, Refused) and entry.exposures:
                 exposures = entry.exposures
             elif isinstance(entry, Waiting):
                 exposures = entry.exposures if waiting else ()
+                renewal = _renewals(exposures) or renewal
+            elif isinstance(entry, Accepted) and _renewals(entry.exposures):
+                exposures = renewal = ()
             elif isinstance(entry, Grouped | Accepted):
                 exposures = ()
-        return exposures
+        return exposures or renewal
 
     def accept(self, exposures: tuple[Exposure, ...]) -> None:
         self.append(Accepted(exposures=exposures))
@@ -126,7 +131,7 @@ class History:
                     self.drawn[entry.run] = entry
                 case Accepted():
                     self.accepted.update(each.key for each in entry.exposures)
-                    if any(each.concern == Concern.GRADIENTS.name for each in entry.exposures):
+                    if _renewals(entry.exposures):
                         self.renewed = {run: each.vectors for run, each in self.drawn.items()}
                         self.renewals += 1
                 case Grouped(format=2):
@@ -184,6 +189,10 @@ class History:
         self._arrangements.append(
             Arrangement(study=study, serial=serial, parts=parts, columns=columns)
         )
+
+
+def _renewals(exposures: tuple[Exposure, ...]) -> tuple[Exposure, ...]:
+    return tuple(each for each in exposures if each.concern == Concern.GRADIENTS.name)
 
 
 def _name(content: bytes) -> str:

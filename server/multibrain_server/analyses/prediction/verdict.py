@@ -91,6 +91,8 @@ def judge(scored: Scored, primary: str | None) -> tuple[Verdict, tuple[Differenc
         sentences = [f"{subject} {_only_discriminates(scored.methods[method])}"]
     elif named:
         sentences = [f"{subject} does not clearly beat mean."]
+    elif not scans:
+        sentences = []
     else:
         sentences = [
             "No method clearly beats mean, which ignores the scans: "
@@ -106,7 +108,9 @@ def judge(scored: Scored, primary: str | None) -> tuple[Verdict, tuple[Differenc
             if scored.noise is not None
             else f"One site cannot show how it compares with {prose(rivals)} elsewhere."
         )
-    if beats and not scans_add:
+    if not scans:
+        sentences.append("No method that uses the scans finished, so their worth is not known.")
+    elif beats and not scans_add:
         sentences.append("The scans add nothing clear to the covariates and confounds alone.")
     elif discriminates and not beats and "covariates" in ranked:
         alone = scored.methods["covariates"]
