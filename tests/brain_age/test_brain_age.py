@@ -18,6 +18,7 @@ from sklearn.linear_model import Ridge
 from multibrain_core.errors import InputError
 from multibrain_core.privacy.policy import OPEN
 from multibrain_core.study.schema import Study
+from multibrain_simulations.cohort import generate
 
 slow = pytest.mark.slow
 
@@ -208,9 +209,15 @@ def test_reference_people_in_one_group_alone_are_refused(tmp_path):
 
 @slow
 def test_too_few_people_for_a_basis_beside_the_test_of_the_gap(tmp_path):
-    settings = {"terms": ["sex"], "test": ["sex"], "levels": {}, "reference": None}
-    with pytest.raises(InputError, match="90 people are too few to reduce 6 features"):
-        run(study_of(**settings, components=3), {"a": site("a", 90)}, tmp_path)
+    data = Imaged.of(sizes=(25, 25, 25)).write(tmp_path / "data")
+    with pytest.raises(InputError, match="75 people are too few to reduce"):
+        run_folders(study_of(features="images", terms=["diagnosis"], release="protected"), data)
+
+
+@slow
+def test_three_small_sites_keep_as_many_components_as_a_prediction(tmp_path):
+    tables = generate([40] * 3, regions=120).tables
+    assert run(study_of(features="*_thickness"), tables, tmp_path).results.components == 10
 
 
 @slow

@@ -87,6 +87,12 @@ def budget_dimensions(
     components = min(components, study.components or components)
     if study.components or space.layout.width > LARGE:
         sketch = min(sketch, max(int(OVERSAMPLING * components), components + 5))
+    if sketch < 1 and (study.voxelwise or len(space.layout.features) > components):
+        fewer = "an 'atlas' of" if study.voxelwise else "'features' that are"
+        raise InputError(
+            f"{people} people are too few to reduce the features beside this study's other "
+            f"totals; add sites, or choose {fewer} at most {components} regions."
+        )
     return DimensionBudget(components, vectors, sketch, step)
 
 
@@ -99,11 +105,6 @@ async def reduce(
         return space, "none"
 
     people = plan.people(plan.everyone)
-    if size < 1:
-        raise InputError(
-            f"{people} people are too few to reduce {features} features beside this study's other "
-            f"totals; add sites, or choose at most {components} 'features'."
-        )
     # A standardised column is √people long, and a combination of them √features times that at most.
     limit = 4 * people * np.sqrt(features)
 

@@ -103,7 +103,10 @@ def _vectors(prepared: Prepared) -> int:
     study, plan, space = prepared.study, prepared.plan, prepared.space
     design = study.whole_design(space)
     width = len(brain_age.age_design(study, space).names) + 2
-    vectors = len(design.names) + 1 + width * (width + 1) + space.target.width * 2
+    terms, outcomes = len(design.names), space.target.width
+    # Further numbers count as a vector for every so many columns. Images get at least one.
+    numbers, columns = width**2 + outcomes * terms + 1, len(space.centre) + study.voxelwise
+    vectors = terms + 1 + outcomes + ceil(numbers / columns)
     single = sum(not hypothesis.joint for hypothesis in tested(study, design))
     sizes = list(map(plan.people, estimating_sites(prepared, single).values()))
     if sizes[1:] and not study.protected:
