@@ -50,6 +50,7 @@ class VoxelScreening(OverBlock):
 
     kind: Literal["voxel-screening"] = "voxel-screening"
     total = VoxelRows
+    word = np.int16
 
     voxel_range: VoxelRange
 

@@ -33,6 +33,7 @@ from multibrain_core.images.blocks import (
     voxel_ranges,
 )
 from multibrain_core.images.geometry import Geometry
+from multibrain_core.images.products import along
 from multibrain_core.numerics.combat_model import Reference
 from multibrain_core.numerics.normals import sample_of
 from multibrain_core.progress import paced
@@ -191,7 +192,7 @@ class BasisMaker:
         def keep(basis_block: BasisBlock) -> None:
             nonlocal gram, sums
             directions = basis_block.directions
-            gram, sums = gram + np.dot(directions, directions.T), sums + directions.sum(axis=1)
+            gram, sums = gram + along(directions, directions), sums + directions.sum(axis=1)
             digest.update(append_block(basis, basis_block))
 
         start_basis(basis)
