@@ -88,8 +88,8 @@ def sheet(rows: Sequence[Sequence[Panel]], scale: Scale) -> bytes:
                 box = (left, right, top - up, top)
                 axes.imshow(pixels, origin="lower", extent=box, interpolation="nearest")
                 axes.text(centre, top + 0.06, panel.title, ha="center")
-                axes.text(left + 0.08, top - 0.1, panel.ends[0], color=QUIET)
-                axes.text(right - 0.08, top - 0.1, panel.ends[1], color=QUIET, ha="right")
+                axes.text(left + 0.04, top + 0.06, panel.ends[0], color=QUIET)
+                axes.text(right - 0.04, top + 0.06, panel.ends[1], color=QUIET, ha="right")
         if scale.empty:
             axes.text(WIDTH / 2, BAR / 2, "Nothing reaches the threshold", ha="center", va="center")
         else:
