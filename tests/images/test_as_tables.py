@@ -10,6 +10,8 @@ from imaging import SMALL, Imaged, image_study, run_folders, volume
 from benchmarks.privacy.formulas import unrounded
 from multibrain_core.images.basis_file import read_basis
 from multibrain_core.privacy.policy import OPEN
+from multibrain_core.statistics.base import InWords
+from multibrain_core.statistics.preparation.voxels import VoxelProducts
 from multibrain_core.study.schema import DEFAULT_METHODS
 from multibrain_server.planning import voxel_basis
 from multibrain_simulations.volumes import Brains
@@ -65,13 +67,16 @@ def test_a_few_voxels_are_reduced_exactly_or_not_at_all(tmp_path, shape, policy,
     assert_same_predictions(images, tables, methods, within=1e-3)
 
 
-def test_a_basis_in_16_bits_predicts_the_same(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("totals_too", "within"), [(False, 0.01), (True, 0.05)])
+def test_a_basis_in_16_bits_predicts_the_same(tmp_path, monkeypatch, totals_too, within):
+    if not totals_too:
+        monkeypatch.setattr(VoxelProducts, "words", InWords.words)
     monkeypatch.setattr(voxel_basis, "LARGE", 0)
     monkeypatch.setattr(voxel_basis.BasisMaker, "_strongest", lambda _, whitening: whitening)
     images, tables = both(Imaged.of(), tmp_path, methods="combat")
     (basis_block,) = read_basis(next(images.folder.glob("models/basis-*")))
     assert basis_block.stored.dtype == np.int16
-    assert_same_predictions(images, tables, ["combat"], within=0.05)
+    assert_same_predictions(images, tables, ["combat"], within=within)
 
 
 def test_one_mixture_a_component_holds_nearly_as_much_variance(tmp_path, monkeypatch):
@@ -85,8 +90,15 @@ def test_one_mixture_a_component_holds_nearly_as_much_variance(tmp_path, monkeyp
     assert held > 0.97 * np.sum(np.linalg.svdvals(rows)[:count] ** 2)
 
 
-@pytest.mark.parametrize("sketched", [600, 2400], ids=["a few", "most"])
-def test_a_sketch_of_some_voxels_gives_a_basis_of_all(tmp_path, monkeypatch, sketched):
+@pytest.mark.parametrize(
+    ("sketched", "in_runs_of", "short_by"),
+    [(600, 1, 0.02), (600, voxel_basis.RUN, 0.04), (2400, voxel_basis.RUN, 0.02)],
+    ids=["a few", "a few whole runs", "most"],
+)
+def test_a_sketch_of_some_voxels_gives_a_basis_of_all(
+    tmp_path, monkeypatch, sketched, in_runs_of, short_by
+):
+    monkeypatch.setattr(voxel_basis, "RUN", in_runs_of)
     monkeypatch.setattr("multibrain_core.images.blocks.MOST_BLOCK", 1500)
     monkeypatch.setattr(voxel_basis, "FEWEST_SKETCHED", 1)
     cohort = Imaged.of(Brains((16, 18, 14), stripped=False))
@@ -95,7 +107,7 @@ def test_a_sketch_of_some_voxels_gives_a_basis_of_all(tmp_path, monkeypatch, ske
     monkeypatch.setattr(voxel_basis, "SKETCHED", sketched)
     sampled = run_folders(study, cohort.write(tmp_path / "sampled/data"))
     numbers = [each.results.released["voxel-sketch"] for each in (sampled, whole)]
-    assert numbers[0] / numbers[1] == pytest.approx(sketched / (16 * 18 * 14), rel=0.04)
+    assert numbers[0] / numbers[1] == pytest.approx(sketched / (16 * 18 * 14), rel=short_by)
     for method in study.methods:
         ours, theirs = (each.results.methods[method].loss for each in (sampled, whole))
         assert ours == pytest.approx(theirs, rel=0.15)

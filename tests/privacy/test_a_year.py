@@ -21,6 +21,8 @@ def test_each_step_takes_a_dry_run_a_run_and_one_decision_at_most(data, tmp_path
     def step(study, left_out=()):
         forecast = consortium.dry_run(study)
         asked = {*forecast.refusals, *forecast.waiting}
+        for name in tables.keys() - asked:  # An offer of more gradients holds up no study.
+            assert {each.concern for each in consortium.ledger(name).awaiting()} <= {"GRADIENTS"}
         assert set(consortium.accept(asked)) == asked
         results = consortium.run(study)
         assert {name for name, each in results.methods.items() if each.failure} <= {*left_out}
