@@ -50,6 +50,11 @@ class Prepared:
         left = 1 - SCALE_SHARE if self.space.target.numeric else 1
         return Budget(self.policy.mu).share(left * (1 - self.spent))
 
+    @property
+    def largest_site(self) -> int:
+        """In people, whether they contribute or not."""
+        return max(each.contribution.listed for each in self.censuses if each.contribution)
+
     def sources(self, held_out: int | None, noisy: NoisyTarget | None) -> Sources:
         """The sources of a fit without one site group, or with all."""
         plan, space = self.plan, self.space
@@ -79,8 +84,7 @@ class Prepared:
         if not (study.voxelwise and plan.layout.geometry):
             space, reduction = await reduce(self.space, plan, budget, aggregator)
             return replace(self, space=space, reduction=reduction)
-        largest = max(each.contribution.listed for each in self.censuses if each.contribution)
-        maker = BasisMaker(study, plan, plan.layout.geometry, budget, aggregator, largest)
+        maker = BasisMaker(study, plan, plan.layout.geometry, budget, aggregator, self.largest_site)
         space, reduction, images = maker.reduce(self.space)
         return replace(self, space=space, reduction=reduction, images=images)
 

@@ -1,9 +1,9 @@
 """One run of a study at a site: each update moves its state on, from one stage to the next."""
 
 import shutil
-from importlib import import_module
 from pathlib import Path
 
+from multibrain_client.analyses import at_a_site
 from multibrain_client.answering.release import Outlet
 from multibrain_client.data.records import Records
 from multibrain_client.disclosure.contributing import ContributingSet
@@ -21,7 +21,7 @@ from multibrain_core.protocol.messages import (
     Scaled,
     Update,
 )
-from multibrain_core.study.analysis_specs import ANALYSES, module_name
+from multibrain_core.study.analysis_specs import ANALYSES
 from multibrain_core.study.schema import Study
 from multibrain_core.system.files import files_in
 from multibrain_core.system.output import unlisted
@@ -61,9 +61,7 @@ class Run:
             case AnalysisStep(step=step), ScaledState() as state:
                 own = isinstance(step, ANALYSES[name := self.study.analysis].steps)
                 require(own, Refusal.OUTSIDE, "a step of another analysis")
-                import_module(f"multibrain_client.analyses.{module_name(name)}").take(
-                    step, state, stage
-                )
+                at_a_site(name).take(step, state, stage)
             case Closing(), _:
                 if files := files_in(stage):
                     Destination(output, "site", unlisted.site_files, attended=False).publish(files)

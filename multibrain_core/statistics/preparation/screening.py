@@ -122,10 +122,11 @@ class Screening(Statistic[Screen]):
         for own in filter(np.any, (scanner & in_reference for scanner in scanners)):
             among_reference += count_varying(both[own])
         features, guarded = rows[:, : self.features], not policy.open
-        redundant = is_redundant(features, policy.min_subjects)
-        near = sees_any_relation(*features.shape) and has_near_relation(
-            features[:, ~redundant], self.group_people
-        )
+        redundant, near = np.zeros(features.shape[1], dtype=bool), False
+        if guarded:
+            redundant = is_redundant(features, policy.min_subjects)
+            if sees_any_relation(*features.shape):
+                near = has_near_relation(features[:, ~redundant], self.group_people)
         return Screen(
             classes=classes.sum(axis=0),
             levels=levels.sum(axis=0),
@@ -134,8 +135,8 @@ class Screening(Statistic[Screen]):
             varying=np.minimum([at_site, varying, among_reference], policy.min_subjects),
             flat=flat_columns(sample, rows).astype(float),
             outlying=(guarded & has_outlier(rows, self.group_people)).astype(float),
-            redundant=(guarded & redundant).astype(float),
-            near_relations=float(guarded and near),
+            redundant=redundant.astype(float),
+            near_relations=float(near),
             not_positive=float(sample.target.numeric and np.any(sample.y <= 0)),
         )
 

@@ -107,5 +107,4 @@ class VoxelPass:
         return {c.site: len(c.contribution.scanners) or 1 for c in censuses if c.contribution}
 
     def _ranges(self) -> list[VoxelRange]:
-        given = (census.contribution for census in self.prepared.censuses)
-        return voxel_ranges(self.geometry.size, max(each.listed for each in given if each))
+        return voxel_ranges(self.geometry.size, self.prepared.largest_site)
